@@ -24,6 +24,11 @@ class Options(Settings):
         """The names that this reads from a condition, so that unused factors can be refused."""
         return set()
 
+    @property
+    def revision(self) -> int:
+        """Raised whenever the same options come to give other results, so that none are mixed."""
+        return 1
+
     def identity(self) -> dict[str, Any]:
         """Whatever decides the results, as JSON. A run with another identity is refused.
 
@@ -32,7 +37,7 @@ class Options(Settings):
         options = self.model_dump(mode="json", exclude_defaults=True)
         if "model" in options:
             options["model"] = canonical(options["model"])
-        return options
+        return options if self.revision == 1 else options | {"revision": self.revision}
 
 
 @dataclass(frozen=True, kw_only=True)

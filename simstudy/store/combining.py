@@ -105,6 +105,8 @@ def differences(place: str, old: dict[str, Any], new: dict[str, Any]) -> Iterato
             yield from differences(f"{place}{key}.", was, now)
         elif place + key == "random_numbers":
             yield "this version of NumPy draws other random numbers than the one that was used"
+        elif key == "revision":
+            yield f"{place[:-1]}: this release of simstudy computes it differently"
         else:
             yield f"{place}{key}: {_change(was, now)}"
 
