@@ -62,6 +62,7 @@ class Estimates:
     tests: dict[str, Test] = field(default_factory=dict)
     errors: np.ndarray | None = None  # object: a traceback, or None
     warnings: np.ndarray | None = None  # object: the warnings' text, or None
+    rows_left_out: np.ndarray | None = None  # for missing values; None where none can be missing
 
     def __len__(self) -> int:
         return len(self.status)
@@ -134,14 +135,15 @@ class Estimates:
         tables = [part.columns() for part in parts]
 
         def column(table: dict[str, np.ndarray], key: str) -> np.ndarray:
-            blank = None if key in _PER_REPLICATION else np.nan
+            blank = None if key in TEXTS else np.nan
             return table[key] if key in table else np.full(len(table["status"]), blank)
 
         keys = dict.fromkeys(key for table in tables for key in table)
         return cls.from_columns({k: np.concatenate([column(t, k) for t in tables]) for k in keys})
 
 
-_PER_REPLICATION = ("status", "errors", "warnings")
+TEXTS = ("errors", "warnings")
+_PER_REPLICATION = ("status", *TEXTS, "rows_left_out")
 _PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.estimates import Estimates, Status
+from simstudy.estimates import TEXTS, Estimates, Status
 from simstudy.parts import Level
 from simstudy.store import files
 from simstudy.store.plan import FORMAT
@@ -19,7 +19,7 @@ from simstudy.store.plan import FORMAT
 ESTIMATES = "estimates"
 _FOOTER = b"simstudy"
 _SINGLE = ("test_statistic:", "test_df:")  # seven digits are plenty for these
-_REPETITIVE = ("status", "errors", "warnings", "df:", "test_df:")
+_REPETITIVE = ("status", "errors", "warnings", "rows_left_out", "df:", "test_df:")
 
 
 class Result(NamedTuple):
@@ -54,9 +54,11 @@ def stored_columns(estimates: Estimates) -> dict[str, np.ndarray]:
 
 
 def _dtype(column: str) -> str:
-    if ":" in column:
-        return "f4" if column.startswith(_SINGLE) else "f8"
-    return "i1" if column == "status" else "O"
+    if column in TEXTS:
+        return "O"
+    if column == "status":
+        return "i1"
+    return "f4" if column.startswith(_SINGLE) else "f8"
 
 
 def stored_bytes(estimates: Estimates) -> int:
