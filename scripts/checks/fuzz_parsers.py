@@ -14,8 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from simstudy import InputError, load_design
+from simstudy.design.estimands import estimands_at
 from simstudy.design.files import SHIPPED
-from simstudy.design.study import estimands_at
 from simstudy.expressions import number
 from simstudy.model.defaults import parameter_table
 from simstudy.model.population import population_model

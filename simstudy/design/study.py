@@ -2,20 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import nan
 from typing import Any
 
-from simstudy.design import catalog
 from simstudy.design.design import Design
+from simstudy.design.estimands import Estimands, estimands_at
 from simstudy.design.factors import Condition
 from simstudy.design.trials import try_functions
-from simstudy.errors import InputError, located, unknown
-from simstudy.estimators.own import OwnMethod
-from simstudy.expressions import number
-from simstudy.parts import Estimand, Generator, Values
-
-Estimands = dict[str, dict[str, Estimand]]
-"""By method, then by estimand."""
+from simstudy.errors import located
 
 
 @dataclass(frozen=True)
@@ -36,48 +29,3 @@ def prepare(design: Design, only: Mapping[str, Any] | None = None) -> Study:
         study = Study(design, conditions, [distinct.setdefault(repr(e), e) for e in found])
         try_functions(design, conditions[0])
         return study
-
-
-def estimands_at(design: Design, condition: Condition) -> Estimands:
-    """Each method's estimands in one condition. The design's own true values come first."""
-    values, place = condition.values, "population"
-    try:
-        generator = design.built_population.at(values)
-        place = "true"
-        true = {name: number(setting, values) for name, setting in design.true.items()}
-        place = "null"
-        null = {name: number(setting, values) for name, setting in design.null.items()}
-        estimands = {}
-        for name, method in design.built_methods.items():
-            place = f"methods.{name}"
-            found = method.estimands_in(generator, values)
-            if isinstance(method, OwnMethod):  # it may return any name that the design knows
-                found = dict.fromkeys(true | null, Estimand(nan)) | found
-                found |= _of_analysis(design, generator, values)
-            estimands[name] = _settled(found, true, null)
-    except InputError as error:
-        raise InputError(f"{place}, at {condition}: {error}") from error.__cause__
-    known = [name for found in estimands.values() for name in found]
-    for place, given in (("true", true), ("null", null)):
-        for name in given.keys() - known:
-            raise InputError(f"{place}: {unknown('estimand', name, known)}")
-    return estimands
-
-
-def _of_analysis(design: Design, generator: Generator, values: Values) -> dict[str, Estimand]:
-    """The estimands of the `[analysis]` model, with their true values in the population."""
-    if "model" not in design.analysis or generator.ram is None:
-        return {}
-    return catalog.method("ml", {}, design.analysis, design.folder).estimands_in(generator, values)
-
-
-def _settled(
-    found: dict[str, Estimand], true: dict[str, float], null: dict[str, float]
-) -> dict[str, Estimand]:
-    for name, estimand in found.items():
-        if estimand.doubt and name not in true:
-            raise InputError(
-                f"the true value of '{name}' is not clear: {estimand.doubt}. "
-                f'Give it in the design, as [true] "{name}" = ...'
-            )
-    return {n: Estimand(true.get(n, e.true), null.get(n, e.null)) for n, e in found.items()}

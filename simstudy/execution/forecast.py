@@ -14,9 +14,10 @@ from simstudy.design.study import Study, prepare
 from simstudy.execution import room
 from simstudy.execution.driver import WorkersKeepDying, refuse_if_always_raising, workers_for
 from simstudy.execution.gaps import Gap
+from simstudy.execution.machine import usable_cpus
 from simstudy.execution.pieces import Outcome, Piece, compute
 from simstudy.execution.shards import cost
-from simstudy.execution.workers import Workers, usable_cpus
+from simstudy.execution.workers import Workers
 from simstudy.performance.display import ROWS, Shown, counted
 
 _TIMED_CONDITIONS = 5

@@ -10,8 +10,8 @@ from scipy.special import bdtrc
 from threadpoolctl import threadpool_limits
 
 from simstudy.design.design import Design
+from simstudy.design.estimands import estimands_at
 from simstudy.design.factors import Condition
-from simstudy.design.study import estimands_at
 from simstudy.errors import InputError, located
 from simstudy.execution.pieces import Parcel, opened
 from simstudy.execution.power_axis import Axis, axis_for, problem_at

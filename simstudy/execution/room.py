@@ -10,8 +10,8 @@ from typing import Any
 from tqdm import tqdm
 
 from simstudy.design.design import MAX_CONDITIONS, Design
+from simstudy.design.estimands import estimands_at
 from simstudy.design.factors import Condition, restricted
-from simstudy.design.study import estimands_at
 from simstudy.errors import InputError
 from simstudy.execution.gaps import Gap, size
 from simstudy.execution.pieces import has_own_code

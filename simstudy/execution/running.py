@@ -14,7 +14,7 @@ from simstudy.errors import InputError, unknown
 from simstudy.execution import gaps, room, shards
 from simstudy.execution.driver import WorkersKeepDying, fill, workers_for
 from simstudy.execution.gaps import Gap
-from simstudy.execution.workers import usable_cpus
+from simstudy.execution.machine import usable_cpus
 from simstudy.store.folder import Folder
 from simstudy.store.plan import Plan
 

@@ -23,9 +23,9 @@ from simstudy.execution import gaps, room, shards
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.driver import WorkersKeepDying, fill, run_pilot, workers_for
 from simstudy.execution.gaps import Gap
+from simstudy.execution.machine import usable_cpus
 from simstudy.execution.rebuild import rebuilt
 from simstudy.execution.running import open_request, results_path, still_missing
-from simstudy.execution.workers import usable_cpus
 from simstudy.settings import Names, Settings
 from simstudy.store import files
 from simstudy.store.folder import Folder

@@ -28,16 +28,6 @@ _THREAD_VARIABLES = (
 )
 
 
-def usable_cpus() -> int:
-    """The CPUs that Slurm granted, or else those that this process may use."""
-    for variable in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
-        if os.environ.get(variable, "").isdigit():
-            return int(os.environ[variable])
-    from joblib import cpu_count
-
-    return cpu_count()
-
-
 class Workers:
     """Runs functions of a design, here and one at a time. Subclasses run them elsewhere."""
 

@@ -10,8 +10,8 @@ from simstudy import InputError
 from simstudy.cli import main
 from simstudy.execution import shards
 from simstudy.execution.gaps import Gap
+from simstudy.execution.machine import usable_cpus
 from simstudy.execution.pieces import Piece, compute
-from simstudy.execution.workers import usable_cpus
 from toys import Mean, contents, expected, pieces, snapshot, study_file, toy
 
 
