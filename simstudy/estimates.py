@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+OWN_LEVEL = 0.95
+"""The level of the intervals that methods give themselves."""
+
 
 class Status(IntEnum):
     """How one replication's fit ended. The numbers are stored: add to them, never change them."""
@@ -47,8 +50,9 @@ class Estimates:
     """One method's results. Arrays are (reps, len(names)); `status` and messages are (reps,).
 
     Intervals and p values follow from `estimate` and `se`, by t where there is a `df` and by z
-    otherwise. A method that has its own gives `lower` and `upper` (at 95%) or `p`; a NaN there
-    falls back on the standard error. The numbers of a failed replication are never used.
+    otherwise. A method that has its own gives `lower` and `upper` (at 95%) or `p`, and NaN where
+    it has none. Its own p value decides a test; failing that its own interval, and only then the
+    standard error. The numbers of a failed replication are never used.
     """
 
     names: tuple[str, ...]
@@ -72,21 +76,25 @@ class Estimates:
         return self.status <= Status.IMPROPER
 
     def interval(self, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper limits at level 1 - alpha. A method's own limits are always 95%."""
+        """Lower and upper limits at level 1 - alpha. A method's own exist only at 95%."""
         from scipy.special import ndtri, stdtrit
 
         critical = ndtri(1 - alpha / 2)
         if self.df is not None:
             critical = np.where(np.isnan(self.df), critical, stdtrit(self.df, 1 - alpha / 2))
-        margin = critical * self.se
-        return _own(self.lower, self.estimate - margin), _own(self.upper, self.estimate + margin)
+        return limits(self.estimate, critical * self.se, self.lower, self.upper, alpha)
 
     def p_value(self, null: np.ndarray | float = 0.0) -> np.ndarray:
-        """Two-sided p values against `null`, unless the method has its own."""
+        """Two-sided p values against `null`, unless the method has its own.
+
+        There is none from a standard error of 0, nor beside an interval of the method's own,
+        which it could contradict.
+        """
         from scipy.special import ndtr, stdtr
 
+        se = np.where((self.se > 0) & ~_has_own(self.lower, self.upper), self.se, np.nan)
         with np.errstate(all="ignore"):
-            z = -np.abs(self.estimate - null) / self.se
+            z = -np.abs(self.estimate - null) / se
         tail = ndtr(z) if self.df is None else _own(stdtr(self.df, z), ndtr(z))
         return _own(self.p, 2 * tail)
 
@@ -145,6 +153,36 @@ class Estimates:
 TEXTS = ("errors", "warnings")
 _PER_REPLICATION = ("status", *TEXTS, "rows_left_out")
 _PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p")
+
+
+def limits(
+    estimate: np.ndarray,
+    margin: np.ndarray,
+    lower: np.ndarray | None,
+    upper: np.ndarray | None,
+    alpha: float,
+    level: float = OWN_LEVEL,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The interval at 1 - alpha: the method's own where it gives one, or else estimate ± margin.
+
+    Its own is at `level`. At any other there is none, as a Wald interval would be another method.
+    """
+    wald = estimate - margin, estimate + margin
+    if lower is None or upper is None:
+        return wald
+    own = _has_own(lower, upper)
+    given = (lower, upper) if is_level(level, alpha) else (np.nan, np.nan)
+    return np.where(own, given[0], wald[0]), np.where(own, given[1], wald[1])
+
+
+def is_level(level: float, alpha: float) -> bool:
+    return abs(1 - alpha - level) < 1e-9
+
+
+def _has_own(lower: np.ndarray | None, upper: np.ndarray | None) -> np.ndarray:
+    if lower is None or upper is None:
+        return np.array(False)
+    return ~np.isnan(lower) | ~np.isnan(upper)
 
 
 def _named(key: str, columns: dict[str, np.ndarray]) -> list[str]:

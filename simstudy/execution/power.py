@@ -184,7 +184,7 @@ def _check_tested(results: Estimates, key: Key, alpha: float) -> None:
     if outcomes.succeeded.any() and not outcomes.inference(alpha).tested.any():
         raise InputError(
             f"methods.{key.method}: '{key.estimand}' has no test at alpha = {alpha:g}; "
-            "that takes a standard error, a p value or an interval at this level"
+            "that takes a p value, an interval at this level, or a standard error alone"
         )
 
 

@@ -53,7 +53,8 @@ def measure(stack: Mapping[Key, Outcomes], choices: Choices) -> dict[Key, Column
         if not outcomes.has_intervals_at(choices.alpha):
             warnings.warn(
                 f"{key.method} gives its own {outcomes.level:.0%} intervals, which say nothing "
-                f"at alpha = {choices.alpha:g}; their coverage is left blank",
+                f"at alpha = {choices.alpha:g}; their coverage is left blank, and so is their "
+                "rejection rate unless they come with p values",
                 stacklevel=1,
             )
         with np.errstate(all="ignore"):

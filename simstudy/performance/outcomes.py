@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from simstudy.errors import InputError, unknown
-from simstudy.estimates import Estimates, Status
+from simstudy.estimates import OWN_LEVEL, Estimates, Status, is_level, limits
 from simstudy.parts import Estimand
 from simstudy.performance.critical import chi_square_rejects, t_critical
 from simstudy.settings import Settings
@@ -68,7 +68,7 @@ class Outcomes:
     upper: np.ndarray | None = None
     p: np.ndarray | None = None
     warned: np.ndarray | None = None
-    level: float = 0.95  # of `lower` and `upper`
+    level: float = OWN_LEVEL  # of `lower` and `upper`
 
     @cached_property
     def succeeded(self) -> np.ndarray:
@@ -85,11 +85,9 @@ class Outcomes:
         return self.succeeded & (self.status == Status.OK) if drop_improper else self.succeeded
 
     def inference(self, alpha: float) -> Inference:
-        """A method's own p value decides; failing that its standard error, then its interval."""
+        """A method's own p value decides; failing that its own interval, then its SE."""
         with np.errstate(all="ignore"):
-            found = self._chi_square(alpha) if self.kind == "test" else self._wald(alpha)
-        if self.lower is not None and self.upper is not None:
-            found = self._with_own_interval(found, self.lower, self.upper, alpha)
+            found = self._chi_square(alpha) if self.kind == "test" else self._by_interval(alpha)
         if self.p is None:
             return found
         own = ~np.isnan(self.p)
@@ -104,28 +102,16 @@ class Outcomes:
         tested = (df > 0) & ~np.isnan(self.estimate)
         return Inference(nothing, nothing, tested, chi_square_rejects(self.estimate, df, alpha))
 
-    def _wald(self, alpha: float) -> Inference:
+    def _by_interval(self, alpha: float) -> Inference:
+        """An interval without width, as from a standard error of 0, is no evidence: it accepts."""
         se = np.nan if self.se is None else np.where(self.se >= 0, self.se, np.nan)
         margin = t_critical(self.df, alpha) * se
-        return _by_interval(self.estimate - margin, self.estimate + margin, self.null)
-
-    def _with_own_interval(
-        self, wald: Inference, lower: np.ndarray, upper: np.ndarray, alpha: float
-    ) -> Inference:
-        own = ~np.isnan(lower) | ~np.isnan(upper)
-        if not self.has_intervals_at(alpha):  # a Wald interval would not be this method's
-            lower = upper = np.broadcast_to(np.nan, own.shape)
-        lower, upper = np.where(own, lower, wald.lower), np.where(own, upper, wald.upper)
-        found = _by_interval(lower, upper, self.null)
-        rejected = np.where(wald.tested, wald.rejected, found.rejected)
-        return found._replace(tested=wald.tested | found.tested, rejected=rejected)
+        lower, upper = limits(self.estimate, margin, self.lower, self.upper, alpha, self.level)
+        excludes = (self.null < lower) | (upper < self.null)
+        return Inference(lower, upper, lower <= upper, excludes & (lower < upper))
 
     def has_intervals_at(self, alpha: float) -> bool:
-        return self.lower is None or abs(1 - alpha - self.level) < 1e-9
-
-
-def _by_interval(lower: np.ndarray, upper: np.ndarray, null: np.ndarray) -> Inference:
-    return Inference(lower, upper, lower <= upper, (null < lower) | (upper < null))
+        return self.lower is None or is_level(self.level, alpha)
 
 
 def outcomes_of(
