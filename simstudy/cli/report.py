@@ -169,6 +169,7 @@ def plot(results: Path, kind: str | None, format: str, out: Path | None, **chose
     from simstudy.report import declared
     from simstudy.report.plots import kinds, style
     from simstudy.report.view import folder_of
+    from simstudy.store import outputs
 
     folder = out or folder_of(results) / "figures"
     one_file = out is not None and not _is_folder(out)
@@ -183,8 +184,9 @@ def plot(results: Path, kind: str | None, format: str, out: Path | None, **chose
     made = (
         {kind: kinds.plot(results, kind, **chosen)} if kind else declared.plots(results, **chosen)
     )
+    figures = {folder if one_file else folder / (n + s): made[n] for n in made for s in suffixes}
+    _announce(outputs.save_all({path: figure.encoded(path) for path, figure in figures.items()}))
     for name, figure in made.items():
-        _announce(figure.save(folder if one_file else folder / (name + s)) for s in suffixes)
         click.echo(f"{name}: {figure.caption}")
 
 

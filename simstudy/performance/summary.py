@@ -1,11 +1,13 @@
 """A study's measures, and the file that keeps them with everything needed to show them."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,8 +18,9 @@ from simstudy.store import files
 if TYPE_CHECKING:  # tables need none of what it imports
     from simstudy.parts import Level
 
-FILE_NAME = "summary.parquet"
+FILE_NAME = files.SUMMARY
 _KEY = b"simstudy.summary"
+_ROUNDING = 1e-6  # iterative fits differ between processors by more than their last digit
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,7 +64,13 @@ class Summary:
         return cls(table.to_pandas(), **{k: stored[k] for k in _described() if k in stored})
 
     def write(self, path: str | Path) -> None:
-        """Save as one Parquet file, all at once or not at all."""
+        """Save as one Parquet file, all at once or not at all.
+
+        A file that differs only in its provenance and by rounding is left as it is.
+        """
+        with suppress(InputError):  # there is no summary there, or a damaged one
+            if Path(path).is_file() and self._agrees_with(Summary.read(path)):
+                return
         table = pa.Table.from_pandas(self.frame, preserve_index=False, nthreads=1)
         described = json.dumps({key: getattr(self, key) for key in _described()})
         with files.writing(Path(path)) as file:
@@ -73,6 +82,11 @@ class Summary:
                 use_dictionary=[*self.factors, "method", "estimand", "kind"],
                 write_page_checksum=True,
             )
+
+    def _agrees_with(self, other: "Summary") -> bool:
+        keys = [key for key in _described() if key != "provenance"]
+        ours, theirs = (json.dumps([getattr(one, key) for key in keys]) for one in (self, other))
+        return ours == theirs and _same_to_rounding(self.frame, other.frame)
 
     @property
     def notes(self) -> list[str]:
@@ -95,6 +109,23 @@ class Summary:
 
     def _repr_html_(self) -> str:
         return resolve_name("simstudy.report.headline:headline_html")(self)
+
+
+def _same_to_rounding(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:
+    """A measure and its standard error may differ by a millionth of their size; nothing else."""
+    if ours.shape != theirs.shape or not ours.columns.equals(theirs.columns):
+        return False
+    for name in ours:
+        measure = name.removesuffix("_mcse")
+        if f"{measure}_mcse" in ours:
+            size = np.abs(ours[measure].to_numpy()) + ours[f"{measure}_mcse"].fillna(0).to_numpy()
+            tolerance = np.nan_to_num(_ROUNDING * size, posinf=0)
+            same = np.allclose(ours[name], theirs[name], 0, tolerance, equal_nan=True)
+        else:
+            same = ours[name].astype(object).equals(theirs[name].astype(object))
+        if not same:
+            return False
+    return True
 
 
 def _described() -> list[str]:

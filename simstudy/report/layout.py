@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from simstudy.report import formats
+from simstudy.store import outputs
 
 MISSING = "-"
 
@@ -112,7 +113,7 @@ class Table:
 
     def save(self, path: str | Path) -> Path:
         """Write a .txt, .md, .csv, .tex, .html, .xlsx or .docx file."""
-        return formats.save([self], path)
+        return outputs.save(path, formats.encoded([self], Path(path)))
 
     def __repr__(self) -> str:
         return self.render()
@@ -130,13 +131,14 @@ class Tables(dict[str, Table]):
 
     def save(self, path: str | Path) -> Path:
         """Write them all to one file, in the format that its suffix names."""
-        return formats.save(list(self.values()), path)
+        return outputs.save(path, formats.encoded(list(self.values()), Path(path)))
 
     def save_each(self, folder: str | Path, format: str | Iterable[str] = ()) -> list[Path]:
         """Write each to its own file in `folder`: in these formats, or else in all of them."""
         wanted = [format] if isinstance(format, str) else list(format) or list(formats.FORMATS)
         suffixes = [formats.named(name).suffix for name in wanted]
-        return [t.save(Path(folder, name + s)) for name, t in self.items() for s in suffixes]
+        tables = {Path(folder, name + s): t for name, t in self.items() for s in suffixes}
+        return outputs.save_all({path: formats.encoded([t], path) for path, t in tables.items()})
 
     def __repr__(self) -> str:
         return self.render()

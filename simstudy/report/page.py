@@ -21,6 +21,7 @@ from simstudy.report.layout import Cell, Number, Table
 from simstudy.report.plots.kinds import plot
 from simstudy.report.plots.replications import NoEstimates
 from simstudy.report.view import View, folder_of, one_per_fit
+from simstudy.store import outputs
 
 MAX_ROWS = 400  # of a table that the design did not ask for
 WORST = 10
@@ -46,10 +47,7 @@ def write_report(results: Summary | str | Path, out: str | Path | None = None) -
     path = Path(out)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: the report's name must end in .html")
-    content = _template().render(_contents(results, summary))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content, encoding="utf-8")
-    return path
+    return outputs.save(path, _template().render(_contents(results, summary)).encode())
 
 
 def _template() -> jinja2.Template:

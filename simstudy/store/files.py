@@ -13,6 +13,8 @@ from xxhash import xxh3_128_hexdigest
 NAME = "[0-9a-f]" * 32
 """The glob that a stored file's stem matches. Other files are someone else's."""
 
+SUMMARY = "summary.parquet"
+
 _ABANDONED_SECONDS = 3600
 
 

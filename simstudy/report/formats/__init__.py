@@ -52,9 +52,7 @@ def as_text(tables: Sequence["Table"], name: str) -> str:
     return str(format(tables))
 
 
-def save(tables: Sequence["Table"], path: str | Path) -> Path:
-    path = Path(path)
+def encoded(tables: Sequence["Table"], path: Path) -> bytes:
+    """The content of a file of this name."""
     content = of_file(path)(tables)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
-    return path
+    return content if isinstance(content, bytes) else f"{content}\n".encode()

@@ -9,6 +9,7 @@ from csv import writer as csv_writer
 from dataclasses import replace
 from typing import Any
 
+from simstudy.report.formats.office import undated
 from simstudy.report.formats.plain import flat_heading, note_lines
 from simstudy.report.formats.typography import marks, natural_widths, one_line
 from simstudy.report.layout import Cell, Number, Table
@@ -65,9 +66,7 @@ def excel(tables: Sequence[Table]) -> bytes:
     for position, table in enumerate(tables, 1):
         name = re.sub(r"[^\w.-]", "", table.number)[:20] or position
         _fill(book.create_sheet(f"Table {name}"), _with_se_columns(table))
-    content = io.BytesIO()
-    book.save(content)
-    return content.getvalue()
+    return undated(book.save)
 
 
 def _fill(sheet: Any, table: Table) -> None:

@@ -1,6 +1,5 @@
 """Tables in Word, in APA style: horizontal rules only, one table to a page."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.shared import Inches, Pt
 
+from simstudy.report.formats.office import undated
 from simstudy.report.formats.typography import (
     marks,
     natural_widths,
@@ -36,9 +36,7 @@ def word(tables: Sequence[Table]) -> bytes:
     for position, table in enumerate(tables):
         section = document.add_section() if position else document.sections[0]
         _add(document, section, table)
-    content = io.BytesIO()
-    document.save(content)
-    return content.getvalue()
+    return undated(document.save)
 
 
 def _add(document: Any, section: Any, table: Table) -> None:

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.image import imread
 
 from simstudy.errors import InputError, unknown
+from simstudy.store import outputs
 
 PAGE_WIDTH = 6.5  # inches of text on a manuscript's page
 SUFFIXES = (".png", ".svg", ".pdf")
@@ -50,7 +53,11 @@ _SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.hashsalt": "simstudy",  # the same figure gives the same file
 }
-_NO_DATES: dict[str, Any] = {".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
+_NO_DATE_OR_VERSION: dict[str, Any] = {
+    ".png": {"Software": None},
+    ".svg": {"Date": None, "Creator": None},
+    ".pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+}
 
 
 class Plot(Figure):
@@ -60,20 +67,32 @@ class Plot(Figure):
 
     def save(self, path: str | Path) -> Path:
         """Write a .png, .svg or .pdf file."""
-        path = checked_path(path)
+        return outputs.save(path, self.encoded(checked_path(path)))
+
+    def encoded(self, path: Path) -> bytes:
+        """The content of a file of this name: that which it has, if it is the same picture."""
         content = self.rendered(path.suffix.lower())
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        return path
+        return path.read_bytes() if _same_pixels(path, content) else content
 
     def rendered(self, suffix: str, **options: Any) -> bytes:
-        content = io.BytesIO()
+        content, metadata = io.BytesIO(), _NO_DATE_OR_VERSION[suffix]
         with styled():
-            self.savefig(content, format=suffix[1:], metadata=_NO_DATES.get(suffix), **options)
+            self.savefig(content, format=suffix[1:], metadata=metadata, **options)
         return content.getvalue()
 
     def _repr_png_(self) -> bytes:
         return self.rendered(".png", dpi=120)
+
+
+def _same_pixels(path: Path, content: bytes) -> bool:
+    """Builds of the imaging library compress one picture differently."""
+    if path.suffix.lower() != ".png" or not path.is_file():
+        return False
+    try:
+        existing = path.read_bytes()
+        return existing == content or np.array_equal(imread(path), imread(io.BytesIO(content)))
+    except (OSError, SyntaxError):  # it is no picture
+        return False
 
 
 def checked_path(path: str | Path) -> Path:

@@ -1,0 +1,82 @@
+"""Save files under names that users choose: whole or not at all, and never over their own work.
+
+Many formats have no place for a mark of who wrote them, so the digest and name of each file
+written are recorded, and a file may be replaced only while it is as recorded. A results folder
+has a record of its own, which travels with it. Files elsewhere are recorded in the user's cache.
+"""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+from xxhash import xxh3_128_hexdigest
+
+from simstudy.errors import InputError
+from simstudy.store import files
+
+RECORD = ".written"
+
+
+def save(path: str | Path, content: bytes) -> Path:
+    """Write one file. An existing one with this content is left untouched."""
+    return save_all({Path(path): content})[0]
+
+
+def save_all(contents: Mapping[Path, bytes]) -> list[Path]:
+    """Write several files, or none if one of them would overwrite something of the user's."""
+    changed = [path for path, content in contents.items() if _content(path) != content]
+    for path in changed:
+        check_replaceable(path)
+    for path, content in contents.items():
+        _record(path.resolve(), content)  # first, so that a kill leaves no unrecorded file
+        if path in changed:
+            files.write(path.resolve(), content)
+    return list(contents)
+
+
+def check_replaceable(path: str | Path) -> None:
+    """Refuse a file that has something to lose. Call it before long work, to fail early."""
+    content = _content(Path(path))
+    if content and not _is_recorded(Path(path).resolve(), content):
+        raise InputError(
+            f"{path} would be overwritten, but it has been edited or simstudy has no record of "
+            "writing it; delete it, or choose another name"
+        )
+
+
+def _content(path: Path) -> bytes | None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; choose another name")
+    return path.read_bytes() if path.exists() else None
+
+
+def _records(path: Path) -> list[Path]:
+    """Where a file may be recorded, the nearest first."""
+    results = [folder for folder in path.parents if (folder / files.SUMMARY).exists()]
+    cache = Path(os.environ.get("SIMSTUDY_CACHE") or user_cache_path("simstudy"))
+    return [folder / RECORD for folder in [*results, cache]]
+
+
+def _entry(path: Path, content: bytes) -> bytes:
+    return os.fsencode(f"{xxh3_128_hexdigest(content)}  {path.name}")
+
+
+def _lists(record: Path, entry: bytes) -> bool:
+    return os.access(record, os.R_OK) and entry in record.read_bytes().splitlines()
+
+
+def _is_recorded(path: Path, content: bytes) -> bool:
+    entry = _entry(path, content)
+    return any(_lists(record, entry) for record in _records(path))
+
+
+def _record(path: Path, content: bytes) -> None:
+    """Lines are only ever appended, so commands that share a record need no lock."""
+    record, entry = _records(path)[0], _entry(path, content)
+    if not _lists(record, entry):
+        with suppress(OSError):  # a file that is not recorded is merely safe from replacement
+            record.parent.mkdir(parents=True, exist_ok=True)
+            with record.open("ab") as file:
+                file.write(entry + b"\n")
