@@ -1,5 +1,6 @@
 """Commands for work that is spread over many machines."""
 
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,10 @@ def submit(design: str, **choices: Any) -> None:
     """
     from simstudy.execution import slurm
 
-    click.echo(repr(slurm.submit(design, **choices)).rstrip())
+    submission = slurm.submit(design, **choices)
+    click.echo(repr(submission).rstrip())
+    if submission.job and not submission.summary_job:
+        raise click.exceptions.Exit(1)
 
 
 @click.command(hidden=True)
@@ -61,4 +65,9 @@ def merge(folders: tuple[str, ...], out: str) -> None:
     """Merge results folders of one design, counting no replication twice."""
     from simstudy.execution import merging
 
-    show_results(merging.merge(folders, out), Path(out))
+    show_results(merging.merge([f for given in folders for f in _matches(given)], out), Path(out))
+
+
+def _matches(pattern: str) -> list[str]:
+    """Windows' shells leave wildcards to the program."""
+    return [pattern] if Path(pattern).exists() else sorted(glob(pattern)) or [pattern]  # noqa: PTH207

@@ -1,14 +1,11 @@
 """Submit a design's missing work to Slurm as a job array, followed by its summary."""
 
 import json
-import re
 import shlex
 import shutil
-import subprocess
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import replace as changed
 from pathlib import Path
@@ -26,11 +23,10 @@ from simstudy.execution.gaps import Gap
 from simstudy.execution.machine import usable_cpus
 from simstudy.execution.rebuild import rebuilt
 from simstudy.execution.running import open_request, results_path, still_missing
+from simstudy.execution.sbatch import Job, checked_option, most_tasks, option
 from simstudy.settings import Names, Settings
 from simstudy.store import files
 from simstudy.store.folder import Folder
-
-_USUAL_MAX_ARRAY_SIZE = 1001
 
 
 class Resources(Settings):
@@ -49,18 +45,18 @@ class Resources(Settings):
     def options(self) -> list[str]:
         named = {key: getattr(self, key) for key in ("time", "mem", "partition", "account")}
         with located("sbatch"):
-            further = [_checked_option(option) for option in self.sbatch]
+            further = [checked_option(given) for given in self.sbatch]
         return [
             "--ntasks=1",
             f"--cpus-per-task={self.cpus}",
-            *(_option(key, value) for key, value in named.items() if value is not None),
+            *(option(key, value) for key, value in named.items() if value is not None),
             *further,
         ]
 
 
 @dataclass(frozen=True, repr=False)
 class Submission:
-    """The batch scripts, and their jobs' numbers unless it was a dry run."""
+    """The batch scripts, and the numbers of the jobs that Slurm took."""
 
     folder: Path
     replications: int
@@ -71,13 +67,16 @@ class Submission:
     summary_job: int | None = None
 
     def __repr__(self) -> str:
-        if self.summary_job is None:
+        if self.job is None and self.summary_job is None:
             return self.script or self.summary_script
+        folder = shlex.quote(str(self.folder))
         array = f"Job {self.job} runs {self.replications:,} replications in {self.tasks:,} tasks."
+        summary = f"Job {self.summary_job} writes the summary."
+        if self.summary_job is None:
+            summary = f"No job writes the summary, so afterwards run: simstudy summarize {folder}"
         return (
-            f"{array if self.job else 'Nothing is missing.'}\n"
-            f"Job {self.summary_job} writes the summary. Logs go to {self.folder / 'slurm'}.\n"
-            f"Follow it with: simstudy status {shlex.quote(str(self.folder))}"
+            f"{array if self.job else 'Nothing is missing.'}\n{summary}\n"
+            f"Logs go to {self.folder / 'slurm'}. Follow it with: simstudy status {folder}"
         )
 
 
@@ -111,19 +110,34 @@ def submit(
     dealt = [part for part in shards.deal(design, todo, _task_count(asked.tasks)) if part]
     work = json.dumps([[_to_json(gap) for gap in part] for part in dealt]).encode()
     work_file = path.absolute() / "slurm" / files.name_for(work, ".json")
-    scripts = _scripts(design.name, work_file, len(dealt), asked)
-    submission = Submission(path, gaps.size(todo), len(dealt), *scripts)
+    array, summary = _jobs(design.name, work_file, len(dealt), asked)
+    script = array.script if dealt else ""
+    submission = Submission(path, gaps.size(todo), len(dealt), script, summary.script)
     if dry_run:
         return submission
-    _sbatch(submission.script or submission.summary_script, "--test-only")
+    (array if dealt else summary).submit("--test-only")
     with workers_for(design, 1) as workers:
         run_pilot(folder, todo, Backlog(todo), workers)
     folder.record()
     files.write(work_file, work)
-    job = int(_sbatch(submission.script)) if dealt else None
-    # With `afterok`, one failed task would leave the summary waiting for ever.
-    after = [f"--dependency=afterany:{job}"] if job else []
-    return changed(submission, job=job, summary_job=int(_sbatch(submission.summary_script, *after)))
+    if not dealt:
+        return changed(submission, summary_job=int(summary.submit()))
+    job = int(array.submit())
+    return changed(submission, job=job, summary_job=_submit_after(job, summary, path))
+
+
+def _submit_after(job: int, summary: Job, path: Path) -> int | None:
+    try:
+        # With `afterok`, one failed task would leave the summary waiting for ever.
+        return int(summary.submit(f"--dependency=afterany:{job}"))
+    except InputError as refusal:
+        warnings.warn(
+            f"the array is running as job {job}, so do not submit it again, but its summary job "
+            f"is not. When the array has ended, run `simstudy summarize {shlex.quote(str(path))}`; "
+            f"to stop it, run `scancel {job}`. {refusal}",
+            stacklevel=1,
+        )
+        return None
 
 
 def run_task(work_file: Path, number: int) -> None:
@@ -156,65 +170,34 @@ def _from_json(folder: Folder, key: str, start: int, stop: int, wanted: dict[str
 
 
 def _task_count(asked: int) -> int:
-    """MaxArraySize caps the index, and tasks count from 1."""
-    limit = _USUAL_MAX_ARRAY_SIZE
-    if shutil.which("scontrol") and asked > 1:
-        with suppress(subprocess.TimeoutExpired):
-            command = ["scontrol", "show", "config"]
-            shown = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
-            found = re.search(r"^MaxArraySize\s*=\s*(\d+)", shown, re.MULTILINE)
-            limit = int(found[1]) if found else limit
-    if asked >= limit:
-        message = f"Slurm's MaxArraySize is {limit}, so {limit - 1} tasks share the work"
-        warnings.warn(message, stacklevel=1)
-    return max(1, min(asked, limit - 1))
+    if asked == 1:
+        return 1
+    most, setting = most_tasks()
+    if asked > most:
+        warnings.warn(f"Slurm's {setting}, so {most} tasks share the work", stacklevel=1)
+    return max(1, min(asked, most))
 
 
-def _scripts(name: str, work_file: Path, tasks: int, asked: Resources) -> tuple[str, str]:
-    """The array's script and the summary's."""
+def _jobs(name: str, work_file: Path, tasks: int, asked: Resources) -> tuple[Job, Job]:
+    """The array and the summary."""
     logs = str(work_file.parent).replace("%", "%%")
     simstudy = shlex.join([sys.executable, "-P", "-m", "simstudy"])
 
-    def script(options: list[str], command: str) -> str:
+    def job(options: list[str], command: str) -> Job:
         options = [*options, "--open-mode=append", *asked.options()]
-        lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in options), "", *asked.setup]
-        return "\n".join([*lines, f"exec {simstudy} {command}\n"])
+        return Job(options, [*asked.setup, f"exec {simstudy} {command}"])
 
     at_once = f"%{asked.max_running}" if asked.max_running else ""
-    array = script(
+    array = job(
         [
-            _option("job-name", name),
+            option("job-name", name),
             f"--array=1-{tasks}{at_once}",
-            _option("output", f"{logs}/%A_%a.log"),
+            option("output", f"{logs}/%A_%a.log"),
         ],
         f'slurm-task {shlex.quote(str(work_file))} "$SLURM_ARRAY_TASK_ID"',
     )
-    summary = script(
-        [_option("job-name", f"{name}-summary"), _option("output", f"{logs}/%j_summary.log")],
+    summary = job(
+        [option("job-name", f"{name}-summary"), option("output", f"{logs}/%j_summary.log")],
         f"summarize {shlex.quote(str(work_file.parents[1]))}",
     )
-    return array if tasks else "", summary
-
-
-def _option(name: str, value: object) -> str:
-    if "\\" in str(value) or not str(value).isprintable():
-        raise InputError(f"{name}: Slurm cannot take a backslash or a line break in {value!r}")
-    return f"--{name}={shlex.quote(str(value))}"
-
-
-def _checked_option(option: str) -> str:
-    if not option.startswith("-") or not option.isprintable():
-        raise InputError(f"expected an option on one line, such as --qos=long, not {option!r}")
-    if re.search(r"(^|\s)(-a|--arr)", option):
-        raise InputError("the array is set by --tasks and --max-running")
-    return option
-
-
-def _sbatch(script: str, *options: str) -> str:
-    """The job's number."""
-    command = ["sbatch", "--parsable", *options]
-    reply = subprocess.run(command, input=script, capture_output=True, text=True)
-    if reply.returncode:
-        raise InputError(f"Slurm refused the job: {reply.stderr.strip()}")
-    # A site's own messages may come first, and the cluster's name after.
-    return reply.stdout.strip().rpartition("\n")[2].partition(";")[0]
+    return array, summary
