@@ -21,10 +21,11 @@ import llvmlite.binding as llvm
 import numba
 from numba.core import types
 from numba.core.caching import FunctionCache
+from numba.core.codegen import get_host_cpu_features
 from platformdirs import user_cache_path
 
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (simstudy[\w.]*) import", re.MULTILINE)
+_IMPORT = re.compile(r"^from (simstudy[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 _INNER: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True}
 _UNCOUNTED: dict[str, Any] = {"_nrt": False}
@@ -90,14 +91,16 @@ def _sources(module: str, found: dict[str, str]) -> dict[str, str]:
     path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
     if module not in found and path.exists():
         found[module] = path.read_text(encoding="utf-8")
-        for imported in _IMPORT.findall(found[module]):
-            _sources(imported, found)
+        for origin, names in _IMPORT.findall(found[module]):
+            # Each name may itself be a module, as in `from package import module`.
+            for imported in origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names)):
+                _sources(imported, found)
     return found
 
 
 @cache
 def _cache_folder(module: str) -> Path:
-    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    processor = llvm.get_host_cpu_name(), get_host_cpu_features()
     key = _sources(module, {}), processor, numba.__version__, sys.version
     return _cache_root() / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
 

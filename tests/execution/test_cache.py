@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+from simstudy.kernels import compiling
+
 _FIT = """
 import numpy as np
 from simstudy.sample import Rows, moments_of
@@ -31,6 +33,15 @@ def test_a_cache_survives_first_runs_at_once_and_truncation(tmp_path):
         file.write_bytes(file.read_bytes()[:40])
     assert run_at_once(1, tmp_path) == 1
     assert run_at_once(1, tmp_path) == 0
+
+
+def test_the_cache_follows_both_kinds_of_import(tmp_path, monkeypatch):
+    (tmp_path / "simstudy").mkdir()
+    top = "from simstudy.a import f\nfrom simstudy import (\n    b,\n    c as d,\n)\n"
+    for name, text in {"top": top, "a": "", "b": "", "c": "", "unused": ""}.items():
+        (tmp_path / f"simstudy/{name}.py").write_text(text)
+    monkeypatch.setattr(compiling, "_ROOT", tmp_path)
+    assert {*compiling._sources("simstudy.top", {})} == {f"simstudy.{n}" for n in ["top", *"abc"]}
 
 
 def test_a_cache_that_cannot_be_written_costs_only_a_compilation(tmp_path):
