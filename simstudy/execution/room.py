@@ -1,4 +1,4 @@
-"""Refuse a run whose estimates would not fit on the disk."""
+"""Refuse a run whose estimates would not fit on the disk, or its plan or summary in memory."""
 
 import math
 import shutil
@@ -7,19 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from simstudy import memory
 from simstudy.design.design import MAX_CONDITIONS, Design
 from simstudy.design.estimands import estimands_at
 from simstudy.design.factors import Condition, restricted
 from simstudy.errors import InputError
 from simstudy.execution.gaps import Gap, size
 from simstudy.execution.pieces import has_own_code
+from simstudy.memory import in_bytes
 from simstudy.store.parquet import ESTIMATES
-
-
-def in_bytes(count: float) -> str:
-    return f"{tqdm.format_sizeof(count)}B".replace(".0B", "B")
 
 
 def free_bytes(path: Path) -> int:
@@ -52,15 +48,27 @@ def foreseen(design: Design, only: Mapping[str, Any], shards: int) -> tuple[int,
     return count * design.replications // shards, first
 
 
-def check_design(path: Path, design: Design, replications: int, first: Condition | None) -> None:
-    """Refuse by a bound that takes no time, since checking a huge grid's conditions takes long."""
-    bytes_each = 9 * len(design.methods)
+def check_design(
+    path: Path,
+    design: Design,
+    replications: int,
+    first: Condition | None,
+    summary_memory: float | None = None,
+) -> None:
+    """Refuse by bounds that take no time, since checking a huge grid's conditions takes long.
+
+    `summary_memory` is the limit where the summary will be made, if that is not here.
+    """
+    estimands, bytes_each = len(design.methods), 9 * len(design.methods)
     if first and not has_own_code(design):
         with suppress(InputError):
-            bytes_each = sum(1 + 16 * len(found) for found in estimands_at(design, first).values())
+            estimands = sum(map(len, estimands_at(design, first).values()))
+            bytes_each = len(design.methods) + 16 * estimands
     if replications * bytes_each > free_bytes(path):
         stored = sum(file.stat().st_size for file in path.glob(f"{ESTIMATES}/*/*.parquet"))
         _check(path, replications, replications * bytes_each - stored, "at least")
+    memory.require_for_plan(replications // design.replications, estimands)
+    memory.require_for_summary(design.replications, estimands, summary_memory)
 
 
 def _check(path: Path, replications: int, needed: float, roughly: str) -> None:

@@ -1,6 +1,8 @@
 """Submit a design's missing work to Slurm as a job array, followed by its summary."""
 
 import json
+import math
+import re
 import shlex
 import shutil
 import sys
@@ -13,10 +15,11 @@ from typing import Any
 
 from pydantic import Field
 
+from simstudy import memory
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
 from simstudy.errors import InputError, located
-from simstudy.execution import gaps, room, shards
+from simstudy.execution import footprint, gaps, room, shards
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.driver import WorkersKeepDying, fill, run_pilot, workers_for
 from simstudy.execution.gaps import Gap
@@ -41,6 +44,14 @@ class Resources(Settings):
     account: str | None = None
     sbatch: Names = ()  # further options, such as "--qos=long"
     setup: Names = ()  # shell lines to run first, such as "module load python"
+
+    @property
+    def memory_limit(self) -> float:
+        """The bytes of `mem`. Without it, or with 0, the site decides."""
+        found = re.fullmatch(r"(\d+)(?:([KMGT])B?)?", str(self.mem).upper())
+        if not found or not int(found[1]):
+            return math.inf
+        return int(found[1]) * 1024 ** (1 + "KMGT".index(found[2] or "M"))
 
     def options(self) -> list[str]:
         named = {key: getattr(self, key) for key in ("time", "mem", "partition", "account")}
@@ -102,7 +113,9 @@ def submit(
         raise InputError("sbatch is not on the PATH; submit from a login node, or use --dry-run")
     design = load_design(design).replace(replications=replications, seed=seed)
     path = results_path(design, out)
-    room.check_design(path, design, *room.foreseen(design, only or {}, 1))
+    need = footprint.of_design(design, only, path)
+    need.require(asked.memory_limit)
+    room.check_design(path, design, *room.foreseen(design, only or {}, 1), asked.memory_limit)
     folder, wanted = open_request(design, path, only, {}, replace)
     todo = still_missing(folder, wanted)
     with located("a Slurm job loads the design from files"):
@@ -116,8 +129,9 @@ def submit(
     if dry_run:
         return submission
     (array if dealt else summary).submit("--test-only")
-    with workers_for(design, 1) as workers:
-        run_pilot(folder, todo, Backlog(todo), workers)
+    if need.size < memory.process_limit() / 2:  # a login node may have far less than the others
+        with workers_for(design, 1) as workers:
+            run_pilot(folder, todo, Backlog(todo), workers)
     folder.record()
     files.write(work_file, work)
     if not dealt:
@@ -147,7 +161,9 @@ def run_task(work_file: Path, number: int) -> None:
     folder = Folder(work_file.parents[1])
     wanted = [_from_json(folder, *gap) for gap in json.loads(content)[number - 1]]
     todo = still_missing(folder, wanted)
-    design, cpus = _design_for(folder, todo), usable_cpus()
+    design = _design_for(folder, todo)
+    need = footprint.of_conditions(design, [gap.condition for gap in todo])
+    cpus = footprint.workers_that_fit(need, usable_cpus())
     print(f"Task {number}: {gaps.size(todo):,} replications on {cpus} CPUs.", file=sys.stderr)
     with workers_for(design, cpus) as workers:
         if fatal := fill(folder, todo, workers, progress=True):

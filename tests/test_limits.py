@@ -1,0 +1,73 @@
+"""docs/limits.md gives every limit, with the value that the code has."""
+
+import re
+from pkgutil import resolve_name
+
+import pytest
+
+from support import ROOT
+
+PAGE = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
+ROWS = dict(re.findall(r"^\| (.+) \| ([\d,; ]+) \|$", PAGE.partition("## Disk")[0], re.MULTILINE))
+
+# By the start of its row: a constant, or a field of some settings.
+SOURCES = {
+    "Bytes in a design": ["design.files:MAX_BYTES"],
+    "Characters in a design's": ["design.design:Design.name"],
+    "Conditions": ["design.design:MAX_CONDITIONS"],
+    "Replications of": ["design.design:MAX_REPLICATIONS"],
+    "Characters in an expression": ["expressions:MAX_LENGTH", "expressions:MAX_NESTING"],
+    "Workers": ["execution.running:MAX_WORKERS"],
+    "Shards": ["execution.shards:MAX_SHARDS"],
+    "Characters in a model": [f"model.syntax:MAX_{x}" for x in ("LENGTH", "TERMS", "VARIABLES")],
+    "Parameters over": ["model.defaults:MAX_ROWS"],
+    "Groups": ["generators.sem:MAX_GROUPS", "analysis.dataset:MAX_GROUPS"],
+    "Cases": ["generators.sem:MAX_SIZE"],
+    "Values": ["generators.sem:MAX_DRAWN"],
+    "Thresholds": ["generators.realistic.rules:Ordinal.thresholds"],
+    "Applicants": ["generators.realistic.selection:LEAST_SHARE"],
+    "Iterations": ["estimators.ml:ML.max_iterations"],
+    "Parameters that": ["analysis.crosscheck.likelihood:MOST_PARAMETERS"],
+    "People": [
+        "generators.roc:MOST_PEOPLE",
+        "generators.roc:MOST_CLUSTERS",
+        "generators.roc:BinormalPopulation.scores",
+    ],
+    "Curves": ["estimators.roc.method:MOST_CURVES"],
+    "Draws": ["estimators.roc.method:MOST_DRAWS"],
+    "Categories": ["estimators.roc.ordinal:MOST_CATEGORIES"],
+    "Columns": ["report.tables:MAX_COLUMNS"],
+    "Digits": ["design.displays:TableOptions.digits", "design.displays:Published.decimals"],
+    "Panels": ["report.plots.panelling:MAX_PANELS", "report.roc:MOST_PANELS"],
+    "Parameters of an ANOVA": ["report.anova:MAX_PARAMETERS"],
+    "Rows of a table": ["report.page:MAX_ROWS"],
+    "Rows of the results": ["report.headline:MAX_ROWS"],
+    "Levels": ["report.ademp:MAX_LEVELS"],
+    "Replications drawn": ["report.plots.replications:MAX_DRAWN"],
+}
+
+
+def limit_at(source):
+    module, name = source.split(":")
+    owner, _, field = name.partition(".")
+    found = resolve_name(f"simstudy.{module}:{owner}")
+    if not field:
+        return round(1 / found) if owner == "LEAST_SHARE" else found
+    rules = found.model_fields[field].metadata
+    return max(getattr(rule, "le", getattr(rule, "max_length", 0)) for rule in rules)
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_a_row_agrees_with_the_code(row):
+    [sources] = [sources for start, sources in SOURCES.items() if row.startswith(start)]
+    assert ROWS[row] == "; ".join(f"{limit_at(source):,}" for source in sources)
+
+
+def test_no_limit_is_missing_from_the_page():
+    constants = set()
+    for path in (ROOT / "simstudy").rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT / "simstudy").with_suffix("").parts)
+        names = re.findall(r"^((?:MAX|MOST|LEAST)_\w+) =", path.read_text("utf-8"), re.MULTILINE)
+        constants |= {f"{module.removesuffix('.__init__')}:{name}" for name in names}
+    assert constants - {source for sources in SOURCES.values() for source in sources} == set()
+    assert len(ROWS) == len(SOURCES)
