@@ -5,8 +5,10 @@ Commands import their work inside their bodies, so that `--help` is instant.
 
 import atexit
 import gc
+import io
 import os
 import pkgutil
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -17,6 +19,14 @@ from simstudy.errors import InputError
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Redirected on Windows, a stream would lack Greek letters and double a CSV's line ends.
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+        # On Windows, click would turn the * of `--na *` into the names of files.
+        return super().main(*args, **kwargs, windows_expand_args=False)
+
     def invoke(self, ctx: click.Context) -> Any:
         # Collecting garbage otherwise takes a third of a short command, in imports and at exit.
         gc.set_threshold(50_000)
@@ -29,6 +39,11 @@ class _Commands(click.Group):
             raise  # click ends quietly when the reader of a pipe has gone
         except (InputError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
+            ctx.exit(2)
+        except MemoryError as error:
+            from simstudy.memory import shortage
+
+            click.echo(f"Error: {shortage(error)}", err=True)
             ctx.exit(2)
 
 

@@ -42,4 +42,6 @@ def power(design: str, null_at: tuple[str, ...], csv: bool, **question: Any) -> 
     pairs = (given.partition("=") for given in null_at)
     null = {factor.strip(): level.strip() for factor, _, level in pairs}
     solution = simstudy.power(design, null_at=null, **question)
-    click.echo(solution.frame.to_csv(index=False).rstrip() if csv else solution)
+    click.echo(
+        solution.frame.to_csv(index=False, lineterminator="\n").rstrip() if csv else solution
+    )
