@@ -1,10 +1,9 @@
 """Which factors matter: an analysis of variance of a measure over the design."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 from scipy.special import fdtrc
-from statsmodels.regression.linear_model import OLS
 from threadpoolctl import threadpool_limits
 
 from simstudy.design.displays import Selection
 from simstudy.errors import InputError
 from simstudy.performance.summary import Summary
 from simstudy.report.layout import Cell, Number, Table
+from simstudy.report.sums_of_squares import Term, type_two
 from simstudy.report.tables import main_measure
 from simstudy.report.view import NothingToShow, View
 
@@ -28,7 +27,8 @@ SMALL = 0.01  # interactions with a smaller eta squared everywhere are not print
 RESIDUAL = "Residual"
 TIMES = " \N{MULTIPLICATION SIGN} "
 
-Term = tuple[str, ...]
+FALSE_ALARMS = 0.01
+"""The most often that a table of pure Monte Carlo error shows any effect."""
 
 
 class AnovaOptions(Selection):
@@ -39,9 +39,10 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
     """An ANOVA of a measure over the conditions, for each estimand and method.
 
     It has the factors and their interactions up to `order` (2), with Type II sums of squares.
-    Type I error and power are analysed apart. The table's `frame` has every term's df, sum of
-    squares, F, p, eta squared, partial eta squared and omega squared. `estimand`, `method`,
-    `only`, `labels` and `title` are as in `table`.
+    Type I error and power are analysed apart. Only terms that exceed Monte Carlo error are shown
+    as effects. The table's `frame` says which do, in `exceeds_noise` and `noise_p`, and has every
+    term's df, sum of squares, F, p, eta squared, partial eta squared and omega squared.
+    `estimand`, `method`, `only`, `labels` and `title` are as in `table`.
     """
     summary = Summary.read(results)
     chosen = AnovaOptions(measure=measure or (), **options)
@@ -50,9 +51,7 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
         raise InputError("an ANOVA is of one measure")
     view = view.where(np.isfinite(view.rows[view.measure]))
     keys = [*["hypothesis"] * (view.measure == "rejection_rate"), "estimand", "method"]
-    with threadpool_limits(1), warnings.catch_warnings():  # the matrices are small
-        # Excluded combinations lower the rank, which the degrees of freedom allow for.
-        warnings.filterwarnings("ignore", "The design matrix is rank-deficient")
+    with threadpool_limits(1):  # the matrices are small
         analyses = {
             levels: _analysis(part, chosen.order)
             for levels, rows in view.parts(view.rows, keys)
@@ -61,35 +60,61 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
     if not analyses:
         raise NothingToShow("an ANOVA needs a factor that varies")
     frame = pd.concat(analyses, names=[*keys, "term"]).reset_index()
+    frame["exceeds_noise"] = frame.noise_p < FALSE_ALARMS / (frame.df > 0).sum()  # Bonferroni
     lay_out = _in_full if len(analyses) == 1 else _side_by_side
     placed = [key for key in keys if view.varies(key)]
-    columns, rows, note = lay_out(view, frame, placed)
-    notes = [note, *view.fixed_note([]), _NOISE, *summary.notes]
+    columns, rows, note = lay_out(view, _effects(frame), placed)
+    notes = [_verdict(frame), note, *view.fixed_note([]), _METHOD]
+    if summary.design.get("common_random_numbers"):
+        notes += ["Conditions share their random numbers, so Monte Carlo error may be overstated."]
     title = chosen.title or f"{view.subject(placed)}: variance explained by the factors"
-    return Table(title, columns, rows, notes=notes, frame=frame)
+    return Table(title, columns, rows, notes=notes + summary.notes, frame=frame)
 
 
-_NOISE = (
+_METHOD = (
     "Sums of squares are of Type II, and each condition is one observation. The last row is the "
     "share of the total that Monte Carlo error alone would give."
 )
 
 
+def _verdict(frame: pd.DataFrame) -> str:
+    if not frame.exceeds_noise.any():
+        return "Nothing exceeds Monte Carlo error, so no effect is shown."
+    return "A term that does not exceed Monte Carlo error has a dash."
+
+
 def _analysis(view: View, order: int) -> pd.DataFrame:
     """One row for each term that the data can tell from the others, and one for the residual."""
     y = view.rows[view.measure].to_numpy(float)
-    table = _type_two(y - y.mean(), _dummies(view.rows[view.factors], order))
-    error_df, error = table.loc[RESIDUAL, ["df", "sum_sq"]]
-    total = y.var() * len(y) if np.ptp(y) else math.nan
-    mean_square = error / error_df if error_df else math.nan
+    variances = view.rows[f"{view.measure}_mcse"] ** 2
+    variances = variances.fillna(variances.max()).to_numpy(float)
+    terms, error = type_two(y - y.mean(), variances, _dummies(view.rows[view.factors], order))
+    table = pd.DataFrame([*terms.values(), error], [*map(TIMES.join, terms), RESIDUAL])
     effects = table.drop(RESIDUAL)
-    noise = (view.rows[f"{view.measure}_mcse"] ** 2).mean() * (len(y) - 1)
-    return table.assign(
+    total = y.var() * len(y) if np.ptp(y) else math.nan
+    mean_square = error.sum_sq / error.df if error.df else math.nan
+    ratio = effects.sum_sq / effects.df / (mean_square or math.nan)
+    return table[["df", "sum_sq"]].assign(
+        F=ratio,
+        p=fdtrc(effects.df, error.df, ratio),
         eta_sq=table.sum_sq / total,
-        partial_eta_sq=effects.sum_sq / (effects.sum_sq + error) if error_df else math.nan,
+        partial_eta_sq=effects.sum_sq / (effects.sum_sq + error.sum_sq) if error.df else math.nan,
         omega_sq=(effects.sum_sq - effects.df * mean_square) / (total + mean_square),
-        noise_share=noise / total,
+        noise_share=np.minimum(variances.mean() * (len(y) - 1) / total, 1),
+        noise_p=_against_noise(table, total, _estimated_df(variances, view.rows.n_used.to_numpy())),
     )
+
+
+def _against_noise(sources: pd.DataFrame, total: float, variance_df: float) -> pd.Series:
+    """The chance that Monte Carlo error alone gives so large a sum of squares."""
+    noise = sources.noise + 1e-12 * total  # rounding is no effect, even where there is no error
+    return fdtrc(sources.noise_df, variance_df, sources.sum_sq / noise)
+
+
+def _estimated_df(variances: np.ndarray, replications: np.ndarray) -> float:
+    """Satterthwaite's degrees of freedom for a sum of variances that are themselves estimates."""
+    df = np.maximum(replications - 1, 1)
+    return variances.sum() ** 2 / np.sum(variances**2 / df) if variances.any() else df.sum()
 
 
 def _dummies(levels: pd.DataFrame, order: int) -> dict[Term, np.ndarray]:
@@ -109,37 +134,14 @@ def _dummies(levels: pd.DataFrame, order: int) -> dict[Term, np.ndarray]:
     return {term: reduce(crossed, (main[factor] for factor in term)) for term in terms}
 
 
-def _type_two(y: np.ndarray, columns: dict[Term, np.ndarray]) -> pd.DataFrame:
-    """Each term's gain over the terms that do not contain it.
-
-    Models are compared one by one because `anova_lm` miscounts when combinations are excluded.
-    """
-    # R of a QR decomposition has the data's cross-products, and so their fits, in few rows.
-    compact: Any = np.linalg.qr(np.column_stack([np.ones_like(y), *columns.values(), y]), mode="r")
-    owner = [(), *(term for term, block in columns.items() for _ in block.T)]
-
-    @cache
-    def fit(terms: frozenset[Term]) -> np.ndarray:
-        """The residual's degrees of freedom and sum of squares."""
-        kept = compact[:, :-1][:, [not term or term in terms for term in owner]]
-        result = OLS(compact[:, -1], kept, hasconst=False).fit()
-        return np.array([len(y) - result.model.rank, result.ssr])
-
-    gains = {}
-    for term in columns:
-        others = frozenset(other for other in columns if not set(term) <= set(other))
-        gains[TIMES.join(term)] = fit(others) - fit(others | {term})
-    table = pd.DataFrame.from_dict(gains, "index", columns=["df", "sum_sq"]).clip(lower=0)
-    table = table[table.df > 0]
-    error_df, error = fit(frozenset(columns))
-    ratio = table.sum_sq / table.df / (error / error_df if error_df and error else math.nan)
-    table = table.assign(F=ratio, p=fdtrc(table.df, error_df, ratio))
-    table.loc[RESIDUAL, ["df", "sum_sq"]] = error_df, error if error_df else 0.0
-    return table.astype({"df": int})
-
-
 def _term_name(view: View, term: str) -> str:
     return TIMES.join(map(view.heading, term.split(TIMES)))
+
+
+def _effects(frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame` without the tests and effect sizes of terms that Monte Carlo error explains."""
+    figures = frame[["F", "p", "eta_sq", "partial_eta_sq", "omega_sq"]]
+    return frame.assign(**figures.where(frame.exceeds_noise, axis="index"))
 
 
 def _shown_terms(frame: pd.DataFrame) -> tuple[list[str], str]:
@@ -148,8 +150,8 @@ def _shown_terms(frame: pd.DataFrame) -> tuple[list[str], str]:
     largest = largest.sort_values(ascending=False, kind="stable")
     shown = [term for term, size in largest.items() if TIMES not in term or size >= SMALL]
     rest = len(largest) - len(shown)
-    note = f" Interactions that explain under {SMALL:.0%} are not shown ({rest})." if rest else ""
-    return [*shown, RESIDUAL], note
+    note = f" Interactions within that error, or under {SMALL:.0%}, are not shown ({rest})."
+    return [*shown, RESIDUAL], note if rest else ""
 
 
 Layout = tuple[list[tuple[str, ...]], list[list[Cell]], str]

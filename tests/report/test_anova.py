@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import chi2
 from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 
 import simstudy
 from simstudy.performance.summary import Summary
+from simstudy.report.sums_of_squares import type_two
+from support import ROOT
 
 
 def analysed(results, measure="rmse", **options):
@@ -58,3 +61,33 @@ def test_type_one_error_and_power_are_analysed_apart(crossed):
 def test_a_study_without_factors_is_refused(studies):
     with pytest.raises(simstudy.InputError, match="needs a factor that varies"):
         simstudy.anova(studies("no_factors"), "bias")
+
+
+def test_a_saturated_anova_of_pure_noise_shows_no_effect(tmp_path):
+    design = ROOT / "tests/data/faults/saturated-anova.toml"
+    table = simstudy.anova(simstudy.run(design, tmp_path, workers=1, progress=False), "bias")
+    assert table.notes[0].startswith("Nothing exceeds Monte Carlo error")
+    assert [str(cell) for cell in table.rows[0]] == ["n", "2", *"-----"]
+
+
+def test_a_real_effect_is_shown_even_without_a_residual(studies):
+    table = simstudy.anova(studies("one_factor"), "mean", method="mean")
+    assert str(table.rows[0][4]) == "1.000"
+
+
+def test_the_monte_carlo_share_is_at_most_one(crossed):
+    summary = Summary.read(crossed)
+    ours = analysed(replace(summary, frame=summary.frame.assign(rmse_mcse=10.0)))
+    assert (ours.noise_share == 1).all()
+
+
+def test_the_test_against_noise_holds_its_level_with_unequal_errors_beside_a_real_effect():
+    rng, sd = np.random.default_rng(1), np.repeat([1.0, 1, 2, 6], 3)[1:]
+    a, b = np.eye(4)[np.arange(1, 12) // 3, 1:], np.eye(3)[np.arange(1, 12) % 3, 1:]
+    found = []
+    for y in rng.normal(50 * b[:, 0], sd, (2000, 11)):
+        terms, residual = type_two(y, sd**2, {("a",): a, ("b",): b})
+        found.append([terms["a",], residual])
+    _, sum_sq, noise, df = np.transpose(found)
+    rates = (chi2.sf(df * sum_sq / noise, df) < 0.05).mean(axis=1)
+    assert rates == pytest.approx([0.05, 0.05], abs=3 * np.sqrt(0.05 * 0.95 / 2000))
