@@ -205,7 +205,7 @@ def _frame(tasks: list[Task], rows: list[dict[str, Any]], solve: str) -> pd.Data
     labels = pd.DataFrame(
         task.levels | {"method": task.key.method, "estimand": task.key.estimand} for task in tasks
     )
-    results = pd.DataFrame(rows, columns=_RESULTS).fillna({"n_attempted": 0, "null_at": ""})
-    results = results.astype({"n_attempted": int, "holds_level": "boolean"})
+    results = pd.DataFrame([{"n_attempted": 0, "null_at": ""} | r for r in rows], columns=_RESULTS)
+    results = results.astype({"holds_level": "boolean"})
     free = {name: apart(name, _RESULTS) for name in (*labels, solve)}
     return labels.rename(columns=free).join(results.rename(columns={"solution": free[solve]}))

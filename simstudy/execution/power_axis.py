@@ -10,7 +10,10 @@ from simstudy.errors import InputError
 from simstudy.performance.columns import same
 
 Effect = Callable[[float], float]
-"""True value less null at a value of the factor: NaN if unknown, an InputError if impossible."""
+"""True value less null at a value of the factor: NaN if unknown, an InputError if impossible.
+
+For a model test it may tell only whether the null hypothesis holds, by being 0 or 1.
+"""
 
 _LARGEST_SIZE, _LARGEST_EFFECT = 100, 4  # by default, as multiples of the design's largest level
 _STEPS = range(1, 21)
@@ -87,9 +90,8 @@ def axis_for(
     if is_size:
         whole = int(step or 0) or _least_step(int(anchor), effect, divides)
         nearby = _snapped(anchor, whole) + whole
-        is_size = (
-            bool(problem_at(effect, nearby)) or not abs(effect(nearby) - effect(anchor)) > 1e-10
-        )
+        effects = [effect(size) for size in [*levels, nearby] if not problem_at(effect, size)]
+        is_size = not any(abs(other - effects[0]) > 1e-10 for other in effects)
     if is_size:
         step, ends = whole, between or (2, _LARGEST_SIZE * anchor)
         ends = [max(end, 1) for end in ends]
@@ -101,13 +103,22 @@ def axis_for(
     (low, below), (high, above) = (_furthest(inside, end, step, effect) for end in (low, high))
     if not low < high:
         raise InputError(f"there is nothing to search between {min(ends):g} and {max(ends):g}")
-    if not is_size and effect(low) * effect(high) < -1e-10 * (effect(high) - effect(low)) ** 2:
+    if not is_size and _passes_null(low, high, levels, effect):
         raise InputError(
             f"the effect changes sign between {low:g} and {high:g}; choose a side with --between"
         )
     if not is_size and abs(effect(low)) > abs(effect(high)):
         return Axis(high, low, step, obstacle=below)
     return Axis(low, high, step, is_size, above)
+
+
+def _passes_null(low: float, high: float, levels: Sequence[float], effect: Effect) -> bool:
+    """Whether there is an effect on both sides of a value that has none."""
+    first, last = effect(low), effect(high)
+    if first == last != 0:  # as for a model test, which has no sign
+        inside = [v for v in (0.0, *levels) if low < v < high and not problem_at(effect, v)]
+        return any(effect(value) == 0 for value in inside)
+    return first * last < -1e-10 * (last - first) ** 2
 
 
 def problem_at(effect: Effect, value: float) -> str:

@@ -123,7 +123,7 @@ def solve(parcel: Design | Parcel, task: Task) -> dict[str, Any]:
     if same(aim.true, aim.null):
         return {"reached": False, "note": "There is no effect to detect."}
     with threadpool_limits(1):
-        if math.isnan(aim.true) and not axis.is_size:
+        if not axis.is_size and not _effect_grows(design, task, axis):
             weak, strong = (simulator.rejections(v, PROBE) for v in (axis.weakest, axis.strongest))
             axis = axis.turned() if weak > strong else axis
         search = Search(axis, simulator.rejections, question.target, question.mcse)
@@ -150,6 +150,13 @@ def solve(parcel: Design | Parcel, task: Task) -> dict[str, Any]:
         "n_attempted": simulator.spent,
         "note": " ".join(filter(None, notes)),
     }
+
+
+def _effect_grows(design: Design, task: Task, axis: Axis) -> bool:
+    """Whether the true values show which end is the stronger. A model test's may not."""
+    aims = (task.aim(design, task.condition(design, v)) for v in (axis.weakest, axis.strongest))
+    weak, strong = (abs(aim.true - aim.null) for aim in aims)
+    return weak < strong
 
 
 def _start(axis: Axis, levels: list[Any]) -> float:
