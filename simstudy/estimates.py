@@ -157,7 +157,7 @@ _PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p")
 
 def limits(
     estimate: np.ndarray,
-    margin: np.ndarray,
+    margin: np.ndarray | float,
     lower: np.ndarray | None,
     upper: np.ndarray | None,
     alpha: float,

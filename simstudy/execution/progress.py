@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from simstudy.estimates import Status
-from simstudy.performance.display import Shown, counted
+from simstudy.performance.display import Shown, counted, share_stored
 from simstudy.store import parquet
 from simstudy.store.folder import Folder
 from simstudy.store.plan import Planned
@@ -32,8 +32,7 @@ class Progress(Shown):
 
     def _parts(self) -> list[str | pd.DataFrame]:
         totals = self.frame.groupby("method", sort=False)[_COUNTS].sum()
-        share = totals.n_attempted.sum() / totals.n_planned.sum()
-        state = "complete" if self.complete else f"partial, {min(share, 0.999):.1%} done"
+        state = "complete" if self.complete else f"partial, {share_stored(self.frame)} done"
         parts: list[str | pd.DataFrame] = [f"{self.path} is {state}."]
         parts.append(totals.map("{:,}".format).reset_index())
         for method, causes in self.failures.items():

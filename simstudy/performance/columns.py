@@ -24,6 +24,7 @@ MEASURES = {
     "interval_width": "Interval width",
     "failure_rate": "Failure rate",
     "improper_rate": "Rate of improper solutions",
+    "rows_left_out": "Rows left out per replication",
 }
 """Each measure's column and its label. Each has a `<name>_mcse` column too."""
 
@@ -60,6 +61,10 @@ RATES = {
 """The measures that are proportions, and the count that each is a proportion of."""
 
 
+OF_REJECTIONS = ("rejection_rate", "rejection_difference")
+"""The measures that mean one thing where the null hypothesis holds, and another elsewhere."""
+
+
 def apart(factor: str, taken: Container[str]) -> str:
     """A factor's name in a table of results that may have a column of that name too."""
     return f"{factor}_" if factor in taken else factor
@@ -73,8 +78,8 @@ def same(true: Any, other: Any) -> Any:
 def hypothesis(frame: Any) -> np.ndarray:
     """For each row of a summary: "null", "alternative", or "unknown" without a true value.
 
-    The rejection rate is a Type I error rate in the first case and power in the second. A model
-    test has a true value only if the design gives it one.
+    The rejection rate is a Type I error rate in the first case and power in the second. A test's
+    true value says only whether its null hypothesis holds: it is no value of its statistic.
     """
     true, null = np.asarray(frame["true"], float), np.asarray(frame["null"], float)
     return np.select([np.isnan(true), same(true, null)], ["unknown", "null"], "alternative")

@@ -39,3 +39,9 @@ class Shown(ABC):
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def share_stored(fits: pd.DataFrame) -> str:
+    """How much of a partial run is stored, from one row for each condition and method."""
+    share = fits.n_attempted.sum() / fits.n_planned.sum()
+    return f"{min(share, 0.999):.1%}"  # never rounded up to the whole

@@ -59,7 +59,8 @@ def measure(stack: Mapping[Key, Outcomes], choices: Choices) -> dict[Key, Column
             )
         with np.errstate(all="ignore"):
             own, reference = scored(key), key._replace(method=str(choices.reference))
-            figures = _counts(own) | _performance(own, choices.normal_theory)
+            figures = _counts(own) | _rows_left_out(outcomes)
+            figures |= _performance(own, choices.normal_theory)
             if choices.reference is not None and reference in stack:
                 figures |= _paired(own, scored(reference), choices.normal_theory)
         measured[key] = {"true": outcomes.true[:, 0], "null": outcomes.null[:, 0]} | _flat(figures)
@@ -99,6 +100,13 @@ def _counts(own: _Scored) -> _Figures:
         "failure_rate": attempted.rate(~outcomes.succeeded),
         "improper_rate": attempted.rate(improper),
     }
+
+
+def _rows_left_out(outcomes: Outcomes) -> _Figures:
+    """Fits that failed count too, since leaving out rows may be why they did."""
+    if (rows := outcomes.rows_left_out) is None:
+        return {}
+    return {"rows_left_out": Among((outcomes.status != ABSENT) & ~np.isnan(rows)).mean(rows)}
 
 
 def _performance(own: _Scored, normal_theory: bool) -> _Figures:
@@ -174,9 +182,10 @@ def _intervals(own: _Scored, mean: Figure) -> _Figures:
 def _paired(own: _Scored, other: _Scored, normal_theory: bool) -> _Figures:
     """This method less the reference, over the replications in which both have the quantity."""
     rejections = 1.0 * own.inference.rejected - other.inference.rejected
+    compared = own.tested & other.tested & ~_opposite_hypotheses(own.outcomes, other.outcomes)
     figures: _Figures = {
         "n_paired": count(own.used & other.used),
-        "rejection_difference": Among(own.tested & other.tested).mean(rejections),
+        "rejection_difference": Among(compared).mean(rejections),
     }
     if own.outcomes.kind == "test":
         return figures
@@ -191,6 +200,11 @@ def _paired(own: _Scored, other: _Scored, normal_theory: bool) -> _Figures:
         "coverage_difference": Among(own.with_interval & other.with_interval).mean(covers),
         "relative_precision": _relative_precision(both, *spreads, normal_theory),
     }
+
+
+def _opposite_hypotheses(x: Outcomes, y: Outcomes) -> np.ndarray:
+    """Where one method's rejection rate is a Type I error rate, and the other's is power."""
+    return (same(x.true, x.null) != same(y.true, y.null)) & ~np.isnan(x.true + y.true)
 
 
 def _relative_precision(both: Among, own: Spread, other: Spread, normal_theory: bool) -> Figure:

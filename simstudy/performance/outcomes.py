@@ -68,6 +68,7 @@ class Outcomes:
     upper: np.ndarray | None = None
     p: np.ndarray | None = None
     warned: np.ndarray | None = None
+    rows_left_out: np.ndarray | None = None
     level: float = OWN_LEVEL  # of `lower` and `upper`
 
     @cached_property
@@ -136,6 +137,7 @@ def outcomes_of(
     return Outcomes(
         kind=kind,
         status=np.array([result.status for result in results]),
+        rows_left_out=stacked([result.rows_left_out for result in results]),
         true=np.array([[aim.true] for aim in aims], float),
         null=np.array([[aim.null] for aim in aims], float),
         **arrays,
@@ -144,6 +146,7 @@ def outcomes_of(
 
 def form(results: Estimates) -> Hashable:
     """Equal for results that have the same arrays."""
-    optional = results.df, results.lower, results.upper, results.p, results.warnings
+    optional = [results.df, results.lower, results.upper, results.p]
+    optional += [results.warnings, results.rows_left_out]
     tests = tuple((name, test.df is None, test.p is None) for name, test in results.tests.items())
     return results.names, tests, *(array is None for array in optional)

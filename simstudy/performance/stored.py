@@ -59,13 +59,14 @@ def _lined_up(stored: Mapping[str, Stored], methods: Sequence[str]) -> dict[str,
     lined_up = {}
     for method in methods:
         if method not in stored:
-            lined_up[method] = _nameless(np.full(len(every), ABSENT))
+            absent = Estimates.from_columns({"status": np.full(len(every), ABSENT)})
+            lined_up[method] = _nameless(absent)
             continue
         own, results = stored[method]
         if len(own) < len(every):
             results = _with_gaps(results, np.isin(every, own))
         if not results.names and not results.tests:
-            results = replace(_nameless(results.status), warnings=results.warnings)
+            results = _nameless(results)
         lined_up[method] = results
     return lined_up
 
@@ -75,9 +76,9 @@ def _with_gaps(results: Estimates, present: np.ndarray) -> Estimates:
     return replace(spread_out, status=np.where(present, spread_out.status, ABSENT))
 
 
-def _nameless(status: np.ndarray) -> Estimates:
-    nothing = np.full((len(status), 1), np.nan)
-    return Estimates((NAMELESS,), nothing, nothing, status)
+def _nameless(results: Estimates) -> Estimates:
+    nothing = np.full((len(results), 1), np.nan)
+    return replace(results, names=(NAMELESS,), estimate=nothing, se=nothing)
 
 
 def stack_of(planned: Planned, stored: Mapping[str, Stored]) -> dict[Key, Outcomes]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.errors import InputError
+from simstudy.performance.display import share_stored
 from simstudy.store import files
 
 if TYPE_CHECKING:  # tables need none of what it imports
@@ -93,8 +94,8 @@ class Summary:
         """What a reader of these measures must be told, as sentences."""
         notes = [f"Tests and intervals are at alpha = {self.alpha:g}."]
         if self.partial:
-            done = self.frame.n_attempted.sum() / self.frame.n_planned.sum()
-            notes += [f"The run is partial: {min(done, 0.999):.1%} of it is stored."]
+            fits = self.frame[~self.frame.duplicated([*self.factors, "method"])]
+            notes += [f"The run is partial: {share_stored(fits)} of it is stored."]
         if self.drop_improper:
             notes += ["Improper solutions are left out."]
         if self.all_succeeded:

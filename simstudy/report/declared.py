@@ -110,7 +110,7 @@ def _some(made: dict[str, Made]) -> dict[str, Made]:
 
 def main_estimands(summary: Summary, measure: str, most: int = USUAL_ESTIMANDS) -> dict[str, Any]:
     """The option that keeps a display to the first few estimands that have this measure."""
-    if summary.frame.estimand[~is_model_test(summary.frame)].nunique() > most:
+    if summary.frame.estimand[~is_model_test(summary)].nunique() > most:
         with suppress(NothingToShow):
             rows = View.of(summary, Selection(), [measure]).rows
             return {"estimand": first_estimands(rows, most)}
@@ -125,8 +125,10 @@ def usual_tables(summary: Summary) -> Declared:
     elif (frame.kind == "estimate").any():
         measures += ["mean", "empirical_se"]
     measures += ["failure_rate"] * bool(frame.n_failed.any())
+    if "rows_left_out" in frame and frame.rows_left_out.any():
+        measures += ["rows_left_out"]
     usual: Declared = {measure: {"measure": measure} for measure in measures}
-    if tests := frame.estimand[is_model_test(frame)].unique().tolist():
+    if tests := frame.estimand[is_model_test(summary)].unique().tolist():
         columns = ["method", "estimand"]
         usual["model_tests"] = {"measure": "rejection_rate", "estimand": tests, "columns": columns}
         usual["model_tests"]["title"] = "Rejection rates of the model tests"

@@ -3,104 +3,151 @@
 from contextlib import suppress
 from dataclasses import replace
 from html import escape
-from typing import Any
 
-from simstudy.design.displays import Selection
-from simstudy.performance.columns import COUNTS, MEASURES
+import pandas as pd
+
+from simstudy.design.displays import Selection, TableOptions
+from simstudy.performance.columns import COUNTS
 from simstudy.performance.summary import Summary
-from simstudy.report.layout import Number, Table, Tables
-from simstudy.report.tables import table
-from simstudy.report.view import NothingToShow, View, first_estimands, one_per_fit
+from simstudy.report.layout import Cell, Number, Table, Tables
+from simstudy.report.tables import table_of
+from simstudy.report.view import (
+    NothingToShow,
+    View,
+    first_estimands,
+    is_undeclared_test,
+    one_per_fit,
+)
 
 MAX_ROWS = 24
-_SHOWN = {"bias", "rmse", "coverage", "mean", "empirical_se", "model_se", "rejection_rate"}
 
 
 def headline(summary: Summary) -> str:
     """The main results, as text."""
     # It is read beside the design, so things keep the names that commands take.
     plain = replace(summary, design=summary.design | {"labels": {}})
-    return "\n\n".join(filter(None, [overview(plain).render(), failures(plain)]))
+    return "\n\n".join(filter(None, [overview(plain).render(), "\n".join(losses(plain))]))
 
 
 def headline_html(summary: Summary) -> str:
     """The same for a notebook."""
-    return f"{overview(summary)._repr_html_()}<p>{escape(failures(summary))}</p>"
+    return f"{overview(summary)._repr_html_()}<p>{escape(' '.join(losses(summary)))}</p>"
 
 
 def overview(summary: Summary) -> Tables:
-    """The estimands' main measures, and the rejection rates of tests whose truth is unknown."""
-    # Choosing rows copies them, so first drop the measures that are not shown.
-    others = [name + end for name in MEASURES.keys() - _SHOWN for end in ("", "_mcse")]
-    frame, tables = summary.frame.drop(columns=others), Tables()
-    unjudged = (frame.kind == "test") & frame.true.isna()
+    """The estimands' main measures, and the rejection rates that are not among them."""
+    tables, others = Tables(), is_undeclared_test(summary)
     with suppress(NothingToShow):
-        judged = replace(summary, frame=frame[~unjudged])
-        tables["estimands"] = table(judged, **_layout(judged))
-        del judged
+        view = View.of(summary, Selection(), _main_measures(summary), among=~others)
+        view, chosen = _fitted_to_screen(view)
+        if view.mixing_factors(chosen.placed()):  # such rates get a range instead of a mean
+            unknown = view.rows.hypothesis == "unknown"
+            others |= unknown.reindex(others.index, fill_value=False)
+            view = _without_rates(view, unknown)
+        if view.measures:
+            tables["estimands"] = table_of(view, chosen)
     with suppress(NothingToShow):
-        most = MAX_ROWS // 4 if tables else MAX_ROWS
-        tables["tests"] = _tests(replace(summary, frame=frame[unjudged]), most)
+        view = View.of(summary, Selection(), ["rejection_rate"], among=others)
+        tables["tests"] = _tests(view, MAX_ROWS // 4 if tables else MAX_ROWS)
     return tables
 
 
-def _layout(summary: Summary) -> dict[str, Any]:
-    """The options of a table of the main measures that fits on a screen."""
-    has = summary.frame[list(_SHOWN)].notna()[summary.frame.kind == "estimate"].any()
-    measures = ["bias", "rmse", "coverage"] if has["bias"] else ["mean", "empirical_se", "model_se"]
-    measures = [measure for measure in measures if has[measure]]
-    measures += ["rejection_rate"] * bool(summary.frame.rejection_rate.notna().any())
-    view = View.of(summary, Selection(), measures or ["bias"])
+def _main_measures(summary: Summary) -> list[str]:
+    frame = summary.frame
+
+    def has(measure: str) -> bool:
+        return (frame[measure].notna() & (frame.kind == "estimate")).any()
+
+    measures = ["bias", "rmse", "coverage"] if has("bias") else ["mean", "empirical_se", "model_se"]
+    measures = list(filter(has, measures))
+    if frame.rejection_rate[~is_undeclared_test(summary)].notna().any():
+        measures.append("rejection_rate")
+    return measures or ["bias"]
+
+
+def _fitted_to_screen(view: View) -> tuple[View, TableOptions]:
+    """As many estimands as fit on a screen, with the options of their table."""
     pairs = view.rows[["estimand", "method"]].drop_duplicates()
     shown = first_estimands(view.rows, MAX_ROWS * view.count(["estimand"]) // len(pairs) or 1)
     left_out = view.count(["estimand"]) - len(shown)
-    title = f"{summary.design.get('name', 'Study')}: main results"
-    side_by_side = len(measures) == 1 and not view.varies("estimand")
+    title = f"{view.summary.design.get('name', 'Study')}: main results"
+    side_by_side = len(view.measures) == 1 and not view.varies("estimand")
     lines = 1 if side_by_side else len(pairs) / view.count(["estimand"])  # for each condition
     rows = ["estimand"] if view.varies("estimand") else []
     rows += view.factors if view.count([*rows, *view.factors]) * lines <= MAX_ROWS else []
     by_method = view.settles(["estimand"], "method") and view.varies("method")
-    return {
-        "measure": measures,
-        "rows": rows if side_by_side else ["method", *rows] if by_method else [*rows, "method"],
-        "estimand": shown,
-        "mcse": False,
-        "title": title + view.about(["method"]),
-        "note": f"{left_out:,} more estimands are not shown." if left_out else "",
-    }
-
-
-def _tests(summary: Summary, most_conditions: int) -> Table:
-    """Null and non-null conditions cannot be told apart here, so nothing is averaged."""
-    view = View.of(summary, Selection(), ["rejection_rate"])
-    title, conditions = "Rejection rates of tests", view.count(view.factors)
-    if conditions <= most_conditions and view.count(["estimand", "method"]) <= 8:
-        columns = ["method"] if view.levels("estimand") == ["test"] else ["method", "estimand"]
-        return table(summary, rows=view.factors, columns=columns, mcse=False, title=title)
-    rates = view.rows.groupby(["method", "estimand"], sort=False).rejection_rate
-    spread = rates.agg(Lowest="min", Median="median", Highest="max")
-    cells = spread.head(MAX_ROWS).map(lambda rate: Number(rate, bounded=True))
-    notes = [f"{len(spread) - MAX_ROWS:,} more are not shown."] * (len(spread) > MAX_ROWS)
-    title += f", over {conditions:,} conditions"
-    return Table.from_frame(
-        cells.rename(index=view.labels).rename_axis(["Method", "Test"]),
-        title,
-        notes=notes,
-        frame=spread,
+    return view.where(view.rows.estimand.isin(shown)), TableOptions(
+        rows=rows if side_by_side else ["method", *rows] if by_method else [*rows, "method"],
+        mcse=False,
+        title=title + view.about(["method"]),
+        note=f"{left_out:,} more estimands are not shown." if left_out else "",
     )
 
 
-def failures(summary: Summary) -> str:
-    """A line for each method whose fits failed or were improper."""
+def _without_rates(view: View, where: pd.Series) -> View:
+    rows = view.rows.assign(rejection_rate=view.rows.rejection_rate.mask(where))
+    return replace(view, rows=rows, measures=tuple(m for m in view.measures if rows[m].count()))
+
+
+def _tests(view: View, most_conditions: int) -> Table:
+    """Each condition's rates if they fit, and otherwise their ranges. Nothing is averaged."""
+    title, conditions = "Rejection rates of tests", view.count(view.factors)
+    if conditions > most_conditions or view.count(["estimand", "method"]) > 8:
+        return _ranges(view, f"{title}, over {conditions:,} conditions")
+    columns = ["method"] if view.levels("estimand") == ["test"] else ["method", "estimand"]
+    return table_of(view, TableOptions(rows=view.factors, columns=columns, mcse=False, title=title))
+
+
+def _ranges(view: View, title: str) -> Table:
+    """Type I error and power get a row each. Rates that may be either have no median."""
+    keys, figures = ["method", "estimand", "hypothesis"], ["Lowest", "Median", "Highest"]
+    rates = view.in_order(view.rows, keys).groupby(keys, sort=False).rejection_rate
+    spread = rates.agg(Lowest="min", Median="median", Highest="max")
+    spread["Median"] = spread.Median.mask(spread.index.get_level_values(-1) == "unknown")
+    rows: list[list[Cell]] = [
+        [*map(view.text, keys, levels), *(Number(rate, bounded=True) for rate in values)]
+        for levels, *values in spread.head(MAX_ROWS).itertuples(name=None)
+    ]
+    notes = [f"{len(spread) - MAX_ROWS:,} more are not shown."] * (len(spread) > MAX_ROWS)
+    headings = [(heading,) for heading in ("Method", "Test", "Rate", *figures)]
+    return Table(title, headings, rows, len(keys), notes, frame=spread)
+
+
+def losses(summary: Summary) -> list[str]:
+    """Sentences on the fits that failed or were improper, and on the rows that were left out."""
+    columns = [*summary.factors, "method", *COUNTS, "rows_left_out"]
+    fits = one_per_fit(summary, summary.frame.filter(columns))
+    return _failures(summary, fits) + _rows_left_out(summary, fits)
+
+
+def _rows_left_out(summary: Summary, fits: pd.DataFrame) -> list[str]:
+    if "rows_left_out" not in fits:  # an older summary
+        return []
     labels, lines = summary.design.get("labels", {}), []
-    counts = summary.frame.filter([*summary.factors, "method", *COUNTS])
-    for method, rows in one_per_fit(summary, counts).groupby("method", sort=False):
-        failed, improper, fits = rows[["n_failed", "n_improper", "n_attempted"]].sum()
+    for method, rows in fits.groupby("method", sort=False).rows_left_out:
+        if rows.any():
+            mean, least, most = map(_row_count, (rows.mean(), rows.min(), rows.max()))
+            by_condition = f" ({least} to {most}, by condition)" if least != most else ""
+            lines.append(
+                f"{labels.get(method, method)}: left out a mean of {mean} rows per replication "
+                f"for missing values{by_condition}."
+            )
+    return lines
+
+
+def _row_count(mean: float) -> str:
+    return f"{mean:,.1f}" if mean >= 1 else f"{mean:.2g}"
+
+
+def _failures(summary: Summary, fits: pd.DataFrame) -> list[str]:
+    labels, lines = summary.design.get("labels", {}), []
+    for method, rows in fits.groupby("method", sort=False):
+        failed, improper, tried = rows[["n_failed", "n_improper", "n_attempted"]].sum()
         places = f"{(rows.n_failed > 0).sum():,} of {len(rows):,} conditions"
         fate = "left out" if summary.drop_improper else "kept"
         parts = [f"{failed:,} failed, in {places}" if failed else "none failed"]
         verbs = "was improper and is" if improper == 1 else "were improper and are"
         parts += [f"{improper:,} {verbs} {fate}"] if improper else []
         if failed or improper:
-            lines.append(f"{labels.get(method, method)}: of {fits:,} fits, {'; '.join(parts)}.")
-    return "\n".join(lines) or "No fit failed."
+            lines.append(f"{labels.get(method, method)}: of {tried:,} fits, {'; '.join(parts)}.")
+    return lines or ["No fit failed."]

@@ -24,10 +24,11 @@ class Number(NamedTuple):
     bounded: bool = False  # it cannot exceed 1, so APA style drops its leading zero
     se: float | None = None  # shown after it, in parentheses
     marks: str = ""  # keys of the table's footnotes, one character each
+    unsigned: bool = False  # it is the size of numbers of both signs
 
     def __str__(self) -> str:
         se = "" if self.se is None else f" ({self.rounded(self.se)})"
-        return self.rounded(self.value) + se
+        return ("±" if self.unsigned else "") + self.rounded(self.value) + se
 
     def rounded(self, value: float) -> str:
         if math.isnan(value):

@@ -79,7 +79,7 @@ def _contents(results: Summary | str | Path, summary: Summary) -> dict[str, Any]
         "anovas": list(_anovas(summary)),
         "figures": figures,
         "omissions": omissions,
-        "failures": headline.failures(summary).splitlines(),
+        "failures": headline.losses(summary),
         "maps": maps,
         "worst": _worst_failures(summary),
         "comparison": _comparison(summary),

@@ -17,7 +17,7 @@ from simstudy.report.view import OF_FITS, View, has_meaning, listed, span, uncap
 
 DEFAULT_ROWS = 36  # a page
 MAX_COLUMNS = 200
-OUTSIDE, FAILED, LACKING = "*", "a", "b"
+OUTSIDE, FAILED, LACKING, UNSIGNED = "*", "a", "b", "c"
 _RATE_UNDER = {hypothesis: name for name, hypothesis in NAMED_RATES.items()}
 
 
@@ -28,12 +28,18 @@ def table(
 
     `rows` and `columns` name factors, "method", "estimand", "true", "hypothesis" or "measure".
     Other factors are averaged over; methods, estimands, and null and non-null conditions never
-    are. `estimand`, `method` and `only={"n": [250, 500]}` choose the results. `title`, `number`,
-    `note`, `labels`, `digits`, `mcse` and `band` decide how they are shown.
+    are, nor are rejection rates of unknown truth. Where biases of both signs would cancel, the
+    entry is their root mean square. `estimand`, `method` and `only={"n": [250, 500]}` choose the
+    results. `title`, `number`, `note`, `labels`, `digits`, `mcse` and `band` decide how they are
+    shown.
     """
     summary = Summary.read(results)
     chosen = TableOptions(measure=measure, **options)
-    view = View.of(summary, chosen, default=[main_measure(summary)])
+    return table_of(View.of(summary, chosen, default=[main_measure(summary)]), chosen)
+
+
+def table_of(view: View, chosen: TableOptions) -> Table:
+    """The table of a view, laid out as `chosen` says."""
     rows, columns = _layout(view, chosen)
     cells = _cells(view, [name for name in rows + columns if name != "measure"], chosen.band)
     headings, body = _grid(view, cells, rows, columns, chosen)
@@ -71,6 +77,7 @@ def _layout(view: View, chosen: TableOptions) -> tuple[list[str], list[str]]:
         free = list(filter(unplaced, view.factors))
         most = max(DEFAULT_ROWS, 4 * view.count(name for name in rows if name != "measure"))
         rows += view.fitting(free, most, [n for n in rows if n != "measure"]) or free[:1]
+    rows += view.mixing_factors([name for name in rows + columns if name != "measure"])
     several = "measure" not in rows + columns and len(view.measures) > 1
     columns = ["measure"] * several + columns
     if unplaced("method") or not (columns or "method" in rows):
@@ -107,14 +114,16 @@ def _cells(view: View, by: list[str], band: float) -> pd.DataFrame:
             lost = lost + (averaged.n_used - averaged[RATES[measure]]).clip(lower=0)
         absent = view.rows.loc[view.rows[measure].isna(), keys].drop_duplicates()
         lacking = counts.merge(absent, "left", on=keys, indicator=True)["_merge"] == "both"
+        unsigned = averaged[f"{measure}_unsigned"]
         marks = (
             _outside(view, measure, averaged, band).map({True: OUTSIDE, False: ""})
             + np.where(lost > 0, FAILED, "")
             + np.where(lacking & value.notna(), LACKING, "")
+            + np.where(unsigned, UNSIGNED, "")
         )
         mcse = averaged[f"{measure}_mcse"]
         part = counts.assign(measure=measure, value=value, mcse=mcse, n_lost=lost, marks=marks)
-        parts.append(part[has_meaning(averaged, [measure])])
+        parts.append(part.assign(unsigned=unsigned)[has_meaning(averaged, [measure])])
     return pd.concat(parts, ignore_index=True)
 
 
@@ -151,7 +160,8 @@ def _numbers(cells: pd.DataFrame, chosen: TableOptions) -> Iterator[Number]:
         for measure, mcse in cells.groupby("measure").mcse
     }
     for measure, value, mcse, marks in cells[["measure", "value", "mcse", "marks"]].to_numpy():
-        yield Number(value, digits[measure], measure in RATES, mcse if chosen.mcse else None, marks)
+        se = mcse if chosen.mcse else None
+        yield Number(value, digits[measure], measure in RATES, se, marks, UNSIGNED in marks)
 
 
 def _keys(cells: pd.DataFrame, names: list[str]) -> list[tuple[Any, ...]]:
@@ -185,6 +195,11 @@ def _notes(view: View, cells: pd.DataFrame, placed: list[str], chosen: TableOpti
         notes += [f"Entries give the {uncapitalised(view.subject(placed))}."]
     notes += view.fixed_note(placed)
     notes += view.averaging_note([name for name in placed if name != "measure"], cells, "entry")
+    if chosen.rows is not None and (added := view.mixing_factors(chosen.placed())):
+        notes += [
+            f"Rates are not averaged over {listed(map(view.heading, added))}, because the design's "
+            "[true] does not say where the null hypothesis holds."
+        ]
     if (attempted := view.rows.n_attempted[view.rows.n_attempted > 0]).size:
         notes += [f"Replications per condition: {span(attempted)}."]
     if chosen.mcse:
@@ -209,6 +224,11 @@ def _footnotes(view: View, cells: pd.DataFrame, band: float) -> dict[str, str]:
         )
     if cells.marks.str.contains(LACKING).any():
         footnotes[LACKING] = "Some of the conditions have no result and are left out."
+    if cells.unsigned.any():
+        footnotes[UNSIGNED] = (
+            "The conditions have both signs, which a mean would cancel. This is their root mean "
+            "square, net of Monte Carlo error."
+        )
     return footnotes
 
 

@@ -13,16 +13,22 @@ from simstudy.design.displays import NAMED_RATES, Selection
 from simstudy.design.factors import restricted
 from simstudy.errors import InputError, unknown
 from simstudy.performance.averages import average
-from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, hypothesis
+from simstudy.performance.columns import COUNTS, MEASURES, OF_REJECTIONS, PAIRED, hypothesis
+from simstudy.performance.signs import SIGNED, has_both_signs, root_mean_square
 from simstudy.performance.summary import Summary
 
-OF_FITS = ("failure_rate", "improper_rate")
+FIT_RATES = ("failure_rate", "improper_rate")
+OF_FITS = (*FIT_RATES, "rows_left_out")
 """The measures that describe a method's fits, whatever the estimand."""
+
+NOT_NULL = math.inf
+"""The true value in a view of a test whose null hypothesis is false, by no stated amount."""
 
 HYPOTHESES = {"null": "Null", "alternative": "Non-null", "unknown": "Truth unknown"}
 RATE_NAMES = {"null": "Type I error", "alternative": "Power", "unknown": "Rejection rate"}
 _MEASURE_NAMES = MEASURES | PAIRED | {name: RATE_NAMES[h] for name, h in NAMED_RATES.items()}
 _ALWAYS = ("method", "estimand", "kind", "true", "null", *COUNTS)
+_NEVER_AVERAGED = ("method", "estimand", "hypothesis")
 _HEADINGS = {
     "method": "Method",
     "estimand": "Estimand",
@@ -49,21 +55,29 @@ class View:
     labels: Mapping[str, str]
 
     @classmethod
-    def of(cls, summary: Summary, chosen: Selection, default: Sequence[str] = ()) -> "View":
-        """The results that `chosen` asks for. Without a measure, it gets those in `default`."""
+    def of(
+        cls, summary: Summary, chosen: Selection, default: Sequence[str] = (), among: Any = None
+    ) -> "View":
+        """The results that `chosen` asks for. Without a measure, it gets those in `default`.
+
+        `among` marks the rows to choose from. By default, model tests must be named to be chosen.
+        """
         chosen.check(summary.factors)
         measures = _measures(summary.frame, asked := chosen.measure or default)
         needed = [*summary.factors, *_ALWAYS, *measures, *(f"{name}_mcse" for name in measures)]
-        rows = summary.frame.filter(needed).assign(hypothesis=hypothesis(summary.frame))
+        rows = summary.frame.filter(needed)
+        rows = rows.assign(true=_true_values(summary), hypothesis=hypothesis(rows))
         view = cls(summary, rows, measures, summary.design.get("labels", {}) | chosen.labels)
         only = {"estimand": chosen.estimand, "method": chosen.method}
         only = {name: levels for name, levels in only.items() if levels} | chosen.only
+        if among is not None:
+            rows = rows[among]
+        elif "estimand" not in only:
+            rows = rows[~is_model_test(summary)]
         for name, levels in restricted({name: view._known(name) for name in only}, only).items():
             rows = rows[rows[name].isin(levels)]
         if set(asked) <= NAMED_RATES.keys():
             rows = rows[rows.hypothesis.isin([NAMED_RATES[name] for name in asked])]
-        if "estimand" not in only:
-            rows = rows[~is_model_test(rows)]
         if set(measures) <= set(OF_FITS) and "estimand" not in [*only, *chosen.placed()]:
             rows = one_per_fit(summary, rows)
         rows = rows[has_meaning(rows, measures)]
@@ -124,8 +138,11 @@ class View:
         if name == "measure":
             split = {"rejection_rate": [*NAMED_RATES, "rejection_rate"]}
             return [shown for measure in self.measures for shown in split.get(measure, [measure])]
-        levels = self.summary.frame[name].dropna().unique().tolist()
-        return sorted(levels, reverse=max(levels, default=0) <= 0) if name == "true" else levels
+        if name != "true":
+            return self.summary.frame[name].dropna().unique().tolist()
+        levels = _true_values(self.summary).dropna().unique().tolist()
+        negative = all(level <= 0 for level in levels if level != NOT_NULL)
+        return sorted(levels, key=abs if negative else None)
 
     def levels(self, name: str) -> list[Any]:
         present = set(self.rows[name].unique())
@@ -147,9 +164,32 @@ class View:
         return list(self.in_order(frame, by).groupby(list(by), sort=False, dropna=False))
 
     def averaged(self, by: Sequence[str]) -> pd.DataFrame:
-        """The measures for each combination of `by`, in order. `by` must keep hypotheses apart."""
-        by = list(dict.fromkeys([*by, "method", "estimand", "hypothesis"]))
-        return self.in_order(average(self.summary, by, self.measures, self.rows), by)
+        """The measures for each combination of `by`, in order. `by` must keep hypotheses apart.
+
+        Where `<measure>_unsigned` is true, a mean would cancel, and this is a root mean square.
+        """
+        by = list(dict.fromkeys([*by, *_NEVER_AVERAGED]))
+        cells = average(self.summary, by, self.measures, self.rows)
+        for measure in self.measures:
+            cells[f"{measure}_unsigned"] = unsigned = self._cancels(by, measure)
+            if np.any(unsigned):
+                size, mcse = root_mean_square(self.summary, by, measure, self.rows)
+                cells.loc[unsigned, measure], cells.loc[unsigned, f"{measure}_mcse"] = size, mcse
+        return self.in_order(cells, by)
+
+    def _cancels(self, by: Sequence[str], measure: str) -> np.ndarray | bool:
+        return measure in SIGNED and has_both_signs(self.summary, by, measure, self.rows)
+
+    def mixing_factors(self, placed: Sequence[str]) -> list[str]:
+        """The factors over which a mean of rejection rates might mix Type I error with power."""
+        rates = self.rows[[name for name in self.measures if name in OF_REJECTIONS]]
+        blind = self.where(rates.notna().any(axis="columns") & (self.rows.hypothesis == "unknown"))
+        return [f for f in blind.factors if not blind.settles([*placed, *_NEVER_AVERAGED], f)]
+
+    def can_average(self, placed: Sequence[str]) -> bool:
+        """Whether plain means over all but `placed` would neither cancel nor mix hypotheses."""
+        by = list(dict.fromkeys([*placed, *_NEVER_AVERAGED]))
+        return not self.mixing_factors(placed) and not np.any(self._cancels(by, self.measure))
 
     def heading(self, name: str) -> str:
         if name == "hypothesis" and self.measures == ("rejection_rate",):
@@ -173,6 +213,8 @@ class View:
             return self.labels.get(level, level)
         if pd.api.types.is_bool(level):
             return str(level).lower()
+        if name == "true" and level == NOT_NULL:
+            return "non-null"
         return "unknown" if math.isnan(level) else f"{level:z.{6 if name == 'true' else 14}g}"
 
     def named(self, name: str, level: Any) -> str:
@@ -205,15 +247,11 @@ class View:
         """Sentences saying what each of `cells`, from `averaged`, is a mean over."""
         if cells.n_conditions.max() == 1:
             return []
-        kept = [*placed, "method", "estimand", "hypothesis"]
+        kept = [*placed, *_NEVER_AVERAGED]
         over = [self.heading(f) for f in self.factors if not self.settles(kept, f)]
         count = span(cells.n_conditions)
         differ = "" if len(over) == len(self.factors) > 3 else f" that differ in {listed(over)}"
-        notes = [f"Each {what} is a mean over {count} conditions{differ}."]
-        blind = cells.n_conditions[cells.hypothesis == "unknown"].max() > 1
-        if blind and "rejection_rate" in self.measures:
-            notes += ["The design does not say in which of them a test's null hypothesis holds."]
-        return notes
+        return [f"Each {what} is a mean over {count} conditions{differ}."]
 
     def band(self, measure: str, width: float = 0.5) -> tuple[float, float, float]:
         """Bradley's band for a Type I error rate or a coverage: lower, nominal and upper."""
@@ -256,10 +294,24 @@ def has_meaning(rows: pd.DataFrame, measures: Sequence[str]) -> pd.Series:
     return found.groupby(alike).transform("any") | (rows.n_used == 0)
 
 
-def is_model_test(rows: pd.DataFrame) -> pd.Series:
-    """Whether each row is a test, of unknown truth, that comes with a method's estimates."""
-    estimating = rows.method[rows.kind == "estimate"].unique()
-    return (rows.kind == "test") & rows.true.isna() & rows.method.isin(estimating)
+def is_model_test(summary: Summary) -> pd.Series:
+    """Whether each row is a test that comes with a method's estimates, and is not in `[true]`."""
+    frame = summary.frame
+    estimating = frame.method[frame.kind == "estimate"].unique()
+    return is_undeclared_test(summary) & frame.method.isin(estimating)
+
+
+def is_undeclared_test(summary: Summary) -> pd.Series:
+    """Whether each row is a test that the design gives no true value of its own."""
+    frame = summary.frame
+    return (frame.kind == "test") & ~frame.estimand.isin(list(summary.design.get("true", ())))
+
+
+def _true_values(summary: Summary) -> pd.Series:
+    """The summary's, but for the 1 that only marks a test's null hypothesis as false."""
+    frame = summary.frame
+    is_false = frame.true.notna() & (frame.true != frame.null)
+    return frame.true.mask(is_undeclared_test(summary) & is_false, NOT_NULL)
 
 
 def first_estimands(rows: pd.DataFrame, most: int) -> list[str]:

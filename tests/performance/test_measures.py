@@ -72,7 +72,7 @@ def mcse_over_spread(frame):
     rows = frame[frame.method == "b"]
     return {
         name: np.sqrt((rows[f"{name}_mcse"] ** 2).mean()) / rows[name].std()
-        for name in MEASURES | PAIRED
+        for name in (MEASURES | PAIRED).keys() - {"rows_left_out"}  # a file does not give them
     }
 
 

@@ -82,12 +82,6 @@ def test_a_title_of_ones_own_does_not_hide_which_rate_it_is(crossed):
     assert "Entries give the power" in table.notes[0]
 
 
-def test_a_rate_of_unknown_truth_is_not_called_power_and_its_mean_is_qualified(studies):
-    text = str(simstudy.table(studies("unknown_truth"), "rejection_rate", rows=[]))
-    assert "Power" not in text
-    assert "does not say in which" in " ".join(text.split())
-
-
 @pytest.mark.parametrize(
     ("rate", "band", "outside"),
     [(0.025, 0.5, False), (0.075, 0.5, False), (0.0751, 0.5, True), (0.056, 0.1, True)],

@@ -16,7 +16,7 @@ from simstudy.report.formats.typography import typeset
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import caption, draw_target, grid, label_axes, title
 from simstudy.report.tables import main_measure
-from simstudy.report.view import NothingToShow, View
+from simstudy.report.view import NOT_NULL, NothingToShow, View
 
 Z = 1.96
 DEFAULT_PANELS, DEFAULT_LINES = 9, 5
@@ -63,7 +63,11 @@ def curves(summary: Summary, options: PlotOptions) -> style.Plot:
 def dots(summary: Summary, options: PlotOptions) -> style.Plot:
     """The measure that the kind of plot is named for, without any averaging."""
     view = View.of(summary, options, [options.kind])
-    layout = _layout(view, options, options.x or _default_x(view, options), averaging=False)
+    x = options.x or _default_x(view, options)
+    return _dots(view, _layout(view, options, x, averaging=False), options)
+
+
+def _dots(view: View, layout: Layout, options: PlotOptions) -> style.Plot:
     crowded = view.count(layout.placed) < len(view.rows)
     figure, notes = _draw(view, view.rows, layout, options, _swarm if crowded else _bars)
     notes += ["Each point is a condition."]
@@ -73,6 +77,8 @@ def dots(summary: Summary, options: PlotOptions) -> style.Plot:
 
 
 def _curves(view: View, layout: Layout, options: PlotOptions) -> style.Plot:
+    if not view.can_average(layout.placed):
+        return _dots(view, layout, options)
     cells = view.averaged(layout.placed)
     joined = _is_scale(view, layout.x)
     figure, notes = _draw(view, cells, layout, options, _band if joined else _bars)
@@ -88,7 +94,7 @@ def _first(view: View, layout: Layout) -> str:
 
 def _is_scale(view: View, name: str) -> bool:
     column = view.rows[name]
-    return column.dtype.kind in "iuf" and column.notna().all() and view.varies(name)
+    return column.dtype.kind in "iuf" and np.isfinite(column).all() and view.varies(name)
 
 
 def _default_x(view: View, options: PlotOptions) -> str:
@@ -115,6 +121,7 @@ def _layout(view: View, options: PlotOptions, x: str, averaging: bool) -> Layout
         lines = view.fitting(free, DEFAULT_LINES)[:1]
     if averaging and options.panels is None:
         tells_more = not view.settles([x, *lines, *panels], "true")
+        tells_more &= NOT_NULL not in view.levels("true")
         free = [*["true"] * tells_more, *filter(unplaced, view.factors)]
         for name in free:
             if not view.settles([x, *lines, *panels], name):

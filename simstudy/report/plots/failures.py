@@ -13,15 +13,15 @@ from simstudy.performance.summary import Summary
 from simstudy.report.formats.typography import typeset
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import title
-from simstudy.report.view import OF_FITS, View
+from simstudy.report.view import FIT_RATES, View
 
 DEFAULT_ROWS, DEFAULT_COLUMNS = 12, 5
 
 
 def failures(summary: Summary, options: PlotOptions) -> style.Plot:
-    if not set(options.measure) <= set(OF_FITS):
-        raise InputError(f"a map of failures shows {' or '.join(OF_FITS)}")
-    view = View.of(summary, options, OF_FITS)
+    if not set(options.measure) <= set(FIT_RATES):
+        raise InputError(f"a map of failures shows {' or '.join(FIT_RATES)}")
+    view = View.of(summary, options, FIT_RATES)
     troubled = view.rows.groupby("method", sort=False)[list(view.measures)].max() > 0
     shown = [pair for pair, found in troubled.stack().items() if found]
     shown = shown or [(method, view.measure) for method in troubled.index]

@@ -58,6 +58,8 @@ def _loops(view: View, options: PlotOptions) -> list[str]:
     loops = loops or view.factors[:1]
     if not loops:
         raise NothingToShow("a nested-loop plot needs a factor that varies")
+    if not view.can_average(loops):
+        loops += [factor for factor in view.factors if factor not in loops]
     if not view.settles(["estimand", "method", *loops], "hypothesis"):
         loops.insert(0, "hypothesis")
     return loops
