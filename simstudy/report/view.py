@@ -66,7 +66,7 @@ class View:
         measures = _measures(summary.frame, asked := chosen.measure or default)
         needed = [*summary.factors, *_ALWAYS, *measures, *(f"{name}_mcse" for name in measures)]
         rows = summary.frame.filter(needed)
-        rows = rows.assign(true=_true_values(summary), hypothesis=hypothesis(rows))
+        rows = rows.assign(true=true_values(summary), hypothesis=hypothesis(rows))
         view = cls(summary, rows, measures, summary.design.get("labels", {}) | chosen.labels)
         only = {"estimand": chosen.estimand, "method": chosen.method}
         only = {name: levels for name, levels in only.items() if levels} | chosen.only
@@ -140,7 +140,7 @@ class View:
             return [shown for measure in self.measures for shown in split.get(measure, [measure])]
         if name != "true":
             return self.summary.frame[name].dropna().unique().tolist()
-        levels = _true_values(self.summary).dropna().unique().tolist()
+        levels = true_values(self.summary).dropna().unique().tolist()
         negative = all(level <= 0 for level in levels if level != NOT_NULL)
         return sorted(levels, key=abs if negative else None)
 
@@ -307,7 +307,7 @@ def is_undeclared_test(summary: Summary) -> pd.Series:
     return (frame.kind == "test") & ~frame.estimand.isin(list(summary.design.get("true", ())))
 
 
-def _true_values(summary: Summary) -> pd.Series:
+def true_values(summary: Summary) -> pd.Series:
     """The summary's, but for the 1 that only marks a test's null hypothesis as false."""
     frame = summary.frame
     is_false = frame.true.notna() & (frame.true != frame.null)
