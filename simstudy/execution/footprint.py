@@ -19,7 +19,7 @@ from simstudy.errors import InputError
 from simstudy.expressions import count
 from simstudy.generators.own import OwnPopulation
 from simstudy.parts import Method, Values
-from simstudy.sample import Sample
+from simstudy.sample import Rows, Sample
 from simstudy.store.folder import Folder
 
 _NUMBER = 8  # bytes
@@ -41,7 +41,7 @@ class Need(NamedTuple):
             memory.require(self.size, self.work, self.cure, limit)
 
 
-class Shape(NamedTuple):
+class _Shape(NamedTuple):
     """What decides a fit's memory, besides the method."""
 
     rows: int
@@ -86,7 +86,14 @@ def of_conditions(design: Design, conditions: Sequence[Condition]) -> Need:
     return _at(design, conditions[0])
 
 
-def of_method(method: Method, shape: Shape) -> Need:
+def of_real_data(method: Method, groups: int, variables: Sequence[str], rows: Rows | None) -> Need:
+    """What a method needs besides the data, which may be moments without `rows`."""
+    sample = Sample(tuple(variables), make_rows=(lambda: rows) if rows else None)
+    shape = _Shape(rows.group.size if rows else 0, groups, {}, lambda: sample)
+    return _of_method(method, shape)
+
+
+def _of_method(method: Method, shape: _Shape) -> Need:
     """What a method needs besides the data, if it can be large."""
     estimate = {"ml": _of_ml, "roc": _of_roc}.get(catalog.document(method)["use"])
     return estimate(method, shape) if estimate else Need()
@@ -125,8 +132,8 @@ def _at(design: Design, condition: Condition) -> Need:
         fitting = Need()
         if data.size < memory.process_limit():  # or else not even one can be drawn to look at
             sample = partial(draw, design, condition, range(1), generator)
-            shape = Shape(rows, len(generator.groups), condition.values, sample)
-            fitting = max(of_method(method, shape) for method in methods)
+            shape = _Shape(rows, len(generator.groups), condition.values, sample)
+            fitting = max(_of_method(method, shape) for method in methods)
     except InputError:  # `prepare` reports these, with their place
         return Need()
     _, work, cure = max(data, fitting)
@@ -134,7 +141,7 @@ def _at(design: Design, condition: Condition) -> Need:
     return Need(size, f"at {condition}, {work}" if condition.levels else work, cure)
 
 
-def _of_ml(method: Any, shape: Shape) -> Need:
+def _of_ml(method: Any, shape: _Shape) -> Need:
     table, groups = method.table(shape.groups), shape.groups
     p, robust = len(table.layout.observed), method.estimator != "ml"
     own = max(len(np.unique(free[free >= 0])) for free in table.free)
@@ -149,7 +156,9 @@ def _of_ml(method: Any, shape: Shape) -> Need:
     if method.missing == "fiml":
         patterns = _patterns(table.layout.observed, shape)
         information, cells = _LANES * groups * moments**2, _LANES * groups * patterns * p**2
-        work = f"FIML with {p} variables, {shape.rows:,} rows and {patterns:,} patterns of them"
+        work = f"FIML for {p} variables in {shape.rows:,} rows"
+        if patterns > 1:
+            work += f" with {patterns:,} patterns of missing values"
         size = max(information + cells, 2 * _NUMBER * shape.rows * p)
         needs.append(Need(size, work, f"{smaller} or fewer rows"))
     return max(needs)
@@ -161,7 +170,7 @@ def _covariances(groups: int, own: int, total: int, robust: bool) -> int:
     return max(inverting, 4 * _NUMBER * total**2) if robust else inverting
 
 
-def _patterns(variables: Sequence[str], shape: Shape) -> int:
+def _patterns(variables: Sequence[str], shape: _Shape) -> int:
     """The most patterns of missing values in any group, if they could matter, or else 1."""
     if _LANES * len(variables) ** 2 * min(shape.rows, 2 ** len(variables)) < _NEGLIGIBLE:
         return 1
@@ -173,7 +182,7 @@ def _patterns(variables: Sequence[str], shape: Shape) -> int:
     return max(len(np.unique(patterns[group[0] == g])) for g in range(shape.groups))
 
 
-def _of_roc(method: Any, shape: Shape) -> Need:
+def _of_roc(method: Any, shape: _Shape) -> Need:
     if not method.bayes:
         return Need()
     clusters = 1 if method.clusters is None else count(method.clusters, shape.values)

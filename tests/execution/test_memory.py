@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from joblib import cpu_count
@@ -12,6 +13,7 @@ from simstudy import InputError, memory
 from simstudy.cli import main
 from simstudy.execution import footprint
 from simstudy.execution.machine import usable_cpus
+from simstudy.sample import Rows
 from toys import study_file
 
 GIBIBYTE = 2**30
@@ -101,6 +103,16 @@ def test_ulimit_limits_a_process():
 def test_what_cannot_fit_is_named(design, message):
     with pytest.raises(InputError, match=message):
         footprint.of_design(design(), None).require(limit=800_000_000)
+
+
+def test_real_data_are_judged_by_their_own_patterns(one_gibibyte):
+    names = [f"x{i}" for i in range(40)]
+    fiml = simstudy.ML(model="f =~ " + " + ".join(names), missing="fiml")
+    rows = Rows(np.ones((1, 9000, 40)), np.zeros((1, 9000), int))
+    footprint.of_real_data(fiml, 1, names, rows).require()
+    rows.values[np.random.default_rng(1).random(rows.values.shape) < 0.5] = np.nan
+    with pytest.raises(InputError, match="9,000 patterns"):
+        footprint.of_real_data(fiml, 1, names, rows).require()
 
 
 def test_only_what_will_be_drawn_counts(one_gibibyte):
