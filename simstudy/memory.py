@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from tqdm import tqdm
 
 from simstudy.errors import InputError
 
@@ -23,6 +22,8 @@ _GROWTH_ON_READING = {".csv": 2, ".tsv": 2, ".dat": 2, ".txt": 2}
 
 
 def in_bytes(count: float) -> str:
+    from tqdm import tqdm
+
     return f"{tqdm.format_sizeof(count)}B".replace(".0B", "B")
 
 

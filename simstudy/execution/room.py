@@ -57,7 +57,7 @@ def check_design(
 ) -> None:
     """Refuse by bounds that take no time, since checking a huge grid's conditions takes long.
 
-    `summary_memory` is the limit, perhaps infinite, where the summary will be made, if that is not here.
+    `summary_memory` is the limit where the summary will be made, if that is not here.
     """
     estimands, bytes_each = len(design.methods), 9 * len(design.methods)
     if first and not has_own_code(design):

@@ -152,6 +152,14 @@ def test_a_task_uses_no_more_cpus_than_it_is_bound_to(tmp_path):
 
 
 @needs_slurm
+def test_a_task_keeps_to_the_memory_that_it_was_granted(tmp_path):
+    design, out = study_file(tmp_path, 5), tmp_path / "out"
+    submission = simstudy.submit(design, out, tasks=1, cpus=2, sbatch="--mem-per-cpu=40M")
+    finish(submission)
+    assert "but 83.9MB can be used" in (out / f"slurm/{submission.job}_1.log").read_text()
+
+
+@needs_slurm
 def test_an_array_keeps_to_max_array_tasks(tmp_path, monkeypatch, strict_site):
     monkeypatch.setenv("SLURM_CONF", strict_site)
     with pytest.warns(UserWarning, match="max_array_tasks is 2, so 2 tasks"):
