@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.errors import InputError, unknown
-from simstudy.performance.columns import COUNTS, MEASURES, OF_REJECTIONS, PAIRED, hypothesis
+from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, hypothesis
 from simstudy.performance.summary import Summary
 
 
@@ -20,8 +20,7 @@ def average(
 
     `rows` is a part of the summary's frame, by default all of it; `by` may include "hypothesis".
     Every row that has a measure gets the same weight, for RMSE and standard errors too. Counts
-    are added up, and `n_conditions` counts the conditions. A mean of Type I error rates and power
-    is refused.
+    are added up, and `n_conditions` counts the conditions.
 
     Conditions are independent unless they have common random numbers. Rows that share their data
     are taken to be perfectly correlated, so their average's standard error is an upper bound.
@@ -35,8 +34,6 @@ def average(
             raise InputError(unknown(kind, name, allowed))
 
     cell, condition = numbered(rows, by), numbered(rows, list(summary.factors))
-    if set(measures) & set(OF_REJECTIONS) and "hypothesis" not in by:
-        _check_one_hypothesis(rows, cell)
     data = condition * (not summary.design.get("common_random_numbers"))
     cells = rows.groupby(cell)
     mcse = rows[[f"{name}_mcse" for name in measures]]
@@ -53,15 +50,6 @@ def average(
         ],
         axis="columns",
     ).reset_index(drop=True)
-
-
-def _check_one_hypothesis(rows: pd.DataFrame, cell: np.ndarray) -> None:
-    null, other = (cell[rows.hypothesis == name] for name in ("null", "alternative"))
-    if mixed := np.intersect1d(null, other).tolist():
-        raise InputError(
-            f"the rejection rate of '{rows.estimand[cell == mixed[0]].iloc[0]}' would be a mean of "
-            "Type I error rates and power; keep them apart by 'true', or by the factor that sets it"
-        )
 
 
 def numbered(rows: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:

@@ -98,13 +98,6 @@ def test_a_headline_without_room_gives_the_range_of_rates_of_unknown_truth(tmp_p
     assert ranges.Median.isna().all()
 
 
-def test_a_published_mean_over_both_hypotheses_is_refused(known):
-    table = known.frame.query("estimand == 'fit' and d == 0")[["n", "estimand", "rejection_rate"]]
-    assert simstudy.compare(known, table.assign(d=0), 200).agrees
-    with pytest.raises(InputError, match="mean of Type I error rates and power"):
-        simstudy.compare(known, table, 200)
-
-
 def test_no_paired_difference_sets_power_against_type_one_error(tmp_path):
     study = design(d=(0, 0.5, 1), n=[50], a=Mean(), b=Mean(tested=0.5))
     simstudy.run(study, tmp_path, workers=1, progress=False)
