@@ -171,7 +171,7 @@ def plot(results: Path, kind: str | None, format: str, out: Path | None, **chose
     from simstudy.report.view import folder_of
     from simstudy.store import outputs
 
-    folder = out or folder_of(results) / "figures"
+    folder = out or folder_of(results) / outputs.FIGURES
     one_file = out is not None and not _is_folder(out)
     if one_file and not kind:
         raise click.UsageError("several plots need a folder: name a KIND, or give --out a folder")

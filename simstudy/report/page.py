@@ -43,7 +43,7 @@ def write_report(results: Summary | str | Path, out: str | Path | None = None) -
     if out is None:
         if isinstance(results, Summary):
             raise InputError("give `out`, the file to write, or the results folder")
-        out = folder_of(results) / "report.html"
+        out = folder_of(results) / outputs.REPORT
     path = Path(out)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: the report's name must end in .html")

@@ -17,6 +17,7 @@ from simstudy.errors import InputError
 from simstudy.store import files
 
 RECORD = ".written"
+REPORT, FIGURES = "report.html", "figures"  # where they go in a results folder by default
 
 
 def save(path: str | Path, content: bytes) -> Path:
@@ -68,8 +69,16 @@ def _lists(record: Path, entry: bytes) -> bool:
 
 
 def _is_recorded(path: Path, content: bytes) -> bool:
-    entry = _entry(path, content)
-    return any(_lists(record, entry) for record in _records(path))
+    entry, records = _entry(path, content), _records(path)
+    return any(_lists(record, entry) for record in records) or path in _unrecorded(records[0])
+
+
+def _unrecorded(record: Path) -> list[Path]:
+    """In a results folder that has no record, the files that only simstudy names."""
+    folder = record.parent
+    if record.exists() or not (folder / files.SUMMARY).exists():
+        return []
+    return [path for path in (folder / REPORT, *folder.glob(f"{FIGURES}/*")) if path.is_file()]
 
 
 def _record(path: Path, content: bytes) -> None:
@@ -78,5 +87,6 @@ def _record(path: Path, content: bytes) -> None:
     if not _lists(record, entry):
         with suppress(OSError):  # a file that is not recorded is merely safe from replacement
             record.parent.mkdir(parents=True, exist_ok=True)
+            entries = [_entry(old, old.read_bytes()) for old in _unrecorded(record)] + [entry]
             with record.open("ab") as file:
-                file.write(entry + b"\n")
+                file.write(b"\n".join([*entries, b""]))

@@ -75,3 +75,13 @@ def test_a_failed_write_leaves_the_old_file_which_can_still_be_replaced(tmp_path
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
     assert outputs.save(path, b"new").read_bytes() == b"new"
+
+
+def test_a_folder_without_a_record_gives_up_only_its_report_and_figures(tmp_path):
+    (tmp_path / "figures").mkdir()
+    for name in ("summary.parquet", "report.html", "figures/bias.png", "notes.txt"):
+        (tmp_path / name).write_bytes(b"old")
+    for name in ("report.html", "figures/bias.png"):
+        assert outputs.save(tmp_path / name, b"new").read_bytes() == b"new"
+    with pytest.raises(InputError, match="would be overwritten"):
+        outputs.save(tmp_path / "notes.txt", b"new")
