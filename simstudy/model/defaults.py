@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -96,14 +95,15 @@ class _Roles:
             return "regressions"
         if entry.lhs == entry.rhs:
             return "lv.variances" if latent else "residuals"
-        if latent == (entry.rhs in self.indicators):
-            return "lv.covariances" if latent else "residual.covariances"
-        return None
+        return (
+            "lv.covariances" if latent or entry.rhs in self.indicators else "residual.covariances"
+        )
 
     def default(self, entry: _Entry, equal: tuple[Equality, ...], group: int) -> float:
         kind = self.kind(entry)
         if kind == "loadings" and self.indicators[entry.lhs][0] == entry.rhs:
-            return 1.0
+            # Where loadings are equal, later groups take their scale from the first.
+            return FREE if group and "loadings" in equal else 1.0
         if entry.written:
             return FREE
         if kind == "means":
@@ -142,6 +142,27 @@ def parameter_table(
     return Table(roles.layout, groups, parameters, definitions, defined, covariates, has_means)
 
 
+def table_revision(text: str, equal: tuple[Equality, ...], partial: tuple[str, ...]) -> int:
+    """The revision of a method's results that its parameter table accounts for.
+
+    It is 2 for NA among labels, for a marker that equal loadings may free in later groups, and for
+    an equal covariance of a latent variable with an observed one.
+    """
+    terms = read(text).terms
+    roles = _Roles.of(terms)
+    changed = any(_lists_labels(items) for term in terms for items in term.modifiers)
+    if "loadings" in equal:
+        markers = {f"{latent}=~{names[0]}" for latent, names in roles.indicators.items()}
+        varied = [t for t in terms if any(len(set(items)) > 1 for items in t.modifiers)]
+        excepted = {name.replace(" ", "") for name in partial}
+        changed |= not markers.isdisjoint(excepted | {f"{t.lhs}{t.op}{t.rhs}" for t in varied})
+    if "lv.covariances" in equal:
+        formulas = [*(term[:3] for term in terms), *roles.unwritten(has_means=False)]
+        latent = roles.layout.latent
+        changed |= any(op == "~~" and (a in latent) != (b in latent) for a, op, b in formulas)
+    return 2 if changed else 1
+
+
 def _blank(lhs: str, op: str, rhs: str, groups: int) -> _Entry:
     return _Entry(lhs, op, rhs, [None] * groups, [""] * groups)
 
@@ -156,13 +177,24 @@ def _written(syntax: Syntax, layout: Layout, groups: int) -> dict[Position, _Ent
         if entry.op != term.op:
             term.place.fail("this path is both a loading and a regression")
         for modifier in term.modifiers:
-            for group, item in enumerate(per_group(term, modifier, groups)):
-                _modify(entry, group, item, term)
+            items = per_group(term, modifier, groups)
+            for group, item in enumerate(items):
+                if item != "NA" or not _lists_labels(items):
+                    _modify(entry, group, item, term)
     return entries
 
 
+def _is_label(item: str) -> bool:
+    return item != "NA" and re.fullmatch(NAME, item) is not None
+
+
+def _lists_labels(items: tuple[str, ...]) -> bool:
+    """Whether NA stands for no label here, as in c(a, NA), and so frees nothing."""
+    return {item for item in items if not _is_label(item)} == {"NA"} and len(set(items)) > 1
+
+
 def _modify(entry: _Entry, group: int, item: str, term: Term) -> None:
-    if item != "NA" and re.fullmatch(NAME, item):
+    if _is_label(item):
         if entry.labels[group] not in ("", item):
             term.place.fail(f"this parameter has the label '{entry.labels[group]}' already")
         entry.labels[group] = item
@@ -205,21 +237,24 @@ def _numbered(
         for position, entry in entries.items():
             value = entry.values[group]
             value = roles.default(entry, equal, group) if value is None else value
-            key: object = entry.labels[group] or (position, group)
-            if position in tied and not entry.labels[group]:
-                key = entry.labels[0] or (position, 0)
+            key = entry.labels[group] or (position, 0 if position in tied else group)
             rows.append((entry, group, key, value))
-    fixed = {key: value for _, _, key, value in rows if not math.isnan(value)}
-    distinct = Counter(key for key, _ in {(k, v) for _, _, k, v in rows if not math.isnan(v)})
-    for key in distinct:
-        if isinstance(key, str) and distinct[key] > 1:
+    fixed: dict[object, float] = {}
+    for entry, _, key, value in rows:
+        if math.isnan(value) or fixed.setdefault(key, value) == value:
+            continue
+        if isinstance(key, str):
             raise InputError(f"the parameters labelled '{key}' are fixed at different values")
+        raise InputError(
+            f"equal: '{entry.lhs}{entry.op}{entry.rhs}' is fixed at different values in the "
+            "groups; give it one value, or list it in `partial`"
+        )
     free: dict[object, int] = {}
     return tuple(
         Parameter(
             *(entry.lhs, entry.op, entry.rhs, group, entry.labels[group]),
             -1 if key in fixed else free.setdefault(key, len(free)),
-            fixed.get(key, FREE) if math.isnan(value) else value,
+            fixed.get(key, FREE),
         )
         for entry, group, key, value in rows
     )

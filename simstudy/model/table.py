@@ -38,8 +38,9 @@ Quantity = tuple[Any, dict[int, Any]]
 class Table:
     """Every group has the same entries in the same order; `parameters` runs group by group.
 
-    The moments of `covariates` are free here and come out at their sample values, where lavaan
-    fixes them. They do not count as parameters of the model.
+    The moments of `covariates` are free here, so that FIML can use rows that lack one. With
+    complete covariates they come out at their sample values, where lavaan fixes them. They do not
+    count as parameters of the model.
     """
 
     layout: Layout
@@ -70,6 +71,10 @@ class Table:
     def size(self) -> int:
         """The number of free parameters, with the covariates' moments."""
         return int(self.free.max()) + 1
+
+    @property
+    def covariate_columns(self) -> list[int]:
+        return [self.layout.index[name] for name in self.covariates]
 
     def moment_count(self, variables: int) -> int:
         return self.groups * variables * (variables + 1 + 2 * self.has_means) // 2
