@@ -9,12 +9,14 @@ from pydantic import BeforeValidator, Field, model_validator
 from simstudy.errors import InputError, located, unknown
 from simstudy.estimates import Estimates, Status, Test
 from simstudy.estimators.ml.checks import check_identified, check_nested
-from simstudy.estimators.ml.data import Data, complete_data, incomplete_data, unstructured
-from simstudy.estimators.ml.fit import INDICES, SolvedML, likelihood_ratio
+from simstudy.estimators.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
+from simstudy.estimators.ml.fit import INDICES, Misfit, SolvedML, likelihood_ratio
+from simstudy.estimators.ml.moment_space import Saturated, as_if_complete, observed_satorra_bentler
 from simstudy.estimators.ml.optimum import is_improper, maximise
-from simstudy.estimators.ml.robust import Meat, huber_white, satorra_bentler
+from simstudy.estimators.ml.robust import huber_white, satorra_bentler
 from simstudy.estimators.ml.scoring import Solution
 from simstudy.estimators.sem import Equalities, SemMethod, free_parameters
+from simstudy.model.defaults import table_revision
 from simstudy.model.table import Table
 from simstudy.parts import Estimand, Generator, Values
 from simstudy.sample import Sample
@@ -58,6 +60,19 @@ class ML(SemMethod):
         return self.estimator != "ml" or self.missing == "fiml"
 
     @property
+    def keeps_incomplete_rows(self) -> bool:
+        """FIML leaves out only the rows that have none of the model's variables."""
+        return self.missing == "fiml"
+
+    @property
+    def revision(self) -> int:
+        observed_mlm = self.estimator == "mlm" and self.uses_observed_information
+        if self.missing == "fiml" or observed_mlm or (self.estimator == "mlr" and self.indices):
+            return 2
+        models = self, *self.rivals().values()
+        return max(table_revision(m.model, m.equal, m.partial) for m in models)
+
+    @property
     def uses_observed_information(self) -> bool:
         by_default = self.estimator == "mlr" or self.missing == "fiml"
         return self.information == "observed" if self.information else by_default
@@ -78,13 +93,12 @@ class ML(SemMethod):
                 other = rival.table(table.groups)
                 check_identified(other)
                 check_nested(table, other)
-                if self.missing == "fiml" and {*table.covariates} != {*other.covariates}:
-                    raise InputError("under FIML both models must have the same covariates")
 
     def covariances_held(self, table: Table, names: Sequence[str]) -> int:
         if self.estimator == "ml":
             return len(free_parameters(table, tuple(names))) ** 2
-        return 16 * (table.size + table.df * (self.estimator == "mlr")) ** 2
+        fits_saturated = self.estimator == "mlr" or self.uses_observed_information
+        return 16 * (table.size + table.df * fits_saturated) ** 2
 
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
         indices = dict.fromkeys(self.indices, Estimand(np.nan))
@@ -99,9 +113,33 @@ class ML(SemMethod):
         return self._solve(table, data, sample, free_parameters(table, tuple(names)))
 
     def fit_indices(self, solved: SolvedML, sample: Sample) -> dict[str, np.ndarray]:
-        """The indices of fit, against the model in which only covariates covary."""
-        baseline = unstructured(solved.table, solved.table.covariates)
-        return solved.indices(self._solve(baseline, solved.data, sample, ()))
+        """The indices of fit, against the model in which only covariates covary.
+
+        After MLM or MLR, the CFI, TLI and RMSEA are lavaan's robust ones.
+        """
+        table, data = solved.table, solved.data
+        fits = solved, self._solve(baseline(table), data, sample, ())
+        misfits = [fit.misfit for fit in fits]
+        if self.estimator == "mlr" and data.unseen is not None:
+            # Complete data cannot be stood in for where a covariance has no estimate.
+            estimable = ~data.unseen.any(axis=(1, 2, 3))
+            with np.errstate(all="ignore"):
+                excesses = self._complete_excesses(fits, sample)
+            misfits = [
+                Misfit(np.where(estimable & np.isfinite(fit.chisq), excess, plain.excess), fit.df)
+                for fit, plain, excess in zip(fits, misfits, excesses, strict=True)
+            ]
+        return solved.indices(*misfits)
+
+    def _complete_excesses(self, fits: Sequence[SolvedML], sample: Sample) -> list[np.ndarray]:
+        """Each fit's excess chi-square, corrected for the missing values."""
+        table, data = fits[0].table, fits[0].data
+        best = self._saturated(table, data)
+        observed = self._saturated(table, data, observed=True) if self.information else best
+        rows = sample.rows(table.layout.observed)
+        meat = huber_white(unstructured(table), best.theta, data, rows, data.moments.means)
+        saturated = Saturated(observed.covariance, best.covariance, meat)
+        return [as_if_complete(fit.table, fit.theta, data, saturated) for fit in fits]
 
     def results(self, solved: Any, sample: Sample) -> Estimates:
         estimates = super().results(solved, sample)
@@ -116,25 +154,23 @@ class ML(SemMethod):
     def _solve(self, table: Table, data: Data, sample: Sample, wanted: tuple[int, ...]) -> SolvedML:
         robust = self.estimator != "ml"
         solution = self._maximise(table, data, tuple(range(table.size)) if robust else wanted)
-        status = np.where(np.isnan(data.least), np.int8(Status.SINGULAR), solution.status)
+        status = np.where(data.singular, np.int8(Status.SINGULAR), solution.status)
         status[(status == Status.OK) & is_improper(table, solution.theta)] = Status.IMPROPER
         chisq = np.maximum(2 * (solution.discrepancy - data.least), 0)
         chisq[status > Status.IMPROPER] = np.nan
-        covariance, scaling = solution.covariance, np.ones(len(status))
+        covariance, scaling, df = solution.covariance, np.ones(len(status)), data.df(table)
         if robust:
             with np.errstate(all="ignore"):
-                meat, saturated_trace = self._meat(table, solution.theta, data, sample)
-                covariance, trace = meat.sandwich(covariance, wanted)
-                scaling = (saturated_trace - trace) / table.df if table.df else scaling
-        test = Test(
-            chisq / np.where(scaling > 0, scaling, np.nan), np.full(len(chisq), 1.0 * table.df)
-        )
+                covariance, expectation = self._robust(table, solution, wanted, data, sample)
+                scaling = np.where(df > 0, expectation / df, 1)
+        test = Test(chisq / np.where((scaling > 0) & (df > 0), scaling, np.nan), np.maximum(df, 0))
         return SolvedML(
             *(table, solution.theta, wanted, covariance[:, None], status),
             tests={"chisq": test} if table.df else {},
             data=data,
             chisq=chisq,
             scaling=scaling,
+            df=df,
             iterations=solution.iterations,
         )
 
@@ -142,16 +178,32 @@ class ML(SemMethod):
         observed = self.uses_observed_information
         return maximise(table, data.cells, data.moments, wanted, self.max_iterations, observed)
 
-    def _meat(
-        self, table: Table, theta: np.ndarray, data: Data, sample: Sample
-    ) -> tuple[Meat, np.ndarray]:
-        """The model's B, and the saturated model's tr(I^-1 B)."""
+    def _saturated(self, table: Table, data: Data, observed: bool = False) -> Solution:
+        """The saturated model's fit, with all of its covariances."""
+        saturated, observed = unstructured(table), observed or self.uses_observed_information
+        wanted = tuple(range(saturated.size))
+        return maximise(saturated, data.cells, data.moments, wanted, self.max_iterations, observed)
+
+    def _robust(
+        self, table: Table, solution: Solution, wanted: tuple[int, ...], data: Data, sample: Sample
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The sandwich covariances, and the expectation of the plain test statistic."""
         rows, means = sample.rows(table.layout.observed), data.moments.means
         if not table.has_means:
             means = sample.moments(table.layout.observed).means
-        if self.estimator == "mlm":
-            return satorra_bentler(table, theta, data, rows, means)
-        saturated = unstructured(table)
-        best = self._maximise(saturated, data, tuple(range(saturated.size)))
-        meat = huber_white(saturated, best.theta, data, rows, means)
-        return huber_white(table, theta, data, rows, means), meat.sandwich(best.covariance, ())[1]
+        theta, bread, at = solution.theta, solution.covariance, table.covariate_columns
+        if self.estimator == "mlr":
+            best = self._saturated(table, data)
+            meat = huber_white(unstructured(table), best.theta, data, rows, means)
+            saturated_trace = meat.sandwich(best.covariance, ())[1]
+            meat = huber_white(table, theta, data, rows, means)
+        elif self.uses_observed_information:
+            best = self._saturated(table, data)
+            meat = satorra_bentler(unstructured(table), best.theta, data, rows, means, at)[0]
+            gamma = meat.sandwich(best.covariance, tuple(range(best.theta.shape[1])))[0]
+            meat, expectation = observed_satorra_bentler(table, theta, data, gamma)
+            return meat.sandwich(bread, wanted)[0], expectation
+        else:
+            meat, saturated_trace = satorra_bentler(table, theta, data, rows, means, at)
+        covariance, trace = meat.sandwich(bread, wanted)
+        return covariance, saturated_trace - trace

@@ -1,6 +1,7 @@
 """The data as the likelihood reads them, and the saturated model that fits them best."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -24,7 +25,14 @@ class Data:
     cells: Cells
     moments: Moments  # those of the saturated model
     least: np.ndarray  # (reps,) its discrepancy; NaN if it has no solution
+    singular: np.ndarray  # (reps,) whether no model can be fitted
     cell_of_row: np.ndarray | None = None  # (reps, rows) within its group; -1 if left out
+    unseen: np.ndarray | None = None  # (reps, groups, p, p) the pairs i > j that no row has
+
+    def df(self, table: Table) -> np.ndarray:
+        """(reps,): the moments that these data have, less the free parameters."""
+        unseen = 0 if self.unseen is None else self.unseen.sum(axis=(1, 2, 3))
+        return np.full(len(self.least), float(table.df)) - unseen
 
 
 def complete_data(table: Table, moments: Moments) -> Data:
@@ -32,15 +40,14 @@ def complete_data(table: Table, moments: Moments) -> Data:
     means = means if table.has_means else np.zeros_like(means)
     least = sum((counts * (log_determinants(covariances) + means.shape[-1])).T) / 2
     cells = Cells(counts[:, :, None], means[:, :, None], covariances[:, :, None])
-    return Data(cells, Moments(counts, means, covariances), np.asarray(least))
+    return Data(cells, Moments(counts, means, covariances), np.asarray(least), np.isnan(least))
 
 
 def incomplete_data(table: Table, sample: Sample) -> Data:
-    """One cell for each pattern of missing values. As in lavaan, covariates must be present."""
+    """One cell for each pattern of missing values. Only rows without any value are left out."""
     values, group = sample.rows(table.layout.observed)
     missing = np.isnan(values)
-    covariates = [table.layout.index[name] for name in table.covariates]
-    usable = (group >= 0) & ~missing.all(axis=2) & ~missing[:, :, covariates].any(axis=2)
+    usable = (group >= 0) & ~missing.all(axis=2)
     cell = _number_patterns(missing, np.where(usable, group, -1), table.groups)
     cells = _cells(Rows(values, group), cell, table.groups)
 
@@ -50,8 +57,15 @@ def incomplete_data(table: Table, sample: Sample) -> Data:
     ram = saturated.ram(solution.theta)
     moments = Moments(cells.counts.sum(axis=2), ram.paths[..., :p, -1], ram.residuals[..., :p, :p])
     # Two variables that are never seen together make it singular, but its maximum still holds.
-    failed = (solution.status == Status.NOT_CONVERGED) | np.isnan(start).any(axis=1)
-    return Data(cells, moments, np.where(failed, np.nan, solution.discrepancy), cell)
+    # If a few rows have them, it may have no maximum, which costs other models only their tests.
+    seen = 1.0 * ~np.isnan(cells.means)
+    together = (seen * cells.counts[..., None]).mT @ seen
+    unseen, rare = np.tril(together == 0, -1), np.tril((together > 0) & (together <= p), -1)
+    unusable = np.isnan(start).any(axis=1) | (moments.counts <= p).any(axis=1)
+    failed = (solution.status == Status.NOT_CONVERGED) | unusable
+    singular = unusable | (failed & ~rare.any(axis=(1, 2, 3)))
+    least = np.where(failed, np.nan, solution.discrepancy)
+    return Data(cells, moments, least, singular, cell, unseen)
 
 
 def unstructured(table: Table, covarying: tuple[str, ...] | None = None) -> Table:
@@ -61,6 +75,12 @@ def unstructured(table: Table, covarying: tuple[str, ...] | None = None) -> Tabl
     pairs += combinations(names if covarying is None else covarying, 2)
     text = "\n".join(f"{a}~~{b}" for a, b in pairs)
     return parameter_table(text, table.groups, (), (), table.has_means)
+
+
+@lru_cache(maxsize=64)
+def baseline(table: Table) -> Table:
+    """The model in which only the covariates covary. They remain covariates."""
+    return replace(unstructured(table, table.covariates), covariates=table.covariates)
 
 
 def _number_patterns(missing: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:

@@ -34,16 +34,16 @@ class Meat(NamedTuple):
 
 
 def satorra_bentler(
-    table: Table, theta: np.ndarray, data: Data, rows: Rows, means: np.ndarray
+    table: Table, theta: np.ndarray, data: Data, rows: Rows, means: np.ndarray, at: list[int]
 ) -> tuple[Meat, np.ndarray]:
-    """MLM: scores about the sample `means`, less the part that fixed covariates account for.
+    """MLM: scores about the sample `means`, less the part that the covariates `at` account for.
 
     Also gives tr(I^-1 B) of the saturated model.
     """
     (n, _, s), implied = data.moments, table.ram(theta).implied
-    fitted = np.zeros_like(s) if table.covariates else s[:, :, :0]
-    if at := [table.layout.index[name] for name in table.covariates]:
-        fitted[:, :, at] = _inverse(s[..., at, :][..., at]) @ s[:, :, at]
+    fitted = np.zeros_like(s) if at else s[:, :, :0]
+    if at:
+        fitted[:, :, at] = inverse(s[..., at, :][..., at]) @ s[:, :, at]
         s = s - s @ fitted
     scoring = _scoring(table, implied, data, means, fitted)
     outer, total, powers = _summed(scoring, data, rows)
@@ -62,17 +62,23 @@ def huber_white(table: Table, theta: np.ndarray, data: Data, rows: Rows, means: 
     return Meat(_summed(scoring, data, rows).outer, _chain(table, implied))
 
 
+def directions(table: Table, implied: Implied) -> tuple[np.ndarray, np.ndarray]:
+    """c u and v of `plan.Derivatives`, each (reps, groups, p, entries)."""
+    is_path, row, column = table.positions.T
+    p = len(table.layout.observed)
+    t, c = implied.effects[:, :, :p], implied.covariances[:, :, :p]
+    u = t[..., row] * np.where(row == column, 0.5, 1)
+    return u, np.where(is_path, c[..., column], t[..., column])
+
+
 def _scoring(
     table: Table, implied: Implied, data: Data, centre: np.ndarray, fitted: np.ndarray
 ) -> Scoring:
-    is_path, row, column = table.positions.T
-    p = centre.shape[-1]
-    t, c = implied.effects[:, :, :p], implied.covariances[:, :, :p]
-    u = t[..., row] * np.where(row == column, 0.5, 1)
-    v = np.where(is_path, c[..., column], t[..., column])
+    p, column = centre.shape[-1], table.positions[:, 2]
+    u, v = directions(table, implied)
     seen = ~np.isnan(data.cells.means)
     both = seen[..., None] & seen[..., None, :]
-    w = _inverse(np.where(both, c[:, :, None, :, :p], np.eye(p))) * both
+    w = inverse(np.where(both, implied.covariances[:, :, None, :p, :p], np.eye(p))) * both
     expected = (w @ u[:, :, None] * v[:, :, None]).sum(axis=3)
     mean = (column == table.layout.constant) * implied.means[..., column]
     arrays = centre, fitted, w, u, v, mean, expected
@@ -101,7 +107,7 @@ def _chain(table: Table, implied: Implied) -> np.ndarray:
     return (np.eye(len(row)) + shifts * implied.means[..., None, column]) @ gather
 
 
-def _inverse(matrices: np.ndarray) -> np.ndarray:
+def inverse(matrices: np.ndarray) -> np.ndarray:
     """Inverses, with NaN for a matrix that is not positive definite."""
     bad = np.isnan(log_determinants(matrices))[..., None, None]
     return np.where(bad, np.nan, np.linalg.inv(np.where(bad, np.eye(matrices.shape[-1]), matrices)))

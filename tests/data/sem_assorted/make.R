@@ -20,7 +20,7 @@ write.csv(data, "data.csv", row.names = FALSE, quote = FALSE, na = "")
 
 three <- "f =~ x1 + x2 + x3 + x4; h =~ x5 + x6 + x7 + x8; k =~ x9 + x10 + x11 + x12"
 mimic <- "f =~ x1 + x2 + x3 + x4; f ~ z1 + z3; x2 ~ z3; y1 ~ f + z2"
-holed <- "f =~ m1 + m2 + m3 + x4; my ~ f + mz + z1"
+holed <- "f =~ m1 + m2 + m3 + x4; my ~ f + z2 + z1"
 fits <- list(
   second_order = list(paste(three, "; g =~ f + h + k")),
   bifactor = list(paste(three, "; g =~", paste0("x", 1:12, collapse = " + "),
@@ -53,7 +53,6 @@ record <- function(name) {
   fit <- do.call(sem, c(list(fits[[name]][[1]], data), options))
   table <- parTable(fit)
   found <- setNames(fitMeasures(fit)[measures], names(measures))
-  if (!is.null(options$missing)) found <- found[!grepl("robust", names(found))]
   list(name = name, model = fits[[name]][[1]], version = format(packageVersion("lavaan")), options = options,
     n_per_group = lavInspect(fit, "nobs"), post_check = lavInspect(fit, "post.check"),
     parameters = table[table$op %in% c("=~", "~", "~~", "~1"), c("lhs", "op", "rhs", "group", "est", "se")],
