@@ -80,7 +80,7 @@ class Cohorts(Shown):
             tests=_long(tests, names, list(found.tests)),
             summary=_summary(_wide(columns, own, summarised), differences, alpha),
             test_summary=_rejections(pd.DataFrame(tests["p"], columns=list(found.tests)), alpha),
-            notes=(_count(cohorts), *data.notes(), *notes),
+            notes=(_count(cohorts), *data.notes(), *methods.untested(method, table), *notes),
             details={"method": methods.name_of(method), **data.details()},
             alpha=alpha,
         )

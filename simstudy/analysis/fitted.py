@@ -10,7 +10,7 @@ import pandas as pd
 
 from simstudy.analysis import results
 from simstudy.analysis.dataset import Dataset
-from simstudy.analysis.methods import describe, name_of
+from simstudy.analysis.methods import describe, name_of, untested
 from simstudy.analysis.results import Results
 from simstudy.analysis.standardized import standardized
 from simstudy.estimates import Estimates, Status
@@ -69,12 +69,17 @@ class Fit(Results):
             "statistic": ratio,
             "standardized": _by_name(table, scaled, found.names),
         }
+        notes = untested(method, table)
+        if isinstance(solved, SolvedML):
+            notes += _missing_notes(solved, data.groups)
+            if solved.df[0] <= 0:
+                found.tests.pop("chisq", None)
         return cls(
             title=describe(method),
             status=str(Status(found.status[0])),
             estimates=results.estimates_frame(found, alpha, **added),
             tests=results.tests_frame(found.tests),
-            notes=(*data.notes(), *_status_notes(found, solved)),
+            notes=(*data.notes(), *notes, *_status_notes(found, solved)),
             details={"method": name_of(method), **data.details()},
             alpha=alpha,
             indices=indices,
@@ -213,7 +218,7 @@ def _abridged(names: Sequence[str]) -> str:
 
 
 def _indices(solved: SolvedML, indices: dict[str, np.ndarray]) -> dict[str, float]:
-    values = {"chisq": float(solved.chisq[0]), "df": float(solved.table.df)}
+    values = {"chisq": float(solved.chisq[0]), "df": float(solved.df[0])}
     if solved.scaling[0] != 1:
         values["scaling"] = float(solved.scaling[0])
     return values | {name: float(value[0]) for name, value in indices.items()}
@@ -231,6 +236,20 @@ def _by_name(table: Table, scaled: np.ndarray, names: Sequence[str]) -> list[flo
 
     flat = scaled.ravel()
     return [flat[table.rows[name]] if name in table.rows else defined(name) for name in names]
+
+
+def _missing_notes(solved: SolvedML, groups: Sequence[str]) -> list[str]:
+    if np.isnan(solved.data.least[0]) and not solved.data.singular[0]:
+        return ["Some variables are observed together in too few rows for a test or any index."]
+    if solved.data.unseen is None or not solved.data.unseen.any():
+        return []
+    names = solved.table.layout.observed
+    pairs = [
+        f"{names[j]} with {names[i]}" + (f" in {groups[g]}" if len(groups) > 1 else "")
+        for g, i, j in np.argwhere(solved.data.unseen[0])
+    ]
+    notes = [f"Never observed, and so in neither the df nor the indices: {_abridged(pairs)}."]
+    return notes if solved.df[0] else [*notes, "That leaves no degree of freedom for a test."]
 
 
 def _status_notes(found: Estimates, solved: Solved) -> list[str]:

@@ -71,7 +71,21 @@ def name_of(method: SemMethod) -> str:
 
 
 def keeps_incomplete_rows(method: SemMethod) -> bool:
-    return isinstance(method, ML) and method.missing == "fiml"
+    return isinstance(method, ML) and method.keeps_incomplete_rows
+
+
+def untested(method: SemMethod, table: Table) -> list[str]:
+    """Sentences on why a model, or some of its equations, has no test."""
+    if isinstance(method, ML) and not table.df:
+        return ["The model has as many parameters as the data have moments, so it has no test."]
+    equations = method.equations(table) if isinstance(method, TSLS) else ()
+    exact = [e.name for e in equations if not e.df and e.instruments]
+    why = "just identified, with as many instruments as coefficients"
+    if equations and not any(e.df for e in equations):
+        return [f"There is no J or Sargan test, since every equation is {why}."]
+    if exact:
+        return [f"There is no Sargan test for {', '.join(exact)}: each is {why}."]
+    return []
 
 
 def describe(method: Any) -> str:

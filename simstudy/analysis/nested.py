@@ -94,15 +94,19 @@ def _check_alike(first: Fit, second: Fit) -> None:
         np.allclose(a, b, rtol=1e-9, atol=1e-12 * np.nanmax(abs(a), initial=0), equal_nan=True)
         for a, b in zip(ours, theirs, strict=True)
     )
-    if not same:
+    # Under FIML there may be no complete row, so the saturated model's fits are compared too.
+    least = [f.solved.data.least[0] for f in (first, second)]  # type: ignore[attr-defined]
+    if not same or abs(least[0] - least[1]) > 1e-6 + 1e-9 * abs(least[0]):
         raise InputError("the fits are of different data, rows or groups")
 
 
 def _models(fits: Mapping[str, Fit]) -> pd.DataFrame:
     rows = []
     for fitted in fits.values():
-        chisq, _, p = fitted.tests.loc["chisq"] if "chisq" in fitted.tests.index else (0, 0, np.nan)
-        test = {"status": fitted.status, "chisq": chisq, "df": fitted.solved.table.df, "p": p}
+        chisq, df, p = (
+            fitted.tests.loc["chisq"] if "chisq" in fitted.tests.index else (0, 0, np.nan)
+        )
+        test = {"status": fitted.status, "chisq": chisq, "df": int(df), "p": p}
         rows.append(test | {key: fitted.indices.get(key, np.nan) for key in INDEX_LABELS})
     return pd.DataFrame(rows, pd.Index(list(fits), name="name"))
 

@@ -4,18 +4,19 @@ It is 2SLS whose instruments are its regressors, so the same kernel fits it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from simstudy.errors import InputError, unknown
-from simstudy.estimates import Test
 from simstudy.estimators.sem import SemMethod, free_parameters
 from simstudy.estimators.tsls import SolvedSystem, solve_system
 from simstudy.estimators.tsls.equations import Equation, check_separate
 from simstudy.estimators.tsls.system import Plan, plan_of
+from simstudy.model.defaults import table_revision
 from simstudy.model.syntax import CONSTANT
 from simstudy.model.table import Parameter, Table
 from simstudy.sample import Moments, Rows, Sample
@@ -32,31 +33,33 @@ class Regressions(NamedTuple):
     equations: tuple[Equation, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class SolvedClassically(SolvedSystem):
-    def wald(self, names: Sequence[str]) -> Test:
-        """The usual F test: the statistic over its df, referred to F on n - k."""
-        from scipy.special import fdtrc
-
-        statistic, df, _ = super().wald(names)
-        residual_df = np.fmin.reduce(np.array(self.estimates(names).df), axis=1)
-        return Test(statistic, df, fdtrc(df, residual_df, statistic / np.maximum(df, 1)))
-
-
 class OLS(SemMethod):
     """The usual regression on observed scores, for all groups together.
 
     A latent variable is replaced by the mean of its indicators, or of those that `composites`
-    names for it. `se` is "pooled" (one residual variance with divisor n - k, and t tests),
-    "groupwise" or "hc0". In a study its true values are the latent-level ones.
+    names for it. `se` is "groupwise" (a residual variance for each group), "pooled" (one, with
+    divisor n - k) or "hc0". With one group the first two are the same, with the usual t and F
+    tests. In a study its true values are the latent-level ones.
     """
 
-    se: Literal["pooled", "groupwise", "hc0"] = "pooled"
+    se: Literal["groupwise", "pooled", "hc0"] = "groupwise"
     composites: dict[str, Names] = {}
 
     @property
     def needs_rows(self) -> bool:
         return self.se == "hc0"
+
+    @property
+    def revision(self) -> int:
+        return 2 if self.se == "groupwise" else table_revision(self.model, self.equal, self.partial)
+
+    @model_serializer(mode="wrap")
+    def _with_se(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """`se` is always recorded, because a stored run without it used "pooled"."""
+        return dump(self) | {"se": self.se}
+
+    def identity(self) -> dict[str, Any]:
+        return {k: v for k, v in super().identity().items() if (k, v) != ("se", "pooled")}
 
     def has_means(self) -> bool:
         return True
@@ -105,8 +108,7 @@ class OLS(SemMethod):
         with np.errstate(all="ignore"):
             scale = np.sqrt(n / np.where(df > 0, df, np.nan))
         covariance = sum(solved.parts.swapaxes(0, 1)) * scale[:, None] * scale[:, :, None]
-        changes = {"parts": covariance[:, None], "part_df": df[:, None]}
-        return SolvedClassically(**vars(solved) | changes)
+        return replace(solved, parts=covariance[:, None], part_df=df[:, None])
 
 
 @lru_cache(maxsize=64)

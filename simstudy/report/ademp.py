@@ -23,7 +23,7 @@ _KINDS = {
 
 def description(summary: Summary) -> dict[str, Any]:
     """What the report's page needs in order to describe the design."""
-    design, frame = summary.design, summary.frame
+    design, frame = _as_run(summary.design), summary.frame
     view = View(summary, frame, (), design.get("labels", {}))
     methods = design.get("methods", {})
     analysis = design.get("analysis", {})
@@ -41,6 +41,17 @@ def description(summary: Summary) -> dict[str, Any]:
         "measures": listed(map(uncapitalised, present)),
         "as_run": _as_toml(design) if "population" in design else "",
     }
+
+
+def _as_run(design: dict[str, Any]) -> dict[str, Any]:
+    """The stored design, in which OLS without `se` stands for the pooled standard errors."""
+    methods = {
+        name: options | {"se": options.get("se", "pooled")}
+        if options.get("use") == "ols"
+        else options
+        for name, options in design.get("methods", {}).items()
+    }
+    return design | {"methods": methods}
 
 
 def _known_as(view: View, name: str) -> str:

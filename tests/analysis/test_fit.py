@@ -267,6 +267,14 @@ def test_ladder_does_not_call_a_constrained_model_merely_configural():
     np.testing.assert_allclose(ladder.chisq, usual.chisq[1:])
 
 
+def test_just_identified_equations_say_why_they_have_no_test():
+    exact = simstudy.fit(DATA, "f =~ X1 + X2 + X3", "2sls")
+    assert exact.tests.empty
+    assert "no J or Sargan test, since every equation is just identified" in " ".join(exact.notes)
+    partly = simstudy.fit(DATA, "f =~ X1 + X2 + X3; Y ~ f", "2sls", instruments={"Y": "X2"})
+    assert "no Sargan test for Y: each is just identified" in " ".join(partly.notes)
+
+
 def test_stray_group_is_named_when_the_model_has_fewer():
     data = DATA.assign(G=["?", *DATA.G[1:]])
     with pytest.raises(InputError, match=r"groups '0', '1', '\?'.*c\(\) has 2 items"):
@@ -279,7 +287,9 @@ def test_cohort_without_one_of_the_groups_says_so():
         fit(data, by="year")
 
 
-@pytest.mark.parametrize(("options", "errors"), [({}, "nonrobust"), ({"se": "hc0"}, "HC0")])
+@pytest.mark.parametrize(
+    ("options", "errors"), [({"se": "pooled"}, "nonrobust"), ({"se": "hc0"}, "HC0")]
+)
 def test_observed_test_takes_the_standard_errors_asked_for(options, errors):
     data = DATA.assign(score=DATA[VARIABLES[:3]].mean(axis=1), year=1)
     expected = smf.ols("Y ~ G * score", data).fit(cov_type=errors).bse["G:score"]

@@ -116,13 +116,14 @@ def test_command_matches_aer(name, se, key):
                 difference = rows[names[0]]["estimate"] - rows[names[1]]["estimate"]
                 found = min(defined, key=lambda pair: abs(pair[0] - difference))
             assert found == pytest.approx(tuple(numbers), rel=1e-7)
-        if theirs["df"]:
+        if theirs["df"] and (se == "pooled" or len(groups) == 1):
             test = by_name(ours["tests"])[f"sargan_{equation}"]
             assert test["statistic"] == pytest.approx(theirs["sargan"], rel=1e-7)
-    total = by_name(ours["tests"])["j_sum"]
-    assert (total["statistic"], total["df"]) == pytest.approx(
-        (expected["total"]["sargan"], expected["total"]["df"]), rel=1e-7
-    )
+    if se == "pooled":
+        total = by_name(ours["tests"])["j_sum"]
+        assert (total["statistic"], total["df"]) == pytest.approx(
+            (expected["total"]["sargan"], expected["total"]["df"]), rel=1e-7
+        )
 
 
 EXTRAS = json.loads((DATA / "real_data/expected.json").read_text())

@@ -36,7 +36,7 @@ def test_differences_match_lavaan_on_the_written_model(name, options):
 @pytest.mark.parametrize(("observed", "terms"), [("composite", "m"), ("scores", "X1 + X2 + X3")])
 def test_observed_test_is_the_usual_regression_on_centred_scores(observed, terms):
     data = case("sat_scale").data
-    ours = simstudy.mipi(data, **PAPER, observed=observed).estimates.loc["d_beta0"]
+    ours = simstudy.mipi(data, **PAPER, observed=observed, se="pooled").estimates.loc["d_beta0"]
     centred = data - data[data.G == 0].mean()
     theirs = smf.ols(f"Y ~ G * ({terms})", centred.eval("m = (X1 + X2 + X3) / 3")).fit()
     found = ours.observed_estimate, ours.observed_se, ours.observed_p

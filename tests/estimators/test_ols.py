@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
+from statsmodels.stats.oneway import anova_oneway
 
 import simstudy
 from sem_cases import case
@@ -15,9 +16,9 @@ TERMS = {"b00": "Intercept", "d_beta0": "G", "d_beta1": "G:m", "d_beta2": "G:X4"
 @pytest.mark.parametrize(
     ("options", "composite", "covariance"),
     [
-        ({}, "(X1 + X2 + X3) / 3", "nonrobust"),
+        ({"se": "pooled"}, "(X1 + X2 + X3) / 3", "nonrobust"),
         ({"se": "hc0"}, "(X1 + X2 + X3) / 3", "HC0"),
-        ({"composites": {"xi": ["X1", "X3"]}}, "(X1 + X3) / 2", "nonrobust"),
+        ({"se": "pooled", "composites": {"xi": ["X1", "X3"]}}, "(X1 + X3) / 2", "nonrobust"),
     ],
 )
 def test_regression_on_a_composite_matches_statsmodels(options, composite, covariance):
@@ -31,13 +32,31 @@ def test_regression_on_a_composite_matches_statsmodels(options, composite, covar
     assert ours.tests.p["wald"] == pytest.approx(joint.pvalue)
 
 
-def test_groupwise_errors_are_those_of_separate_regressions():
-    ours = simstudy.fit(DATA, "Y ~ X1 + X4", "ols", group="G", se="groupwise")
+def test_default_errors_are_those_of_separate_regressions():
+    ours = simstudy.fit(DATA, "Y ~ X1 + X4", "ols", group="G")
     theirs = smf.ols("Y ~ X1 + X4", DATA[DATA.G == 1]).fit()
     found = ours.estimates.loc[["Y~1.g2", "Y~X1.g2", "Y~X4.g2"]]
     np.testing.assert_allclose(found[["se", "p"]], np.c_[theirs.bse, theirs.pvalues], rtol=1e-8)
     sd = DATA[DATA.G == 1].std()
     assert found.standardized["Y~X1.g2"] == pytest.approx(theirs.params["X1"] * sd.X1 / sd.Y)
+
+
+def test_one_group_has_the_textbook_t_and_f_tests():
+    rows = DATA.head(15)
+    ours = simstudy.fit(rows, "Y ~ a*X1 + b*X2 + X4", "ols", wald={"both": ["a", "b"]})
+    theirs = smf.ols("Y ~ X1 + X2 + X4", rows).fit()
+    found = ours.estimates.loc["a", ["se", "df", "p"]].tolist()
+    assert found == pytest.approx([theirs.bse["X1"], theirs.df_resid, theirs.pvalues["X1"]])
+    assert ours.tests.p["both"] == pytest.approx(theirs.f_test("X1 = 0, X2 = 0").pvalue)
+
+
+def test_joint_test_of_groups_means_is_welchs_anova():
+    rows = case("three_groups").data.groupby("G").head(12).iloc[3:]
+    rows = rows.assign(Y=rows.Y * (1 + rows.G.factorize()[0]))
+    model = "Y ~ c(a, b, c)*1 + 1*X1; ab := b - a; ac := c - a; bc := c - b"
+    ours = simstudy.fit(rows, model, "ols", group="G")
+    theirs = anova_oneway((rows.Y - rows.X1).to_numpy(), rows.G.to_numpy(), use_var="unequal")
+    assert ours.tests.loc["wald", ["df", "p"]].tolist() == pytest.approx([2, theirs.pvalue])
 
 
 def test_composite_as_outcome_has_its_own_intercept():

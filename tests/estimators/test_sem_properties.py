@@ -11,6 +11,7 @@ from scipy import linalg
 from sem_cases import case
 from simstudy import ML, TSLS, Design, InputError, Sample, Status, load_design
 from simstudy.design.drawing import draw
+from simstudy.estimators.ml.fit import INDICES
 from simstudy.sample import Moments, Rows
 
 MIPI = load_design("mipi")
@@ -20,6 +21,7 @@ METHODS = [
     ML(model=MODEL),
     ML(model=MODEL, information="observed"),
     ML(model=MODEL, estimator="mlm"),
+    ML(model=MODEL, estimator="mlm", information="observed"),
     ML(model=MODEL, estimator="mlr", missing="fiml"),
     TSLS(model=MODEL),
     TSLS(model=MODEL, se="hc0"),
@@ -43,7 +45,14 @@ def assert_identical(first, second):
         np.testing.assert_array_equal(column, second.columns()[key], key)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method",
+    [
+        *METHODS,
+        TSLS(model=MODEL, wald={"joint": ["d_tau2", "d_beta0", "d_beta1"]}),
+        ML(model="f =~ x1 + x2 + x3; f ~ y", estimator="mlr", missing="fiml", indices=INDICES),
+    ],
+)
 def test_batch_matches_single_fits_to_the_bit(method):
     sample = drawn(40)
     values = sample.rows(NAMES).values.copy()
@@ -138,6 +147,14 @@ def test_groupwise_errors_and_calibrated_j_match_their_formulas():
     terms = np.array([u[m] @ u[m] * (h @ p.T @ v[m].T @ v[m] @ p @ h)[3, 3] for m in members]) / dfs
     assert ours.se[0, 2] == pytest.approx(np.sqrt(terms.sum()), rel=1e-9)
     assert ours.df[0, 2] == pytest.approx(terms.sum() ** 2 / (terms**2 / dfs).sum(), rel=1e-9)
+
+    # Two-step GMM, whose weight is the inverse of the sum of s2_g (V'V)_g.
+    weight = np.linalg.inv(
+        sum(u[m] @ u[m] / df * v[m].T @ v[m] for m, df in zip(members, dfs, strict=True))
+    )
+    pulled = weight @ v.T @ v @ p
+    least = weight - pulled @ np.linalg.solve(p.T @ v.T @ v @ pulled, pulled.T)
+    assert ours.tests["sargan_Y"].statistic[0] == pytest.approx(u @ v @ least @ v.T @ u, rel=1e-9)
 
     def omega(j, k):
         (vj, *_, uj), (vk, *_, uk) = equations[j], equations[k]

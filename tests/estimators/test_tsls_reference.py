@@ -45,9 +45,10 @@ def test_equations_match_aer(name, se, key):
         np.testing.assert_allclose(estimates, theirs["est"], rtol=1e-7)
         np.testing.assert_allclose(np.sqrt(covariance.diagonal()), theirs[key], rtol=1e-7)
         assert equation.df == theirs["df"]
-        if equation.df:
+        if equation.df and se == "pooled":
             statistic = solved.tests[f"sargan_{equation.name}"].statistic[0]
             assert statistic == pytest.approx(theirs["sargan"], rel=1e-7)
-    total = solved.tests["j_sum"]
-    assert total.statistic[0] == pytest.approx(expected["total"]["sargan"], rel=1e-7)
-    assert total.df[0] == expected["total"]["df"]
+    assert ("j_sum" in solved.tests) == (se == "pooled")
+    if total := solved.tests.get("j_sum"):
+        assert total.statistic[0] == pytest.approx(expected["total"]["sargan"], rel=1e-7)
+        assert total.df[0] == expected["total"]["df"]

@@ -36,13 +36,22 @@ def refit(method: TSLS | OLS, table: Table, values: np.ndarray, group: np.ndarra
             fitted = IV2SLS(y, regressors, instruments).fit()
             projected = fitted.exog_hat
             if equation.df:
-                explained = linear_model.OLS(fitted.resid, instruments, hasconst=False).fit()
-                sargan[f"sargan_{equation.name}"] = len(y) * explained.rsquared
+                variances = np.full(len(y), np.mean(fitted.resid**2))
+                if table.groups > 1 and method.se != "pooled":
+                    variances = _group_variances(fitted.resid, projected, group)
+                sd = np.sqrt(variances)
+                sargan[f"sargan_{equation.name}"] = _j(y, regressors, instruments, sd)
         at = list(equation.parameters)
         theta[at] = fitted.params
         covariance[np.ix_(at, at)] = _covariance(method, fitted, projected, group)
-    tests = sargan | {"j_sum": sum(sargan.values())} if sargan else {}
-    return Refit(theta[:-1], covariance[:-1, :-1], tests)
+    summed = {"j_sum": sum(sargan.values())} if sargan and method.se == "pooled" else {}
+    return Refit(theta[:-1], covariance[:-1, :-1], sargan | summed)
+
+
+def _j(y: np.ndarray, regressors: np.ndarray, instruments: np.ndarray, sd: np.ndarray) -> float:
+    """What the instruments explain of the residuals, with each row over its residual `sd`."""
+    residuals = IV2SLS(y / sd, regressors / sd[:, None], instruments).fit().resid
+    return linear_model.OLS(residuals, instruments, hasconst=False).fit().ess
 
 
 def _instruments(
@@ -62,8 +71,11 @@ def _covariance(
     second_stage = linear_model.OLS(fitted.resid + projected @ fitted.params, projected).fit()
     if method.se == "hc0":
         return second_stage.cov_HC0
-    # Each group's residual variance, on its rows less their leverage, in a sandwich.
-    leverage = second_stage.get_influence().hat_matrix_diag
-    variances = np.bincount(group, fitted.resid**2) / np.bincount(group, 1 - leverage)
     influence = second_stage.model.pinv_wexog
-    return influence * variances[group] @ influence.T
+    return influence * _group_variances(fitted.resid, projected, group) @ influence.T
+
+
+def _group_variances(residuals: np.ndarray, projected: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """For each row, its group's residual variance, on the group's rows less their leverage."""
+    leverage = linear_model.OLS(residuals, projected).fit().get_influence().hat_matrix_diag
+    return (np.bincount(group, residuals**2) / np.bincount(group, 1 - leverage))[group]

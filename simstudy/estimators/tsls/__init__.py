@@ -12,6 +12,8 @@ from simstudy.estimates import Status, Test
 from simstudy.estimators.sem import SemMethod, Solved, free_parameters, generic_point
 from simstudy.estimators.tsls.equations import Equation, equations_of
 from simstudy.estimators.tsls.system import Fitted, Plan, fit_system, plan_of
+from simstudy.estimators.tsls.welch import welch_p
+from simstudy.model.defaults import table_revision
 from simstudy.model.table import Table
 from simstudy.sample import Rows, Sample
 from simstudy.settings import Names
@@ -24,12 +26,24 @@ class SolvedSystem(Solved):
     equations: tuple[Equation, ...]
     coefficients: np.ndarray  # (reps, coefficients) of all equations, end to end
 
+    def wald(self, names: Sequence[str]) -> Test:
+        """Where single quantities have t tests, a joint test takes its p value from F."""
+        test = super().wald(names)
+        gradients = [gradient for _, gradient in self._quantities(names)]
+        if self.part_df is None or not all(gradients):
+            return test
+        with np.errstate(all="ignore"):
+            parts = np.array([[self._covariance(g, h) for g in gradients] for h in gradients])
+        least = self.part_df[:, :, [a for gradient in gradients for a in gradient]].min(axis=2)
+        return test._replace(p=welch_p(test, parts, least.T))
+
 
 class TSLS(SemMethod):
     """2SLS on each equation, for all groups together.
 
-    `se` is "groupwise" (a residual variance for each group, and t tests), "pooled" (one
-    variance, and z tests) or "hc0". `instruments` replaces those of the equations that it names.
+    `se` is "groupwise" (a residual variance for each group, and t and F tests), "hc0", or "pooled"
+    (one variance, z tests, and the classical Sargan tests with their plain sum). `instruments`
+    replaces those of the equations that it names.
     """
 
     se: Literal["groupwise", "pooled", "hc0"] = "groupwise"
@@ -38,6 +52,10 @@ class TSLS(SemMethod):
     @property
     def needs_rows(self) -> bool:
         return self.se == "hc0"
+
+    @property
+    def revision(self) -> int:
+        return table_revision(self.model, self.equal, self.partial) if self.se == "pooled" else 2
 
     def chosen_instruments(self, table: Table) -> _Instruments:
         return tuple(self.instruments.items())
@@ -81,7 +99,7 @@ def solve_system(
     return SolvedSystem(
         *(table, theta[:-1].T, wanted, parts),
         status=np.where(singular, Status.SINGULAR, Status.OK).astype(np.int8),
-        tests=_tests(equations, fitted),
+        tests=_tests(equations, fitted, se == "pooled"),
         part_df=fitted.residual_df[:, plan.wanted[:, 0]].mT if se == "groupwise" else None,
         equations=equations,
         coefficients=fitted.coefficients,
@@ -112,17 +130,20 @@ def _system(
     return equations, plan_of(equations, table.layout.observed, wanted)
 
 
-def _tests(equations: tuple[Equation, ...], fitted: Fitted) -> dict[str, Test]:
-    """Sargan's J: calibrated, plainly summed, and for each overidentified equation."""
-    tested = {f"sargan_{e.name}": (j, e.df) for j, e in enumerate(equations) if e.df}
+def _tests(equations: tuple[Equation, ...], fitted: Fitted, pooled: bool) -> dict[str, Test]:
+    """Sargan's J: calibrated, plainly summed if `pooled`, and for each overidentified equation."""
+    tested = {j: e for j, e in enumerate(equations) if e.df}
     if not tested:
         return {}
     ones, (mean, half_variance, _) = np.ones(len(fitted.sargan)), fitted.calibration.T
-    each = {name: Test(fitted.sargan[:, j].copy(), df * ones) for name, (j, df) in tested.items()}
-    total = sum((test.statistic for test in each.values()), 0 * ones)
+    total = sum((fitted.sargan[:, j, 0] for j in tested), 0 * ones)
     with np.errstate(all="ignore"):
-        calibrated = Test(total * mean / half_variance, mean**2 / half_variance)
-    return {"j": calibrated, "j_sum": Test(total, sum(e.df for e in equations) * ones)} | each
+        tests = {"j": Test(total * mean / half_variance, mean**2 / half_variance)}
+    if pooled:
+        tests["j_sum"] = Test(total, sum(e.df for e in equations) * ones)
+    for j, e in tested.items():
+        tests[f"sargan_{e.name}"] = Test(fitted.sargan[:, j, 1].copy(), e.df * ones)
+    return tests
 
 
 def _hc0(plan: Plan, fitted: Fitted, rows: Rows) -> np.ndarray:

@@ -44,7 +44,7 @@ class Fitted(NamedTuple):
     """Replications run along the first axis."""
 
     coefficients: np.ndarray  # (coefficients,)
-    sargan: np.ndarray  # (equations,)
+    sargan: np.ndarray  # (equations, 2) with one residual variance, and as `pooled` asks
     calibration: np.ndarray  # (3,) the mean and half the variance of the summed J; 1 if singular
     residual_df: np.ndarray  # (equations, groups) n_g less the group's leverage
     parts: np.ndarray  # (wanted, groups, wanted) each group's part of the covariances
@@ -64,6 +64,7 @@ class _Work(NamedTuple):
     residuals: Lanes  # (equations, groups, p + 1)
     influence: Lanes  # (wanted, groups, p + 1) Q L^-1 e
     scratch: Lanes  # (groups, p + 1)
+    weighted: Lanes  # (most coefficients, groups, p + 1) Q over each group's residual SD
     root: Lanes  # (most coefficients, most coefficients)
     weights: Lanes  # (most coefficients,)
     floors: Lanes  # (p + 1,)
@@ -94,7 +95,7 @@ def plan_of(
 def fit_system(plan: Plan, moments: Moments, pooled: bool, with_influence: bool = False) -> Fitted:
     """`pooled` takes one residual variance for all groups, with divisor n."""
     reps, (equations, groups, size), k = len(moments.counts), plan.outcomes.shape, len(plan.wanted)
-    shapes = [(len(plan.regressors),), (equations,), (3,), (equations, groups), (k, groups, k)]
+    shapes = [(len(plan.regressors),), (equations, 2), (3,), (equations, groups), (k, groups, k)]
     shapes.append((k * with_influence, groups, size))
     fitted = Fitted(*(np.empty((reps, *shape)) for shape in shapes))
     _fit(plan, Moments(*map(flat, moments)), pooled, Fitted(*map(flat, fitted)))
@@ -130,6 +131,25 @@ def _fit_equation(plan: Plan, j: int, w: _Work, b: Lanes, leverage: Lanes) -> tu
         if plan.wanted[a, 0] == j:
             _influence(w.root, q, int(plan.wanted[a, 1]), w.weights, w.influence[a])
     return explained, singular
+
+
+@subroutine
+def _groupwise_sargan(plan: Plan, j: int, residual_df: Lanes, w: _Work) -> Lanes:
+    """The least, over the coefficients, of the sum over groups of (u'Pu)_g / s2_g.
+
+    This is the J of two-step GMM, where s2_g is the variance of the group's 2SLS residuals.
+    """
+    k, stop = plan.first_coefficient[j + 1] - plan.first_coefficient[j], plan.first_probe[j + 1]
+    u, q = w.residuals[j], w.weighted[:k]
+    project(u, w.probes[plan.first_probe[j] : stop - k], w.scratch)
+    for g in range(len(u)):
+        weight = sqrt(residual_df[g] / dot(u[g], u[g], 0, u.shape[1]))
+        for i in range(u.shape[1]):
+            w.scratch[g, i] *= weight
+            for t in range(k):
+                q[t, g, i] = weight * w.probes[stop - k + t, g, i]
+    decompose(q, w.root)
+    return orthogonalise(w.scratch, q, w.weights)
 
 
 @subroutine
@@ -206,7 +226,9 @@ def _as_form(n: Lanes, mean: Lanes, root: Lanes, vector: Lanes) -> None:
 
 
 @subroutine
-def _fit_equations(plan: Plan, data: Moments, total: Lanes, w: _Work, out: Fitted) -> None:
+def _fit_equations(
+    plan: Plan, data: Moments, total: Lanes, pooled: bool, w: _Work, out: Fitted
+) -> None:
     """The coefficients and Sargan's tests."""
     n, singular = data.counts, 0.0
     for g in range(len(n)):
@@ -215,10 +237,13 @@ def _fit_equations(plan: Plan, data: Moments, total: Lanes, w: _Work, out: Fitte
         own = out.coefficients[plan.first_coefficient[j] : plan.first_coefficient[j + 1]]
         explained, dependent = _fit_equation(plan, j, w, own, out.residual_df[j])
         variance = inner(w.residuals[j], w.residuals[j]) / total
-        out.sargan[j], singular = explained / variance, singular | dependent
+        out.sargan[j, 0] = out.sargan[j, 1] = explained / variance
+        singular = singular | dependent
         for g in range(len(n)):
             out.residual_df[j, g] = n[g] - out.residual_df[j, g]
             w.scales[j, g] = 1 / sqrt(n[g] * variance)
+        if len(n) > 1 and not pooled:
+            out.sargan[j, 1] = _groupwise_sargan(plan, j, out.residual_df[j], w)
     _prepare(w.residuals, w.scales, w.probes, w.products)
     out.calibration[0], out.calibration[1] = _calibration(plan.probes, w.probes, w.products)
     out.calibration[2] = singular
@@ -244,7 +269,7 @@ def _fit_lanes(
     n, total = data.counts, 0.0
     for g in range(len(n)):
         total += n[g]
-    _fit_equations(plan, data, total, w, found)
+    _fit_equations(plan, data, total, pooled, w, found)
     for j in range(len(w.scales)):
         for g in range(len(n)):
             w.scales[j, g] = 1 / sqrt(n[g] if pooled else found.residual_df[j, g])
@@ -273,6 +298,7 @@ def _workspace(plan: Plan) -> _Work:
     return _Work(
         *(zeros((groups, size, size)), zeros((len(plan.probes), groups, size))),
         *(zeros((equations, groups, size)), zeros((k, groups, size)), zeros((groups, size))),
+        zeros((most, groups, size)),
         *(zeros((most, most)), zeros((most,)), zeros((size,)), zeros((equations, groups))),
         _Products(zeros((equations, equations, groups)), along),
     )
@@ -283,7 +309,7 @@ def _fit(plan: Plan, batch: Moments, pooled: bool, out: Fitted) -> None:
     (equations, groups, size), w = plan.outcomes.shape, _workspace(plan)
     data = Moments(zeros((groups,)), zeros((groups, size - 1)), zeros((groups, size - 1, size - 1)))
     found = Fitted(
-        *(zeros((len(plan.regressors),)), zeros((equations,)), zeros((3,))),
+        *(zeros((len(plan.regressors),)), zeros((equations, 2)), zeros((3,))),
         *(zeros((equations, groups)), zeros((groups, len(plan.wanted))), w.influence),
     )
     for first in range(0, len(batch.counts), WIDTH):
