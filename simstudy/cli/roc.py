@@ -54,6 +54,19 @@ def _priors(_context: Any, _option: Any, given: str | None) -> str | dict[str, f
 @click.option("--fpr", metavar="LOW,HIGH", callback=_rates, help="Partial AUC over these rates.")
 @click.option("--tpr", metavar="LOW,HIGH", callback=_rates, help="The same, for sensitivity.")
 @click.option("--boxcox", is_flag=True, help="Binormal ML: transform the scores first.")
+@click.option(
+    "--interval",
+    type=click.Choice(["adjusted", "wald"], case_sensitive=False),
+    help="Intervals and tests: adjusted for small samples, or plain.  [default: adjusted]",
+)
+@click.option(
+    "--alpha", type=float, default=0.05, help="The level of tests and intervals.  [default: 0.05]"
+)
+@click.option(
+    "--tests",
+    type=click.Choice(["calibrated", "broca"], case_sensitive=False),
+    help="Bayes: broca gives the paper's chi-squares.  [default: calibrated]",
+)
 @click.option("--priors", metavar="paper|NAME=SCALE,...", callback=_priors, help="Other priors.")
 @click.option("--draws", type=int, metavar="N", help="In each of 4 chains.  [default: 5000]")
 @click.option("--seed", type=int, default=0, help="Of draws and bands.  [default: 0]")

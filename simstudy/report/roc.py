@@ -12,7 +12,7 @@ _FEW_POINTS = 25  # up to this many cut-offs are marked one by one
 
 
 @styled()
-def curves_plot(curves: pd.DataFrame, points: pd.DataFrame, empirical: bool) -> Plot:
+def curves_plot(curves: pd.DataFrame, points: pd.DataFrame, empirical: bool, alpha: float) -> Plot:
     """`curves` are the method's, with their bands, and `points` the corners of the data's own.
 
     Clusters get a panel each. So do scores, if groups would share their panel.
@@ -42,8 +42,8 @@ def curves_plot(curves: pd.DataFrame, points: pd.DataFrame, empirical: bool) -> 
     legend(figure)
     figure.supxlabel("False positive rate (1 - specificity)")
     figure.supylabel("True positive rate (sensitivity)")
-    kind = "Empirical ROC curves with pointwise 95% bootstrap bands."
-    figure.caption = kind if empirical else "Fitted ROC curves with pointwise 95% bands."
+    kind, band = ("Empirical", "bootstrap bands") if empirical else ("Fitted", "bands")
+    figure.caption = f"{kind} ROC curves with pointwise {100 * (1 - alpha):g}% {band}."
     return figure
 
 

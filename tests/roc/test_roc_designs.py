@@ -94,8 +94,8 @@ def test_the_broca_design_has_true_nulls_and_the_papers_gender_effects():
     effects = [e.true for name, e in published["two_level"].items() if name.startswith("c[")]
     assert effects == approx([-14.62, -10.55, -11.78, -12.58, -16.82], abs=0.005)
     assert published["one_level"]["auc[IS]"][:2] == approx((0.612, 0.5), abs=5e-4)
-    assert published["ordinal"]["equal_curves[outdoor-science]"].true == approx(0.29)
-    assert null["two_level"]["all_c_zero[male-female]"].true == approx(0)
+    assert published["ordinal"]["equal_curves[outdoor-science]"].true == 1
+    assert null["two_level"]["all_c_zero[male-female]"].true == 0
     for found in null.values():
         assert all(e.true == approx(0) for name, e in found.items() if name[:2] in ("d_", "c["))
 

@@ -173,9 +173,6 @@ BAD_DATA = [
     ("binormal", [1, 2, 3], [2], Status.ONE_CLASS),
     ("empirical", [2, 2], [2, 2], Status.CONSTANT_SCORE),
     ("binormal", [1, 2, 3], [2, 2], Status.CONSTANT_SCORE),
-    ("empirical", [1, 2], [3, 4], Status.SEPARATED),
-    ("binormal", [3, 4], [1, 2], Status.SEPARATED),
-    ("ordinal", [1, 2], [3, 4], Status.SEPARATED),
     ("ordinal", [1, 2, 1], [2, 1, 2], Status.TOO_FEW_CATEGORIES),
     ("ordinal", range(0, 200, 2), range(1, 200, 2), Status.INVALID_DATA),
     ("empirical", [1, 3], [2, np.inf], Status.INVALID_DATA),
@@ -199,6 +196,7 @@ def test_ratings_whose_likelihood_has_no_maximum_fail():
     # No negative is in the top category and no positive in the bottom one.
     fit = ROC(score="x", method="ordinal")(sample_of(classes([1, 1, 1, 2, 2], [2, 2, 3, 3])))
     assert fit.status == Status.SEPARATED
+    assert ROC(score="x", method="ordinal")(sample_of(classes([1, 2], [3, 4]))).status == fit.status
     # The negatives lie wholly inside the positives' range, so b runs to 0.
     fit = ROC(score="x", method="ordinal")(sample_of(classes([2, 2, 3, 3], [1, 1, 1, 4, 4])))
     assert fit.status == Status.NOT_CONVERGED

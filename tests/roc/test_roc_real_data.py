@@ -62,7 +62,7 @@ def test_a_real_data_set_is_a_batch_of_one(people, options):
 
 
 def test_p_values_test_chance_and_equal_spread(people):
-    found = simstudy.roc(people, "status", "ID", "binormal").estimates
+    found = simstudy.roc(people, "status", "ID", "binormal", interval="wald").estimates
     assert found.p["b"] == approx(0.00243, abs=1e-5)  # (1 - 0.910403) / 0.029548 = 3.032
 
 
@@ -131,7 +131,7 @@ def test_every_best_cutoff_is_listed():
         ({"ID": 3}, {}, "all the same"),
         ({"ID": lambda t: t.gender}, {"method": "ordinal"}, "three rating categories"),
         ({}, {"method": "ordinal"}, "may have 101 categories"),
-        ({"ID": lambda t: t.ID + 999 * t.status}, {}, "perfectly separated"),
+        ({"ID": lambda t: t.gender + 2 * t.status}, {"method": "ordinal"}, "are separated"),
         ({"ID": lambda t: t.ID - 100}, {"method": "binormal", "boxcox": True}, "scores above 0"),
         (
             {"status": lambda t: t.status * t.gender},
@@ -145,6 +145,9 @@ def test_every_best_cutoff_is_listed():
         ({"id": range(1930)}, {"cluster": "id"}, "the limit is 500"),
         ({}, {"method": "binormal", "priors": "paper"}, "'priors' needs bayes"),
         ({}, {"seed": -1}, "seed"),
+        ({}, {"alpha": 5}, "alpha must lie between"),
+        ({}, {"tests": "broca"}, "'tests' needs bayes"),
+        ({}, {"method": "binormal", "bayes": True, "interval": "wald"}, "not Bayesian"),
     ],
 )
 def test_bad_input_names_its_cause(people, columns, options, message):
@@ -184,6 +187,11 @@ def test_the_two_level_model_allows_an_empty_cell(people):
     assert found.status == "ok"
     assert found.estimates.se["auc[1,1]"] > found.estimates.se["auc[2,1]"]
     assert len(found.plot().axes) == 5
+    # The empty cell says nothing of its own cluster, and the others are still compared.
+    assert np.isnan(found.tests.p["c_zero[1,1-0]"])
+    assert found.tests.df[["equal_clusters[0]", "equal_clusters[1]"]].tolist() == [4, 3]
+    assert "χ²(4, 3)" in repr(found)
+    assert found.tests.p["all_c_zero[1-0]"] < 1
 
 
 def test_chains_that_have_not_mixed_give_diagnostics_but_no_estimates(people):
@@ -191,6 +199,7 @@ def test_chains_that_have_not_mixed_give_diagnostics_but_no_estimates(people):
     found = simstudy.roc(people, "status", "ID", "binormal", **options)
     assert found.status == "not_mixed"
     assert found.estimates.isna().all(axis=None)
+    assert found.tests.p.isna().all()
     assert found.diagnostics.ess_bulk.min() < 200
     assert "Try more draws" in " ".join(repr(found).split())
 
@@ -198,7 +207,7 @@ def test_chains_that_have_not_mixed_give_diagnostics_but_no_estimates(people):
 def test_the_cluster_table_is_laid_out_like_the_papers(two_level):
     rows = two_level.tables()["clusters"].rows
     c, tests = two_level.estimates.loc["c[2,male-female]"], two_level.tests.statistic
-    assert [row[0] for row in rows] == [*"12345", "χ²(5)", "p", "χ²(4)", "p"]
+    assert [row[0] for row in rows] == [*"12345", "χ²(2)", "p", "χ²(4)", "p"]
     assert [cell.value for cell in rows[1][1:5]] == [
         c.estimate,
         c.lower,

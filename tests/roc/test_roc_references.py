@@ -8,7 +8,6 @@ from pytest import approx
 from roc_support import case, first, sample_of
 from simstudy import ROC, Status
 from simstudy.estimators.roc import ordinal
-from simstudy.estimators.roc.contrasts import estimates
 
 EXACT = {"abs": 1e-6}
 RATINGS = [
@@ -36,7 +35,8 @@ def data_of(method, table, group=None):
 def test_empirical_areas_and_cutoffs_match_proc(name, score):
     table, expected = case(name)
     expected = expected["empirical"]["markers"][score]
-    found = first(ROC(score=score, method="empirical", fpr=(0, 0.2), youden=True)(sample_of(table)))
+    method = ROC(score=score, method="empirical", fpr=(0, 0.2), youden=True, interval="wald")
+    found = first(method(sample_of(table)))
     assert list(found.loc["auc"]) == approx(
         [expected["auc"], expected["se"], *expected["ci95"]], **EXACT
     )
@@ -121,7 +121,7 @@ def test_one_curves_posterior_matches_jags(name, score):
     method = ROC(score=score, method=model, bayes=True, draws=10_000)
     data = data_of(method, table)
     curves = method.fit(data)
-    found = first(estimates(curves, data.layout))
+    found = first(method.estimates(data, curves))
     assert curves.status == Status.OK
     for parameter, reference in expected.get(score, expected)["parameters"].items():
         if parameter in found.index:
@@ -136,10 +136,10 @@ def test_one_curves_posterior_matches_jags(name, score):
 def test_two_level_posterior_and_tests_match_jags():
     table, expected = case("interests_two_level")
     expected = expected["posterior_two_level"]
-    method = ROC(score="ID", method="binormal", bayes=True, clusters=5, draws=10_000)
+    method = ROC(score="ID", method="binormal", bayes=True, clusters=5, draws=10_000, tests="broca")
     data = data_of(method, table, "gender")
     curves = method.fit(data)
-    fit, draws = estimates(curves, data.layout), curves.draws
+    fit, draws = method.estimates(data, curves), curves.draws
     found, parameters, tests = first(fit), expected["parameters"], expected["tests"]
     assert fit.status == Status.OK
     pairs = {"all_c_zero[1-0]": tests["all_c_zero"]}

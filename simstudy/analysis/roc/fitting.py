@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.results import estimates_frame, tests_frame
+from simstudy.analysis.results import names_index, tests_frame
+from simstudy.analysis.roc.clusters import OWN_DATA
 from simstudy.analysis.roc.people import Columns, refuse_unfit, scores_of
 from simstudy.analysis.roc.results import RocResults
+from simstudy.analysis.roc.withholding import withheld
 from simstudy.errors import InputError
-from simstudy.estimates import Status
-from simstudy.estimators.roc.contrasts import Contrasts, estimates
+from simstudy.estimates import Estimates, Status
 from simstudy.estimators.roc.data import Scores
 from simstudy.estimators.roc.method import ROC
 from simstudy.estimators.roc.posterior import CHAINS
@@ -36,7 +37,10 @@ def roc(
     fpr: tuple[float, float] | None = None,
     tpr: tuple[float, float] | None = None,
     boxcox: bool = False,
+    interval: str | None = None,
+    alpha: float = 0.05,
     bayes: bool = False,
+    tests: str | None = None,
     priors: str | Mapping[str, float] | None = None,
     draws: int | None = None,
     seed: int = 0,
@@ -58,7 +62,10 @@ def roc(
         fpr: A range of false positive rates, for the empirical partial area.
         tpr: The same for a range of true positive rates.
         boxcox: Transform the scores towards normality before a binormal fit.
+        interval: "wald" for plain Wald intervals and tests, in place of the "adjusted" ones.
+        alpha: 1 less the level of the intervals and bands.
         bayes: Summarise the posterior in place of maximum likelihood.
+        tests: "broca" for the paper's chi-squares of a posterior, in place of "calibrated" ones.
         priors: "paper", or the scales that differ from the defaults, by name.
         draws: Posterior draws in each of four chains; by default, up to 5,000.
         seed: Of the posterior draws and of the bootstrap bands of empirical curves.
@@ -71,7 +78,10 @@ def roc(
     columns.check()
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed: it must be a whole number from 0, not {seed!r:.80}")
+    if not 0 < alpha < 1:
+        raise InputError(f"alpha must lie between 0 and 1, not {alpha}")
     options: dict[str, Any] = {"fpr": fpr, "tpr": tpr, "priors": priors, "draws": draws}
+    options |= {"interval": interval, "tests": tests}
     options = {key: value for key, value in options.items() if value is not None}
     options |= {"score": columns.scores, "method": method, "boxcox": boxcox, "bayes": bayes}
     ROC(**options, clusters=cluster)  # refuses bad options before any file is read
@@ -83,23 +93,31 @@ def roc(
         options.setdefault("draws", max(1000, min(_DRAWS, _DRAWS_IN_ALL // count)))
     model = ROC(**options, clusters=cluster)
     model.check_size(count)
-    curves = model.fit(_reciprocals(scores) if boxcox else scores)
+    curves = model.fit(_reciprocals(scores) if boxcox else scores, alpha)
     refuse_unfit(scores, curves.status[0], model)
-    found = estimates(curves, scores.layout)
-    terms = Contrasts(scores.layout, curves.quantities).estimands().values()
-    table = estimates_frame(found, null=np.array([model.null(term) for term in terms]))
+    found = model.estimates(scores, curves, alpha)
+    table, reasons = _estimates_table(found), list[str]()
+    if method == "empirical":
+        table, reasons = withheld(table, scores, curves, model.part)
     return RocResults(
         title=f"{_title(model)}: {', '.join(columns.scores)}",
         status=str(Status(found.status[0])),
         estimates=table,
         tests=tests_frame(found.tests),
-        notes=(*notes, *_method_notes(model, Status(found.status[0]))),
+        notes=(*notes, *_method_notes(model, Status(found.status[0])), *reasons),
+        alpha=alpha,
         details={"n": used, "n_left_out": len(people) - used},
         draws=curves.draws,
         data=scores,
         curves_fitted=curves,
         columns=columns,
     )
+
+
+def _estimates_table(found: Estimates) -> pd.DataFrame:
+    """Every term has limits of its own, which the method made at the `alpha` asked for."""
+    columns = {key: getattr(found, key)[0] for key in ("estimate", "se", "lower", "upper", "p")}
+    return pd.DataFrame(columns, names_index(found.names))
 
 
 def _reciprocals(scores: Scores) -> Scores:
@@ -125,6 +143,9 @@ def _method_notes(model: ROC, status: Status) -> list[str]:
         notes.append("Standard errors are DeLong's; p tests an area against chance.")
     else:
         notes.append("p tests auc = .5, a = 0, b = 1, or a difference of 0.")
+    if not model.bayes:
+        adjusted = "adjusted for small samples" if model.interval == "adjusted" else "Wald's"
+        notes.append(f"Intervals and p values are {adjusted}.")
     for name, rates in (("false", model.fpr), ("true", model.tpr)):
         if rates:
             notes.append(f"pauc is over {name} positive rates from {rates[0]:g} to {rates[1]:g}.")
@@ -136,6 +157,8 @@ def _method_notes(model: ROC, status: Status) -> list[str]:
             f"Estimates and SEs are posterior means and SDs, from {CHAINS} chains of "
             f"{model.draws:,} draws. Priors: {priors}."
         )
+        if model.bayesian_model == "two-level" and model.tests == "calibrated":
+            notes.append(OWN_DATA)
     if status == Status.NOT_MIXED:
         notes.append("The chains have not mixed, so no estimates are given. Try more draws.")
     if status == Status.NOT_CONVERGED:

@@ -132,8 +132,8 @@ def refuse_unfit(data: Scores, status: np.ndarray, method: ROC) -> None:
     causes = {
         Status.ONE_CLASS: f"it needs at least two positives and two negatives{pooling}",
         Status.CONSTANT_SCORE: "the scores are all the same in at least one class",
-        Status.SEPARATED: "the classes are perfectly separated (no score of one lies beyond the "
-        "nearest of the other), so the uncertainty of the curve cannot be estimated",
+        Status.SEPARATED: "the classes are separated (no rating of one lies beyond the nearest of "
+        "the other), so the likelihood has no maximum; use the empirical method, or bayes",
         Status.TOO_FEW_CATEGORIES: "the ordinal model needs at least three rating categories",
         Status.INVALID_DATA: f"ratings may have {MOST_CATEGORIES} categories; "
         "use the empirical or the binormal method for continuous scores",

@@ -50,7 +50,10 @@ class RocResults(Results):
 
     @cached_property
     def cutoffs(self) -> pd.DataFrame:
-        """Every cut-off of the data that maximises sensitivity + specificity (Youden)."""
+        """Every cut-off of the data that maximises sensitivity + specificity (Youden).
+
+        A curve that never rises above the diagonal has none.
+        """
 
         def of(curve: int) -> dict[str, np.ndarray]:
             best = self._points(curve).youden() * [self._sign(curve), 1, 1]
@@ -60,7 +63,7 @@ class RocResults(Results):
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """The method's `tpr` on a grid of `fpr`, with pointwise 95% `lower` and `upper` limits."""
+        """The method's `tpr` on a grid of `fpr`, with pointwise `lower` and `upper` limits."""
         if self.status != "ok":
             raise InputError(f"there are no curves, because the fit's status is {self.status}")
         rng = self.data.rng(0)
@@ -98,16 +101,17 @@ class RocResults(Results):
         """The curves with their bands: a line for each group, and a panel for each cluster."""
         from simstudy.report.roc import curves_plot
 
-        return curves_plot(self._spelled(self.curves), self._spelled(self.points), self._empirical)
+        curves, points = self._spelled(self.curves), self._spelled(self.points)
+        return curves_plot(curves, points, self._empirical, self.alpha)
 
     def tables(self) -> Tables:
         tables = super().tables()
-        if self._empirical:
+        if self._empirical and len(self.cutoffs):
             tables["cutoffs"] = self._cutoffs_table()
         if self.draws:
             tables["diagnostics"] = self._diagnostics_table()
         if self.status == "ok":
-            tables |= cluster_tables(self.estimates, self.tests, self.data.layout, self.columns)
+            tables |= cluster_tables(self, self.data.layout, self.columns)
         return tables
 
     def to_dict(self) -> dict[str, Any]:
@@ -131,12 +135,13 @@ class RocResults(Results):
 
     def _band(self, curve: int, rng: np.random.Generator) -> np.ndarray:
         if self._empirical:
-            return bands.bootstrap_band(self._points(curve), rng)
+            return bands.bootstrap_band(self._points(curve), rng, self.alpha)
         if self.draws:
             at = self.data.layout.subscript(*self.data.layout.curves[curve])
-            return bands.posterior_band(self.draws[f"a{at}"], self.draws[f"b{at}"])
+            return bands.posterior_band(self.draws[f"a{at}"], self.draws[f"b{at}"], self.alpha)
         fit = self.curves_fitted
-        return bands.likelihood_band(fit.value[0, curve, :2], fit.own_covariance[0, curve, :2, :2])
+        ab, covariance = fit.value[0, curve, :2], fit.own_covariance[0, curve, :2, :2]
+        return bands.likelihood_band(ab, covariance, self.alpha)
 
     def _by_curve(self, columns: Callable[[int], dict[str, np.ndarray]]) -> pd.DataFrame:
         tables = [
@@ -146,7 +151,9 @@ class RocResults(Results):
         return pd.concat(tables, ignore_index=True)
 
     def _cutoffs_table(self) -> Table:
-        fixed = [name for name in _CURVE[1:] if self.cutoffs[name].nunique() == 1]
+        fixed = [
+            name for name, n in zip(_CURVE[1:], self.data.layout.shape[1:], strict=True) if n == 1
+        ]
         shown = self.cutoffs.drop(columns=fixed).rename(columns=str.capitalize)
         shown["Cutoff"] = [Number(x, _decimals(x)) for x in shown["Cutoff"]]
         stub = list(shown.columns[: -len(YOUDEN)])

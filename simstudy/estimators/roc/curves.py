@@ -1,12 +1,74 @@
 """Fitted curves: what every ROC model gives, before curves are named and compared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 BINORMAL = ("a", "b", "z", "auc")
 """The quantities of ROC(t) = Phi(a + b * Phi^-1(t)). Its area is auc = Phi(z)."""
+
+
+class Part(NamedTuple):
+    """A range of false positive rates, or of false negative rates if `mirrored`."""
+
+    low: float = 0.0
+    high: float = 1.0
+    mirrored: bool = False
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def chance(self) -> float:
+        """The area under the diagonal."""
+        return (self.high**2 - self.low**2) / 2
+
+    def mcclish(self, area: Any) -> Any:
+        """The area rescaled so that chance gives 0.5 and a perfect test 1."""
+        return (1 + (area - self.chance) / (self.width - self.chance)) / 2
+
+    def below_diagonal(self, area: Any) -> Any:
+        """Where McClish's rescaling has no meaning. Rounding does not put an area there."""
+        return area < self.chance - 1e-12
+
+
+class Term(NamedTuple):
+    """A quantity of one curve, or its difference from that of a baseline curve."""
+
+    quantity: str
+    curve: Any  # a position, or an array of them
+    baseline: Any = None
+
+    @classmethod
+    def stacked(cls, terms: Sequence["Term"]) -> "Term":
+        """Terms of one quantity as one, whose curves and baselines are arrays."""
+        quantities, curves, baselines = zip(*terms, strict=True)
+        baseline = None if baselines[0] is None else np.array(baselines)
+        return cls(quantities[0], np.array(curves), baseline)
+
+    def of(self, by_curve: Any) -> Any:
+        """Its value, or its draws, given those of its quantity for each curve."""
+        return by_curve[self.curve] - (0 if self.baseline is None else by_curve[self.baseline])
+
+    def variance(self, covariance: np.ndarray) -> np.ndarray:
+        """Its variance, given the covariances (curves, curves, reps) of its quantity."""
+        own = covariance[self.curve, self.curve]
+        if self.baseline is None:
+            return own
+        both = own + covariance[self.baseline, self.baseline]
+        variance = both - 2 * covariance[self.curve, self.baseline]
+        return np.where(variance <= 1e-10 * both, 0, variance)  # as for a score given twice
+
+    def null(self, part: Part) -> float:
+        """The value that a useless score, or two equal curves, would have."""
+        if self.baseline is not None:
+            return 0.0
+        nulls = {"auc": 0.5, "pauc_mcclish": 0.5, "pauc": part.chance, "b": 1.0, "lambda": 1.0}
+        return nulls.get(self.quantity, 0.0)
 
 
 @dataclass(frozen=True)
@@ -17,8 +79,23 @@ class Curves:
     value: np.ndarray  # (reps, curves, quantities)
     covariance: np.ndarray  # (reps, curves, quantities, curves, quantities)
     status: np.ndarray  # (reps, curves)
-    limits: np.ndarray | None = None  # (2, reps, terms): the posterior's 2.5% and 97.5% points
     draws: dict[str, np.ndarray] = field(default_factory=dict)  # by name, for a batch of one
+    # From a posterior: each term's limits and normal deviate, (3, reps); and `Unpooled`'s fields.
+    tails: dict[Term, np.ndarray] = field(default_factory=dict)
+    unpooled: np.ndarray | None = None
+
+    def of(self, quantity: str) -> np.ndarray:
+        """One quantity's values: (curves, reps)."""
+        return self.value[..., self.quantities.index(quantity)].T
+
+    def covariance_of(self, quantity: str) -> np.ndarray:
+        """One quantity's covariances: (curves, curves, reps)."""
+        at = self.quantities.index(quantity)
+        return self.covariance[:, :, at, :, at].transpose(1, 2, 0)
+
+    def moments(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
+        """A term's value and its variance."""
+        return term.of(self.of(term.quantity)), term.variance(self.covariance_of(term.quantity))
 
     @property
     def own_covariance(self) -> np.ndarray:

@@ -6,30 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.estimates import Status
-from simstudy.estimators.roc.curves import Curves, within_strata
+from simstudy.estimators.roc.curves import Curves, Part, within_strata
 from simstudy.estimators.roc.data import Scores
 from simstudy.estimators.roc.screening import screen
 from simstudy.kernels.compiling import kernel, subroutine
 
 PARTIAL = ("pauc", "pauc_mcclish")
 YOUDEN = ("cutoff", "sensitivity", "specificity")
-
-
-class Part(NamedTuple):
-    """A range of false positive rates, or of false negative rates if `mirrored`."""
-
-    low: float = 0.0
-    high: float = 1.0
-    mirrored: bool = False
-
-    @property
-    def chance(self) -> float:
-        """The area under the diagonal."""
-        return (self.high**2 - self.low**2) / 2
-
-    def mcclish(self, area: np.ndarray) -> np.ndarray:
-        """The area rescaled so that chance gives 0.5 and a perfect test 1."""
-        return (1 + (area - self.chance) / (self.high - self.low - self.chance)) / 2
 
 
 def fit(data: Scores, part: Part | None = None, youden: bool = False) -> Curves:
@@ -160,11 +143,14 @@ class Points(NamedTuple):
         return cls(-np.r_[-np.inf, (levels[1:] + levels[:-1]) / 2, np.inf], *np.cumsum(above, 1))
 
     def youden(self) -> np.ndarray:
-        """Every cut-off with the greatest sensitivity + specificity: (cut-offs, YOUDEN)."""
+        """Every cut-off with the greatest sensitivity + specificity: (cut-offs, YOUDEN).
+
+        There is none unless the curve somewhere rises above the diagonal.
+        """
         n0, n1 = self.negatives[-1], self.positives[-1]
         gain = self.positives * n0 - self.negatives * n1  # whole numbers, so that ties are exact
         table = np.column_stack([self.cutoff, self.positives / n1, 1 - self.negatives / n0])
-        return table[1:-1][gain[1:-1] == gain[1:-1].max()]
+        return table[(gain == gain.max()) & (gain > 0)]
 
 
 def _cutoffs(data: Scores, status: np.ndarray) -> dict[str, np.ndarray]:
@@ -172,5 +158,6 @@ def _cutoffs(data: Scores, status: np.ndarray) -> dict[str, np.ndarray]:
     found = np.full((len(YOUDEN), *status.shape), np.nan)
     for r, curve in np.argwhere(status == Status.OK):
         best = Points.of(*data.of_curve(r, curve)).youden()
-        found[:, r, curve] = best[len(best) // 2]
+        if len(best):
+            found[:, r, curve] = best[len(best) // 2]
     return dict(zip(YOUDEN, found, strict=True))

@@ -1,5 +1,6 @@
 """ROC analysis as a method of a design."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -8,10 +9,12 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from simstudy.errors import InputError, located, unknown
 from simstudy.estimates import Estimates, Status
-from simstudy.estimators.roc import binormal, empirical, posterior, truth
-from simstudy.estimators.roc.contrasts import Contrasts, Term, estimates
-from simstudy.estimators.roc.curves import BINORMAL, Curves
+from simstudy.estimators.roc import binormal, credible, empirical, inference, posterior, truth
+from simstudy.estimators.roc.contrasts import Contrasts
+from simstudy.estimators.roc.curves import BINORMAL, Curves, Part, Term
 from simstudy.estimators.roc.data import Layout, Scores
+from simstudy.estimators.roc.welch import Welch
+from simstudy.estimators.roc.wilson import Wilson
 from simstudy.expressions import CONSTANTS, count, names_in, number, parse
 from simstudy.parts import Estimand, Generator, Method, Values
 from simstudy.sample import ONE_GROUP, Sample
@@ -51,9 +54,11 @@ class ROC(Method):
     tpr: Rates | None = None
     youden: bool = False
     boxcox: bool = False
+    interval: Literal["adjusted", "wald"] = "adjusted"
     bayes: bool = False
     priors: Literal["paper"] | dict[str, Annotated[float, Field(ge=1e-6, le=1e6)]] = {}
     draws: StrictInt = Field(1000, ge=100)
+    tests: Literal["calibrated", "broca"] = "calibrated"
 
     @model_validator(mode="after")
     def _options_go_together(self) -> "ROC":
@@ -62,7 +67,8 @@ class ROC(Method):
             "the binormal or the ordinal method": (self.method != "empirical", ("bayes",)),
             "the binormal method": (self.method == "binormal", ("boxcox",)),
             "maximum likelihood, not bayes": (not self.bayes, ("boxcox",)),
-            "bayes": (self.bayes, ("priors", "draws")),
+            "a method that is not Bayesian": (not self.bayes, ("interval",)),
+            "bayes": (self.bayes, ("priors", "draws", "tests")),
         }
         for what, (met, options) in needs.items():
             for name in options:
@@ -77,6 +83,10 @@ class ROC(Method):
         return self
 
     @property
+    def revision(self) -> int:
+        return 2
+
+    @property
     def needs_rows(self) -> bool:
         return True
 
@@ -87,10 +97,10 @@ class ROC(Method):
         return "one-level" if self.clusters is None else "two-level"
 
     @property
-    def part(self) -> empirical.Part | None:
+    def part(self) -> Part | None:
         if self.tpr:
-            return empirical.Part(1 - self.tpr[1], 1 - self.tpr[0], mirrored=True)
-        return empirical.Part(*self.fpr) if self.fpr else None
+            return Part(1 - self.tpr[1], 1 - self.tpr[0], mirrored=True)
+        return Part(*self.fpr) if self.fpr else None
 
     def names(self) -> set[str]:
         return names_in(self.cut, self.clusters)
@@ -104,15 +114,36 @@ class ROC(Method):
         return Estimates.join([self._estimates(piece, layout) for piece in pieces])
 
     def _estimates(self, sample: Sample, layout: Layout) -> Estimates:
-        data, valid = self._scores(sample, layout)
-        found = estimates(self.fit(data), layout)
-        return replace(found, status=np.where(valid, found.status, np.int8(Status.INVALID_DATA)))
+        data, valid, incomplete = self._scores(sample, layout)
+        found = self.estimates(data, self.fit(data))
+        if self.interval == "wald":  # a summary makes these itself, at any alpha and null
+            found = replace(found, lower=None, upper=None, p=None)
+        status = np.where(valid, found.status, np.int8(Status.INVALID_DATA))
+        left_out = incomplete if sample.known_moments is None else None
+        return replace(found, status=status, rows_left_out=left_out)
+
+    @np.errstate(all="ignore")
+    def estimates(self, data: Scores, curves: Curves, alpha: float = 0.05) -> Estimates:
+        """The estimands and tests of the curves that `fit` gave at this `alpha`."""
+        curves, status = inference.without_failures(curves)
+        counts = data.ranges[0].reshape(len(data), -1, 2).T
+        rule = self._rule()(curves, counts, self.part or Part(), alpha)
+        return inference.estimates(rule, Contrasts(data.layout, curves.quantities), status)
+
+    def _rule(self) -> type[inference.Wald]:
+        if self.interval == "wald":
+            return inference.Wald
+        if not self.bayes:
+            return Wilson if self.method == "empirical" else Welch
+        if self.tests == "broca":
+            return credible.Broca
+        return credible.TwoLevel if self.bayesian_model == "two-level" else credible.Credible
 
     @np.errstate(all="ignore")  # data that cannot be fitted give NaN, and have a status
-    def fit(self, data: Scores) -> Curves:
-        """The curves of every data set."""
+    def fit(self, data: Scores, alpha: float = 0.05) -> Curves:
+        """The curves of every data set. A posterior keeps its central 1 - alpha."""
         if self.bayes:
-            return self.posterior(data).curves(self.draws)
+            return self.posterior(data).curves(self.draws, alpha)
         if self.method == "empirical":
             return empirical.fit(data, self.part, self.youden)
         if self.method == "binormal":
@@ -156,13 +187,16 @@ class ROC(Method):
         return Layout(tuple(self.score), tuple(str(i + 1) for i in range(k)), groups)
 
     @np.errstate(all="ignore")
-    def _scores(self, sample: Sample, layout: Layout) -> tuple[Scores, np.ndarray]:
-        """The complete rows; and whether each data set's statuses and clusters are all valid."""
+    def _scores(self, sample: Sample, layout: Layout) -> tuple[Scores, np.ndarray, np.ndarray]:
+        """The complete rows; whether their statuses and clusters are valid; how many others."""
         rows, group = sample.rows(sample.variables)
         columns = dict(zip(sample.variables, np.moveaxis(rows, -1, 0), strict=True))
-        absent = group < 0
+        missing = np.zeros(group.shape, bool)
         for name in names_in(*self._formulas()) & columns.keys():
-            absent = absent | np.isnan(columns[name])
+            missing |= np.isnan(columns[name])
+        absent, incomplete = group < 0, np.zeros(len(sample))
+        if missing.any():
+            absent, incomplete = absent | missing, (missing & ~absent).sum(1, float)
         values = np.stack([parse(formula)(columns) for formula in self.score.values()], 1)
         status = parse(self.status)(columns)
         if self.cut is not None:
@@ -178,18 +212,10 @@ class ROC(Method):
         cell[absent | ~valid] = -1
         values = np.ascontiguousarray(values, float)
         data = Scores(layout, values, cell, lambda position: sample.rng(position, "roc"))
-        return data, (valid | absent).all(1)
+        return data, (valid | absent).all(1), incomplete
 
     def _formulas(self) -> list[str]:
         return [*self.score.values(), self.status, *[self.cluster] * (self.clusters is not None)]
-
-    def null(self, term: Term) -> float:
-        """The value that a useless score, or two equal curves, would have."""
-        if term.baseline is not None:
-            return 0.0
-        chance = self.part.chance if self.part else 0.0
-        nulls = {"auc": 0.5, "pauc_mcclish": 0.5, "pauc": chance, "b": 1.0, "lambda": 1.0}
-        return nulls.get(term.quantity, 0.0)
 
     def _quantities(self) -> tuple[str, ...]:
         if self.method == "empirical":
@@ -210,22 +236,32 @@ class ROC(Method):
             cut = None if self.cut is None else number(self.cut, values)
         curves, doubt = self._true_curves(generator, layout, cut)
         true = [curve.quantities(self.part, self.youden) if curve else {} for curve in curves]
+        # What a method without a latent score tests, where the score is a rating.
+        observed = [
+            curve.rated if curve and curve.rated and self.method != "ordinal" else found
+            for curve, found in zip(curves, true, strict=True)
+        ]
+        part = self.part or Part()
+
+        def value(term: Term, quantities: Sequence[Mapping[str, float]]) -> float:
+            return float(term.of([found.get(term.quantity, np.nan) for found in quantities]))
 
         def estimand(term: Term) -> Estimand:
-            value = term.of([found.get(term.quantity, np.nan) for found in true])
             known = all(true[at] for at in (term.curve, term.baseline) if at is not None)
-            return Estimand(float(value), self.null(term), "" if known else doubt)
+            return Estimand(value(term, true), term.null(part), "" if known else doubt)
 
-        def departure(terms: list[Term]) -> Estimand:
-            """0 if a test's hypothesis holds, which makes its rejections Type I errors."""
-            areas = (
-                estimand(t._replace(quantity="auc") if t.quantity == "z" else t) for t in terms
+        def test(terms: list[Term]) -> Estimand:
+            """0 where the null holds and 1 where not, unless ratings and latent score disagree."""
+            terms = [t._replace(quantity="auc") if t.quantity == "z" else t for t in terms]
+            latent, rated = (
+                truth.null_fails([value(t, quantities) - t.null(part) for t in terms])
+                for quantities in (true, observed)
             )
-            return Estimand(float(np.max([abs(found.true - found.null) for found in areas])))
+            return Estimand(latent if latent == rated else np.nan)
 
         contrasts = Contrasts(layout, self._quantities())
         found = {name: estimand(term) for name, term in contrasts.estimands().items()}
-        return found | {name: departure(terms) for name, terms in contrasts.hypotheses().items()}
+        return found | {name: test(terms) for name, terms in contrasts.hypotheses().items()}
 
     def _true_curves(
         self, generator: Generator, layout: Layout, cut: float | None

@@ -1,16 +1,18 @@
 """Draw each replication's posterior, check that its chains mixed, and summarise it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from simstudy.estimates import Status
 from simstudy.estimators.roc import binormal
-from simstudy.estimators.roc.contrasts import Contrasts, Term
-from simstudy.estimators.roc.curves import BINORMAL, Curves, paired, probit_area
+from simstudy.estimators.roc.contrasts import Contrasts
+from simstudy.estimators.roc.credible import Unpooled
+from simstudy.estimators.roc.curves import BINORMAL, Curves, Part, Term, paired, probit_area
 from simstudy.estimators.roc.data import Layout, Scores
 from simstudy.estimators.roc.screening import over_clusters, screen
 
@@ -18,11 +20,15 @@ CHAINS = 4
 WARMUP = 250
 LARGEST_RHAT = 1.05
 SMALLEST_ESS = 200
+_THINNING = 5  # of the draws of the variances, which need little precision
 
 TWO_LEVEL = (*BINORMAL, "d")
 
 Draws = dict[str, np.ndarray]
-"""`a`, `b` and perhaps `d` are (curves, chains, draws); other parameters are (chains, draws)."""
+"""`a`, `b` and perhaps `d` are (curves, chains, draws); other parameters are (chains, draws).
+
+The two-level model adds the classes' `variances`, which are (curves, 2, draws).
+"""
 
 
 @dataclass(frozen=True)
@@ -35,29 +41,37 @@ class Posterior:
     quantities: tuple[str, ...] = BINORMAL
     twin: Curves | None = None  # a fit that knows how the scores' curves are correlated
     exact: bool = False  # the draws are independent
+    classes: np.ndarray | None = None  # of a model that pools its curves: `binormal.by_curve`
 
-    def curves(self, draws: int) -> Curves:
-        """Posterior means, covariances and 95% limits, from `draws` per chain."""
-        terms = Contrasts(self.layout, self.quantities).estimands()
+    def curves(self, draws: int, alpha: float) -> Curves:
+        """Posterior means, covariances and tails, from `draws` per chain."""
         # Two scores' draws are independent though their people are not, so the quantiles of their
         # difference would be too wide. Its limits follow from its paired standard error.
-        drawable = {name: term for name, term in terms.items() if self._of_one_score(term)}
-        columns = [i for i, name in enumerate(terms) if name in drawable]
+        every = Contrasts(self.layout, self.quantities).estimands()
+        terms = {name: term for name, term in every.items() if self._of_one_score(term)}
+        nulls = {name: term.null(Part()) for name, term in terms.items()}
         reps, shape = len(self.status), (self.status.shape[1], len(self.quantities))
         value, covariance = np.full((reps, *shape), np.nan), np.full((reps, *shape, *shape), np.nan)
-        limits, status = np.full((2, reps, len(terms)), np.nan), self.status.copy()
+        tails, status = np.full((len(terms), 3, reps), np.nan), self.status.copy()
+        unpooled = np.full((len(Unpooled._fields), shape[0], reps), np.nan)
         kept: Draws = {}
         for r in np.flatnonzero(~status.any(1)).tolist():
             drawn = self.draw_with_areas(r, draws)
+            if self.classes is not None:
+                unpooled[..., r] = Unpooled.of(self.classes[:, r], drawn.pop("variances"))
             others = {name: x for name, x in drawn.items() if name not in self.quantities}
             if not self.exact and not mixed([*drawn["a"], *drawn["b"], *others.values()]).all():
                 status[r] = Status.NOT_MIXED
             flat = np.stack([drawn[q] for q in self.quantities], 1).reshape(value[r].size, -1)
             value[r].flat, covariance[r].flat = flat.mean(1), np.cov(flat)
-            named = {name: term.of(drawn[term.quantity]) for name, term in drawable.items()}
-            limits[:, r, columns] = central_limits(np.reshape([*named.values()], (len(named), -1)))
+            named = {name: term.of(drawn[term.quantity]) for name, term in terms.items()}
+            tails[..., r] = [_tails(x, nulls[name], alpha) for name, x in named.items()]
             kept = named | others if reps == 1 else {}
-        fit = Curves(self.quantities, value, covariance, status, limits, kept)
+        unpooled[..., status.any(1)] = np.nan
+        fit = Curves(self.quantities, value, covariance, status, kept, unpooled=unpooled)
+        for term, (_, _, share) in zip(terms.values(), tails, strict=True):
+            share[:] = _tail_deviate(share, CHAINS * draws, fit, term)
+        fit = replace(fit, tails=dict(zip(terms.values(), tails, strict=True)))
         if self.twin is None or len(self.layout.scores) == 1:
             return fit
         return paired(fit, self.twin, noise=1 / draws)  # as if one draw in four were effective
@@ -72,12 +86,29 @@ class Posterior:
         return term.baseline is None or term.curve // strata == term.baseline // strata
 
 
-def central_limits(draws: np.ndarray) -> np.ndarray:
-    """The 2.5% and 97.5% points of each row. Sorting is several times quicker than np.quantile."""
-    ordered = np.sort(draws)
-    share, below = np.modf(np.array([0.025, 0.975]) * (draws.shape[1] + 1) - 1)
-    at = below.astype(int)
-    return (ordered[:, at] * (1 - share) + ordered[:, at + 1] * share).T
+def central_limits(ordered: np.ndarray, alpha: float) -> np.ndarray:
+    """The central 1 - alpha of sorted draws. Sorting is several times quicker than np.quantile."""
+    return np.interp([alpha / 2, 1 - alpha / 2], _shares(len(ordered)), ordered)
+
+
+def _tails(draws: np.ndarray, null: float, alpha: float) -> tuple[float, ...]:
+    """The central limits of a term, and their inverse: the share of its draws below the null."""
+    ordered = np.sort(draws, axis=None)
+    return (*central_limits(ordered, alpha), np.interp(null, ordered, _shares(len(ordered))))
+
+
+def _tail_deviate(share: np.ndarray, draws: int, fit: Curves, term: Term) -> np.ndarray:
+    """The normal deviate of a share. Beyond the last draw, the posterior is taken as normal."""
+    mean, variance = fit.moments(term)
+    deviate, normal = -ndtri(share), (mean - term.null(Part())) / np.sqrt(variance)
+    beyond = (share <= _shares(draws)[0]) | (share >= _shares(draws)[-1])
+    return np.where(beyond & (np.abs(normal) > np.abs(deviate)), normal, deviate)
+
+
+@lru_cache(4)
+def _shares(draws: int) -> np.ndarray:
+    """The quantiles that sorted draws stand for."""
+    return np.arange(1, draws + 1) / (draws + 1)
 
 
 def mixed(parameters: list[np.ndarray]) -> np.ndarray:
@@ -138,7 +169,8 @@ def two_level(data: Scores, prior: dict[str, float]) -> Posterior:
     from simstudy.estimators.roc.two_level import Scales, chains
 
     layout = data.layout
-    cells, unit = _standardised(binormal.by_curve(data.moments()), layout)
+    classes = binormal.by_curve(data.moments())
+    cells, unit = _standardised(classes, layout)
 
     def draw(position: int, size: tuple[int, int]) -> Draws:
         rng, parts = data.rng(position), []
@@ -146,11 +178,12 @@ def two_level(data: Scores, prior: dict[str, float]) -> Posterior:
             drawn = chains(rng, cells[:, position, s], Scales(**prior), WARMUP, size)
             location, scale = (np.moveaxis(x, (0, 1), (2, 3)) for x in drawn)
             parts.append(_two_level_draws(location, scale, unit[position, s], layout, score))
-        curves = {q: np.concatenate([part.pop(q) for part in parts]) for q in ("a", "b", "d")}
+        by_curve = ("a", "b", "d", "variances")
+        curves = {q: np.concatenate([part.pop(q) for part in parts]) for q in by_curve}
         return curves | {name: x for part in parts for name, x in part.items()}
 
     ranges = over_clusters(data.ranges, len(layout.clusters))  # any one cell may be empty
-    return Posterior(layout, screen(ranges, needs_spread=True), draw, TWO_LEVEL)
+    return Posterior(layout, screen(ranges, needs_spread=True), draw, TWO_LEVEL, classes=classes)
 
 
 def _standardised(classes: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -182,6 +215,8 @@ def _two_level_draws(
     draws = {
         q: x.reshape(-1, *a.shape[2:]) for q, x in {"a": a, "b": b, "d": unit * distance}.items()
     }
+    variances = unit**2 * np.exp(2 * scale[:-2, :, :, ::_THINNING].cumsum(1))
+    draws["variances"] = variances.reshape(len(variances), 2, -1).repeat(len(layout.groups), 0)
     names = [("mu", ""), ("d", ""), *((e, group) for group in layout.groups[1:] for e in "gc")]
     hierarchy = np.concatenate([unit * location[-2:], scale[-2:]], 1).swapaxes(0, 1)
     for (name, group), both in zip([*names, ("lam", ""), ("rho", "")], hierarchy, strict=True):

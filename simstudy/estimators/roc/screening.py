@@ -14,7 +14,6 @@ def screen(ranges: np.ndarray, needs_spread: bool = False) -> np.ndarray:
     faults = {
         Status.ONE_CLASS: count.min(-1) < 2,
         Status.INVALID_DATA: np.isinf(low.min(-1)) | np.isinf(high.max(-1)),
-        Status.SEPARATED: low.max(-1) > high.min(-1),
         Status.CONSTANT_SCORE: (low.min(-1) == high.max(-1)) | needs_spread & (low == high).any(-1),
     }
     return np.select(list(faults.values()), list(faults), Status.OK).astype(np.int8)

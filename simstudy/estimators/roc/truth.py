@@ -5,15 +5,14 @@ classes' means and SDs, so where the classes are not normal, Phi(a / sqrt(1 + b^
 the true area, and a binormal fit shows that as bias.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, owens_t
 
-from simstudy.estimators.roc.curves import probit_area
+from simstudy.estimators.roc.curves import Part, probit_area
 from simstudy.estimators.roc.data import Layout
-from simstudy.estimators.roc.empirical import Part
 from simstudy.expressions import parse
 from simstudy.parts import Generator
 from simstudy.sample import Moments
@@ -30,6 +29,7 @@ class TrueCurve(NamedTuple):
     d: float  # the distance between the class means
     densities: Callable[[], tuple[np.ndarray, np.ndarray, np.ndarray]]
     scale: tuple[float, float]  # the grid's origin and unit, as scores
+    rated: Mapping[str, float] = {}  # for a latent score, the quantities of its ratings
 
     def quantities(self, part: Part | None, youden: bool) -> dict[str, float]:
         found = {"a": self.a, "b": self.b, "auc": self.auc, "d": self.d}
@@ -41,10 +41,13 @@ class TrueCurve(NamedTuple):
             x, y = (1 - tpr, 1 - fpr) if part.mirrored else (fpr[::-1], tpr[::-1])
             rates = np.r_[part.low, x[(part.low < x) & (x < part.high)], part.high]
             area = np.trapezoid(np.interp(rates, x, y), rates)
-            found |= {"pauc": float(area), "pauc_mcclish": float(part.mcclish(area))}
+            found["pauc"] = float(area)
+            if not part.below_diagonal(area):
+                found["pauc_mcclish"] = float(part.mcclish(area))
         gain = tpr - fpr
         best = gain.argmax()
-        if gain[best] > 1e-6:  # otherwise no cut-off is better than another
+        # No cut-off is best on or below the diagonal, and ratings cannot reach the latent one.
+        if gain[best] > 1e-6 and not self.rated:
             cutoff = self.scale[0] + self.scale[1] * grid[best]
             found |= {"cutoff": cutoff, "sensitivity": tpr[best], "specificity": 1 - fpr[best]}
         return found
@@ -67,6 +70,16 @@ def binormal_curve(a: float, b: float, mean: float, sd: float) -> TrueCurve:
         return grid, _bell(grid), _bell(b * grid - a)
 
     return TrueCurve(a, b, ndtr(probit_area(*np.array([a, b]))), a / b * sd, densities, (mean, sd))
+
+
+def _of_ratings(a: float, b: float, cuts: np.ndarray) -> dict[str, float]:
+    """The quantities of the ratings 1, 2, ..., given the negatives' standardised thresholds."""
+    negatives, positives = (np.diff(ndtr(x), prepend=0, append=1) for x in (cuts, b * cuts - a))
+    shares, ratings = np.array([negatives, positives]), np.arange(len(negatives))
+    mean = shares @ ratings
+    sd = np.sqrt(shares @ ratings**2 - mean**2)
+    auc, d = positives @ (negatives.cumsum() - negatives / 2), mean[1] - mean[0]
+    return {"a": d / sd[1], "b": sd[0] / sd[1], "auc": auc, "d": d}
 
 
 def selected_curve(mean: np.ndarray, covariance: np.ndarray, cut: float) -> TrueCurve:
@@ -123,10 +136,28 @@ def of_binormal(
         strata = strata[k : k + 1] if len(layout.clusters) > 1 else strata
         strata = strata[:, g : g + 1] if len(layout.groups) > 1 else strata
         distinct = np.unique(strata.reshape(-1, 4), axis=0)
-        if scores[s].strip() in getattr(generator, "transformed", ()):
-            distinct[:, 2:] = np.nan
-        curves.append(binormal_curve(*distinct[0]) if len(distinct) == 1 else None)
+        curves.append(
+            _observed(generator, scores[s].strip(), *distinct[0]) if len(distinct) == 1 else None
+        )
     return curves, "it is known for the population's own scores, unless unlike strata are pooled"
+
+
+def _observed(
+    generator: Generator, score: str, a: float, b: float, mean: float, sd: float
+) -> TrueCurve:
+    """A latent score's curve, less what is not on the scale of the score that is observed."""
+    if score not in getattr(generator, "transformed", ()):
+        return binormal_curve(a, b, mean, sd)
+    cuts = (getattr(generator, "thresholds", {})[score] - mean) / sd
+    rated = _of_ratings(a, b, cuts) if len(cuts) else {}
+    return binormal_curve(a, b, np.nan, np.nan)._replace(rated=rated)
+
+
+def null_fails(departures: list[float]) -> float:
+    """A test's true value from its terms' distances from their nulls: 0, 1 or, if unknown, NaN."""
+    if (np.abs(departures) > 1e-10).any():
+        return 1.0
+    return np.nan if np.isnan(departures).any() else 0.0
 
 
 def _linear_moments(
