@@ -6,6 +6,7 @@ derivatives along for the delta method.
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -25,6 +26,28 @@ _TOKEN = re.compile(rf"(?P<number>{NUMBER})|{_NAMED}|{_TEXT}|(?P<symbol>\*\*|[<>
 _TEXT_COMPARISONS = rf"(?<![\w.]){_NAMED}\s*[=!]=\s*{_TEXT}", rf"{_TEXT}\s*[=!]=\s*{_NAMED}"
 _SPELLINGS = {"**": "^", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
 CONSTANTS = {"pi": math.pi, "true": True, "false": False}
+
+# What word processors, PDF files and East Asian keyboards put in place of plain characters.
+_TYPESET = {
+    "-": "\u2010\u2011\u2012\u2013\u2014\u2212",
+    "~": "\u02dc\u2053\u223c\u301c",
+    "*": "\u00d7\u2217\u22c5",
+    "^": "\u02c6",
+    "'": "\u2018\u2019",
+    '"': "\u201c\u201d\u201e",
+    ":=": "\u2254",
+    "<=": "\u2264",
+    ">=": "\u2265",
+    "!=": "\u2260",
+    " ": "\u00a0\u2009\u202f\u3000",
+    "": "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff",
+}
+_TYPED = {ord(character): plain for plain, typeset in _TYPESET.items() for character in typeset}
+_TYPED |= {  # ligatures, and full-width punctuation
+    code: unicodedata.normalize("NFKC", chr(code))
+    for code in (*range(0xFB00, 0xFB07), *range(0xFF01, 0xFF5F))
+    if code < 0xFF00 or not chr(code).isalnum()
+}
 
 
 class _Function(NamedTuple):
@@ -105,6 +128,11 @@ FUNCTIONS = {
 }
 _BINDING = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}
 _BINDING |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 4)
+_HINTS = {
+    "=": "; write == to compare",
+    ",": "; write decimals with a point",
+    "L": "; write whole numbers without R's L",
+}
 _NOT, _COMPARISON, _SIGN = 3, 4, 7
 
 
@@ -203,8 +231,7 @@ class _Parser:
         token = self.tokens[-1]
         if not self.take(symbol):
             wanted = f"'{symbol}'" if symbol else "an operator"
-            hint = "; write == to compare" if token.what == "=" else ""
-            self.fail(f"expected {wanted}{hint}", token)
+            self.fail(f"expected {wanted}{_HINTS.get(token.what, '')}", token)
 
     def call(self, function: _Function, token: _Step) -> None:
         self.steps.append(token._replace(kind="call", what=function))
@@ -255,11 +282,21 @@ class _Parser:
         self.call(function, token)
 
 
+def as_typed(text: str) -> str:
+    """Pasted text as a keyboard would give it. What stands in plain quotes is left alone."""
+    if text.isascii():
+        return text
+    parts = re.split(_TEXT, text)
+    parts[::2] = [unicodedata.normalize("NFC", part.translate(_TYPED)) for part in parts[::2]]
+    return "".join(parts)
+
+
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Expression:
     """Parse `text`, or raise an InputError that points at the mistake."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"an expression may have {MAX_LENGTH:,} characters, not {len(text):,}")
+    text = as_typed(text)
     parser = _Parser(text)
     parser.expression(0, 0)
     parser.expect("")
@@ -285,7 +322,8 @@ def compared_texts(*settings: object) -> Iterator[tuple[str, str]]:
     for setting in settings:
         if isinstance(setting, str):
             for pattern in _TEXT_COMPARISONS:
-                yield from ((m["name"], m["text"][1:-1]) for m in re.finditer(pattern, setting))
+                matches = re.finditer(pattern, as_typed(setting))
+                yield from ((m["name"], m["text"][1:-1]) for m in matches)
         elif isinstance(setting, Mapping):
             yield from compared_texts(*setting.values())
         elif isinstance(setting, list | tuple):

@@ -13,11 +13,13 @@ import pandas as pd
 from simstudy.analysis import published
 from simstudy.analysis.faults import faults
 from simstudy.errors import InputError, located
+from simstudy.expressions import as_typed
 from simstudy.model.table import Table
 from simstudy.readers import read_table
 from simstudy.readers.columns import Levels, levels, numbers
+from simstudy.readers.options import FileOptions
+from simstudy.readers.screening import screen
 from simstudy.sample import ONE_GROUP, Moments, Rows, Sample, moments_of
-from simstudy.settings import Settings
 
 Data: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, Any]
 
@@ -25,14 +27,13 @@ MAX_GROUPS = 200
 _BATCH_NUMBERS = 500_000  # the values in one batch of cohorts' rows, with their padding
 
 
-class Reading(Settings):
+class Reading(FileOptions):
     """How to read a table and divide its rows."""
 
     group: str | None = None
     reference: Any = None
     order: tuple[Any, ...] = ()
     by: str | None = None
-    sheet: str | None = None
     divisor: Literal["n-1", "n"] | None = None
 
 
@@ -60,7 +61,7 @@ class Source:
         if isinstance(data, Mapping):
             data, group = published.as_table(data)
             reading = reading.model_copy(update={"group": group})
-        frame = read_table(data, reading.sheet)
+        frame = read_table(data, **reading.for_file())
         name = "data" if isinstance(data, pd.DataFrame) else str(data)
         whole = Levels(ONE_GROUP, np.zeros(len(frame), int))
         with located(name):
@@ -74,7 +75,10 @@ class Source:
         """A column such as `SAT-M`, which no model can name, answers to `SAT_M` and `SAT.M`."""
         if variable in self.frame.columns:
             return variable
-        alike = [c for c in self.frame.columns if variable in (as_name(c), as_name(c, "."))]
+        spelled = {column: as_typed(column) for column in self.frame.columns}
+        alike = [
+            c for c, text in spelled.items() if variable in (as_name(text), as_name(text, "."))
+        ]
         return alike[0] if len(alike) == 1 else variable
 
     def dataset(self, table: Table, keep_incomplete: bool) -> "Dataset":
@@ -92,7 +96,9 @@ class Source:
                 return Dataset(self, variables, moments, None, {})
             if self.reading.divisor:
                 raise InputError("a divisor describes published moments, but these are rows")
-            values = np.stack([numbers(self.frame, name) for name in columns], axis=1)
+            read = {name: numbers(self.frame, name) for name in columns}
+            screen(self.frame, read, cell >= 0)
+            values = np.stack([read[name] for name in columns], axis=1)
         needed = [variables.index(name) for name in table.covariates]
         left_out = self._leave_out(np.isnan(values), cell, needed if keep_incomplete else None)
         rows = Rows(values[None], cell[None])

@@ -50,7 +50,8 @@ def _collinear(data: "Dataset") -> Iterator[Fault]:
         roots, axes = np.linalg.eigh(correlations[c, g])
         weights = abs(axes[:, 0])
         names = ", ".join(np.compress(weights > 0.01 * weights.max(), data.variables))
+        cause = f"{names} are collinear"
         if roots[0] < -1e-8:
-            yield c, g, "singular", f"no data could have these correlations of {names}"
-        else:
-            yield c, g, "singular", f"{names} are collinear"
+            cause = f"no data could have these correlations of {names}"
+        whose = "published" if data.rows is None else "sample"
+        yield c, g, "singular", f"the {whose} covariance matrix is not positive definite: {cause}"

@@ -25,10 +25,11 @@ def fit(
         method: "ml", "2sls" or "ols".
         alpha: 1 less the level of the intervals, and the level of a summary's tests.
         **options: `group`, the column of the groups; `reference`, the first group; `order`, the
-            groups to use, in order; `by`, the column of the cohorts; `sheet`, that of a workbook;
-            `divisor`, that of published moments, "n-1" (the default) or "n". The rest are the
-            method's, as in a design: `equal`, `partial`, `estimator`, `missing`, `information`,
-            `compare`, `se`, `instruments`, `composites`, `wald`, `estimands`, `meanstructure`.
+            groups to use, in order; `by`, the column of the cohorts; `divisor`, that of published
+            moments, "n-1" (the default) or "n"; and a file's `sheet`, `na`, `names`, `skip` and
+            `encoding`. The rest are the method's, as in a design: `equal`, `partial`, `estimator`,
+            `missing`, `information`, `compare`, `se`, `instruments`, `composites`, `wald`,
+            `estimands`, `meanstructure`.
     """
     reading, own = split_options(options, alpha)
     chosen = methods.build(method, model, own)

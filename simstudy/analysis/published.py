@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.errors import InputError, located, unknown
-from simstudy.readers.columns import levels, numbers, place
+from simstudy.readers.columns import labels, levels, numbers, place
 from simstudy.sample import Moments
 
 _MARGINS = {"n": 0, "mean": 1, "means": 1, "m": 1, "sd": 2, "sds": 2}
@@ -38,7 +38,12 @@ def _statistic_column(frame: pd.DataFrame) -> str | None:
 
 def holds_moments(frame: pd.DataFrame) -> bool:
     name = _statistic_column(frame)
-    return name is not None and frame[name].astype(str).str.lower().isin(_MARGINS).any()
+    if name is None:
+        return False
+    try:
+        return any(label.lower() in _MARGINS for label in labels(frame, name)[2])
+    except InputError:  # then it is some other column, which the analysis does not use
+        return False
 
 
 def read(
@@ -70,7 +75,7 @@ def _grid(frame: pd.DataFrame, variables: Sequence[str], cells: Cells) -> np.nda
     """(cells, 3 + variables, variables): the rows of n, means and SDs, then the matrix."""
     values = np.stack([numbers(frame, name) for name in variables], axis=1)
     column = str(_statistic_column(frame))
-    statistics = levels(frame, column, order=frame[column].dropna().unique().tolist())
+    statistics = levels(frame, column, order=[*filter(None, labels(frame, column)[2])])
     slots = []
     for name in statistics.names:
         if name not in frame.columns and name.lower() not in _MARGINS:
@@ -100,6 +105,12 @@ def _covariances(
     diagonal = matrix.diagonal(0, 1, 2)
     has_sds, is_unit = ~np.isnan(sd).all(axis=1, keepdims=True), ~(abs(diagonal - 1) > 1e-6)
     cells.refuse(has_sds & ~(sd >= 0), "the SD of '{}'{where} is missing or negative", variables)
+    cells.refuse(
+        ~has_sds & (diagonal <= 0),
+        "the published covariance matrix{where} is not positive definite: "
+        "the variance of '{}' is not above 0",
+        variables,
+    )
     cells.refuse(
         has_sds & ~is_unit,
         "the correlation of '{}' with itself{where} is not 1; covariances take no row of SDs",

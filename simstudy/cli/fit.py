@@ -1,12 +1,11 @@
 """Commands that analyse real data with a structural equation model."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-_Command = Callable[..., None]
+from simstudy.cli.options import data_file, together
 
 
 def _names(_context: Any, _option: Any, given: tuple[str, ...]) -> list[str]:
@@ -38,38 +37,29 @@ def _choice(name: str, choices: str, help: str, **settings: Any) -> Any:
     return click.option(name, type=kind, help=help, **settings)
 
 
-def _together(*options: Any) -> Callable[[_Command], _Command]:
-    def decorate(command: _Command) -> _Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-_data = _together(
+_data = together(
     click.argument("data", type=click.Path(path_type=Path)),
     click.option("--group", metavar="COL", help="The column of the groups."),
     click.option("--reference", metavar="LEVEL", help="The first group.  [default: by alphabet]"),
     _list("--order", metavar="LEVELS", help="The groups to use, in order."),
-    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    data_file,
     _choice("--divisor", "n-1 n", "That of published SDs and covariances.  [default: n-1]"),
 )
 _model = click.option("--model", metavar="FILE", required=True, help="The model, in lavaan syntax.")
 _by = click.option("--by", metavar="COL", help="Fit each cohort in this column, and summarise.")
-_se = _choice("--se", "groupwise pooled hc0", "2SLS (default: groupwise) and OLS (pooled).")
+_se = _choice("--se", "groupwise pooled hc0", "2SLS and OLS.  [default: groupwise]")
 _instruments = _lists("--instruments", "EQUATION=NAMES", "2SLS: replace an equation's instruments.")
-_ml = _together(
+_ml = together(
     _choice("--estimator", "ml mlm mlr", "ML: plain, or robust to non-normality."),
     _choice("--missing", "listwise fiml", "ML: leave incomplete rows out, or use them."),
     _choice("--information", "expected observed", "ML.  [default: observed for MLR and FIML]"),
     click.option("--max-iterations", type=int, metavar="N", help="ML.  [default: 200]"),
 )
-_equalities = _together(
+_equalities = together(
     _list("--equal", metavar="KINDS", help="Equal across groups: loadings,intercepts,residuals..."),
     _list("--partial", metavar="NAMES", help="Exceptions to equality, as in 'f=~x2,x3~1'."),
 )
-_output = _together(
+_output = together(
     click.option("--alpha", type=float, help="The level of tests and intervals.  [default: 0.05]"),
     click.option("--json", is_flag=True, help="Print one JSON object."),
     click.option(
@@ -99,7 +89,7 @@ def _analyse(function: str, json: bool, out: Path | None, **options: Any) -> Non
 @click.command()
 @_model
 @_choice("--method", "ml 2sls ols", "The estimator.", default="ml", show_default=True)
-@_together(_data, _by, _equalities, _ml, _se, _instruments)
+@together(_data, _by, _equalities, _ml, _se, _instruments)
 @_lists("--composites", "LATENT=NAMES", "OLS: the indicators to average.  [default: all]")
 @click.option("--meanstructure", is_flag=True, default=None, help="Fit means with one group too.")
 @_list("--estimands", metavar="NAMES", help="Report only these parameters.")
@@ -118,7 +108,7 @@ def fit(compare: str | None, **options: Any) -> None:
 
 
 @click.command()
-@_together(_model, _data, _equalities, _ml, _output)
+@together(_model, _data, _equalities, _ml, _output)
 def invariance(**options: Any) -> None:
     """Test configural, metric, scalar and strict invariance."""
     _analyse("invariance", **options)
@@ -136,7 +126,7 @@ def invariance(**options: Any) -> None:
     default=True,
     help="Compare prediction intercepts at the reference group's means (the default), or at 0.",
 )
-@_together(_data, _by, _se, _instruments, _ml, _output)
+@together(_data, _by, _se, _instruments, _ml, _output)
 def mipi(**options: Any) -> None:
     """Test measurement and prediction invariance, without model syntax."""
     _analyse("mipi", **options)

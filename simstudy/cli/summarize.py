@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from simstudy.cli.options import data_file
+
 if TYPE_CHECKING:
     from simstudy.performance.summary import Summary
 
@@ -83,6 +85,7 @@ def _shown(summary: "Summary") -> str:
 )
 @click.option("--level", default=0.95, show_default=True, help="FILE: the level of its intervals.")
 @_column_options
+@data_file
 def summarize(source: Path, out: Path | None, by: tuple[str, ...], **options: Any) -> None:
     """Measure bias, coverage, power and more.
 
@@ -114,6 +117,7 @@ def summarize(source: Path, out: Path | None, by: tuple[str, ...], **options: An
 @click.option("--decimals", type=int, help="The table's rounding.  [default: as its figures show]")
 @click.option("--percent", is_flag=True, default=None, help="Its rates are out of 100.")
 @click.option("--csv", is_flag=True, help="Print every cell as CSV.")
+@data_file
 def compare(folder: Path, table: Path | None, csv: bool, **described: Any) -> None:
     """Compare results with a published table.
 
@@ -124,6 +128,6 @@ def compare(folder: Path, table: Path | None, csv: bool, **described: Any) -> No
 
     comparison = simstudy.compare(folder, table, **described)
     if csv:
-        click.echo(comparison.frame.to_csv(index=False), nl=False)
+        click.echo(comparison.frame.to_csv(index=False, lineterminator="\n"), nl=False)
     click.echo(comparison.verdict if csv else comparison, err=csv)
     click.get_current_context().exit(0 if comparison.agrees else 1)

@@ -109,13 +109,25 @@ def _size(group: str, setting: int | str, values: Values, variables: int) -> int
 
 def _check_definite(ram: Ram, covariances: np.ndarray, groups: tuple[str, ...]) -> None:
     """S must be a covariance matrix, and the observed variables' must have full rank."""
-    for matrices, least, what in (
-        (ram.residuals, -1e-10, "variances and covariances are not positive definite"),
-        (covariances, 1e-10, "observed variables' covariance matrix is not positive definite"),
-    ):
-        scale = np.sqrt(np.abs(matrices.diagonal(axis1=1, axis2=2))) + 1e-150
-        values, vectors = np.linalg.eigh(matrices / scale[:, None] / scale[:, :, None])
+    p, s = len(ram.layout.observed), ram.residuals
+
+    def check(matrices: np.ndarray, what: str, first: int = 0, least: float = -1e-10) -> None:
+        values, vectors = _standardized_eigh(matrices)
         for g in np.flatnonzero(~(values[:, 0] > least)):
-            names = [ram.layout.names[i] for i in np.flatnonzero(np.abs(vectors[g, :, 0]) > 0.05)]
+            involved = first + np.flatnonzero(np.abs(vectors[g, :, 0]) > 0.05)
+            names = ", ".join(ram.layout.names[i] for i in involved)
             where = f" in group '{groups[g]}'" if len(groups) > 1 else ""
-            raise InputError(f"the population's {what}{where}; look at {', '.join(names)}")
+            raise InputError(
+                f"the population's {what} is not positive definite{where}; look at {names}"
+            )
+
+    if not (_standardized_eigh(s)[0][:, 0] > -1e-10).all():
+        check(s[:, p:, p:], "(residual) covariance matrix of the latent variables", first=p)
+        check(s[:, :p, :p], "residual covariance matrix of the observed variables")
+        check(s, "joint residual covariance matrix of the latent and observed variables")
+    check(covariances, "implied covariance matrix of the observed variables", least=1e-10)
+
+
+def _standardized_eigh(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scale = np.sqrt(np.abs(matrices.diagonal(axis1=1, axis2=2))) + 1e-150
+    return np.linalg.eigh(matrices / scale[:, None] / scale[:, :, None])

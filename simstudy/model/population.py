@@ -13,6 +13,11 @@ from simstudy.model.layout import Layout, Position, per_group
 from simstudy.model.ram import Ram
 from simstudy.model.syntax import CONSTANT, Term, read
 
+LABELS = (
+    ". In a population a name before * is a factor or a derived value; "
+    "delete any label, since labels belong in the analysis model"
+)
+
 
 @dataclass(frozen=True)
 class PopulationModel:
@@ -44,7 +49,7 @@ def population_model(text: str, groups: int) -> PopulationModel:
     for term in syntax.terms:
         position = layout.position(term.lhs, term.op, term.rhs)
         if position in entries:
-            term.place.fail("this parameter has been given a value already")
+            term.place.fail(f"this parameter has been given a value already{LABELS}")
         entries[position] = _values(term, groups)
     for name in layout.observed + layout.latent:
         if layout.position(name, "~~", name) not in entries:

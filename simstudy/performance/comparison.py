@@ -13,8 +13,12 @@ from simstudy.errors import InputError, located
 from simstudy.performance.averages import average
 from simstudy.performance.columns import RATES, apart
 from simstudy.performance.display import ROWS, Shown
+from simstudy.performance.layout import key_column
 from simstudy.performance.published import cells_of, parsed
 from simstudy.performance.summary import Summary
+from simstudy.readers import read_table
+from simstudy.readers.columns import column
+from simstudy.readers.options import file_options
 
 FALSE_ALARMS = 0.01
 """The most often that a faithful reproduction is said to differ, over all cells together."""
@@ -80,9 +84,13 @@ def compare(
             or for methods or estimands.
         replications: How many the table's study had in each condition.
         **described: `measure`, what columns named for methods or estimands hold; `decimals`;
-            `percent`, if rates are out of 100; and `source`, what to call the table.
+            `percent`, if rates are out of 100; and `source`, what to call the table. Also
+            the file's `sheet`, `na`, `names`, `skip` and `encoding`.
     """
     summary = Summary.read(summary)
+    reading = file_options(described)
+    if reading and table is None:
+        raise InputError(f"'{next(iter(reading))}' describes a file, but none is given")
     given = {"replications": replications, **described}
     given = {key: value for key, value in given.items() if value is not None}
     if table is None and not summary.design.get("published"):
@@ -91,11 +99,21 @@ def compare(
         with located("published"):
             published = Published(**summary.design["published"] | given)
             return _compared(summary, parsed(published), published)
-    from simstudy.readers import read_table
-
-    figures = read_table(table)
+    figures = read_table(table, **reading)
     with located("the table" if isinstance(table, pd.DataFrame) else table):
-        return _compared(summary, figures, Published(**given))
+        return _compared(summary, _interpreted(figures, summary), Published(**given))
+
+
+def _interpreted(table: pd.DataFrame, summary: Summary) -> pd.DataFrame:
+    """The table with its keys as labels, and its figures as numbers."""
+    keys = {name.lower() for name in (*summary.factors, "method", "estimand")}
+    columns = {
+        name: key_column(table, name, one_spelling=False).astype(object)
+        if name.lower().replace(" ", "_") in keys
+        else column(table, name)
+        for name in table.columns
+    }
+    return pd.DataFrame(columns)
 
 
 def _compared(summary: Summary, table: pd.DataFrame, published: Published) -> Comparison:

@@ -12,10 +12,12 @@ from simstudy.errors import InputError, located, unknown
 from simstudy.estimates import Status
 from simstudy.performance.assembly import Rows, assemble
 from simstudy.performance.columns import apart, same
-from simstudy.performance.layout import Layout, with_row_numbers
+from simstudy.performance.layout import Layout, key_column, with_row_numbers
 from simstudy.performance.measures import measure
 from simstudy.performance.outcomes import ABSENT, Choices, Key, Outcomes
 from simstudy.performance.summary import Summary
+from simstudy.readers.columns import column, numbers
+from simstudy.readers.screening import screen
 
 _RANGES = {
     "estimate": (-np.inf, np.inf),
@@ -34,18 +36,24 @@ def summarize_table(table: pd.DataFrame, name: str, layout: Layout, choices: Cho
     """The summary of the estimates in `table`."""
     if table.empty:
         raise InputError("there are no estimates")
-    table = with_row_numbers(table)
+    if table.index.name not in ("line", "sheet row", "row"):
+        table = with_row_numbers(table).rename_axis("row")
     roles = layout.columns_in(table)
     factors = layout.factors_in(table, roles)
-    rows = _values(table, roles, layout).join(_places(table, roles, factors))
-    methods = list(rows["method"].unique())
+    values = _values(table, roles, layout)
+    keys = _keys(table, roles, factors)
+    rows = values.join(_places(keys, roles, factors)).rename_axis(None)
+    methods = [*map(str, keys[roles["method"]].cat.categories)] if "method" in roles else ["method"]
     choices.check_reference(methods)
     if "replication" not in roles and (choices.reference is not None or choices.all_succeeded):
         raise InputError("pairing methods needs the replications' numbers; see --replication")
     if rows["true"].isna().all() and "estimate" in roles:
         warnings.warn("without --true there is no bias, RMSE or coverage", stacklevel=1)
 
-    conditions = table[factors].groupby(rows["condition"]).first().rename(columns=_factor_name)
+    first_rows = keys.iloc[np.unique(rows["condition"], return_index=True)[1]]
+    conditions = pd.DataFrame(
+        {_factor_name(name): first_rows[name].tolist() for name in factors}, range(len(first_rows))
+    )
     parts = (
         Rows(positions, key, columns | {"n_planned": columns["n_attempted"]})
         for positions, stack in _stacks(rows, layout.level)
@@ -69,12 +77,17 @@ def _values(table: pd.DataFrame, roles: dict[str, str], layout: Layout) -> pd.Da
     constants = {"estimate": np.nan, "true": np.nan, "null": 0.0}
     constants |= {k: v for k in ("true", "null") if isinstance(v := getattr(layout, k), float)}
     values = pd.DataFrame(constants | {"status": Status.OK.value}, index=table.index)
+    numeric = [role for role in roles if role in (*_RANGES, "true", "null")]
+    read = {role: numbers(table, roles[role], finite=False) for role in numeric}
+    screen(table, {roles[role]: read[role] for role in read if role not in ("df", "true", "null")})
     for role, name in roles.items():
         with located(f"column '{name}'"):
-            if role in (*_RANGES, "true", "null"):
-                values[role] = _numbers(table[name], *_RANGES.get(role, (-1e300, 1e300)))
+            if role in read:
+                values[role] = read[role]
+                _check_range(values[role], *_RANGES.get(role, (-1e300, 1e300)))
             elif role in ("status", "converged"):
-                status = _statuses(table[name], _STATUSES if role == "status" else _CONVERGED)
+                meanings = _STATUSES if role == "status" else _CONVERGED
+                status = _statuses(column(table, name), meanings)
                 values["status"] = np.maximum(values["status"], status)
     if "lower" in roles:
         for row in values.index[values["lower"] > values["upper"]]:
@@ -82,39 +95,47 @@ def _values(table: pd.DataFrame, roles: dict[str, str], layout: Layout) -> pd.Da
     return values
 
 
-def _numbers(column: pd.Series, least: float, most: float) -> pd.Series:
-    numbers = pd.to_numeric(column, errors="coerce").astype(float)
-    for row in column.index[column.notna() & ~numbers.between(least, most)]:
-        problem = "a number" if np.isnan(numbers[row]) else "a possible value"
-        raise InputError(f"row {row}: '{column[row]}' is not {problem}; leave missing values blank")
-    return numbers
+def _check_range(values: pd.Series, least: float, most: float) -> None:
+    for row in values.index[values.notna() & ~values.between(least, most)]:
+        raise InputError(
+            f"row {row}: '{values[row]:g}' is not a possible value; "
+            f"if it stands for a missing one, give --na {values[row]:g}"
+        )
 
 
-def _statuses(column: pd.Series, meanings: dict[str, Status]) -> np.ndarray:
-    codes, found = pd.factorize(column)
+def _statuses(given: pd.Series, meanings: dict[str, Status]) -> np.ndarray:
+    codes, found = pd.factorize(given)
     words = [str(value).strip().lower().replace(" ", "_") for value in found]
     for word in sorted(set(words) - meanings.keys()):
         raise InputError(unknown("status", word, meanings))
     return np.array([*(meanings[word] for word in words), Status.NOT_CONVERGED])[codes]  # -1: blank
 
 
+def _keys(table: pd.DataFrame, roles: dict[str, str], factors: list[str]) -> pd.DataFrame:
+    """The columns that tell the rows apart. Estimands may differ in capitals alone, as a and A."""
+    keys = {name: key_column(table, name) for name in factors}
+    for role in roles.keys() & {"method", "estimand"}:
+        keys[roles[role]] = key_column(table, roles[role], role == "method", numeric=False)
+    if "replication" in roles:
+        keys[roles["replication"]] = column(table, roles["replication"])
+    for name, key in keys.items():
+        for row in table.index[key.isna()]:
+            raise InputError(f"column '{name}': row {row} is blank")
+    return pd.DataFrame(keys, table.index)
+
+
 def _places(table: pd.DataFrame, roles: dict[str, str], factors: list[str]) -> pd.DataFrame:
     """Each row's method, estimand, condition number and replication number within the condition."""
-    labels = [roles[role] for role in ("method", "estimand", "replication") if role in roles]
-    for name in (*labels, *factors):
-        for row in table.index[table[name].isna()]:
-            raise InputError(f"column '{name}': row {row} is blank")
     places = pd.DataFrame({"method": "method", "estimand": "estimate"}, index=table.index)
     for role in places.columns.intersection(roles):
         places[role] = table[roles[role]].astype(str)
-    # Numbers are put in order, and text stays as it comes.
-    numbered = [pd.factorize(table[f], sort=table[f].dtype.kind in "biuf")[0] for f in factors]
+    numbered = [table[name].cat.codes.to_numpy() for name in factors]
     places["condition"] = places.groupby(numbered).ngroup() if factors else 0
     places["key"] = places.groupby(["method", "estimand"], sort=False).ngroup()
     if "replication" not in roles:
         return places.assign(replication=places.groupby(["condition", "key"]).cumcount())
-    numbers = pd.Series(pd.factorize(table[roles["replication"]])[0], table.index)
-    places["replication"] = numbers.groupby(places["condition"]).rank("dense").astype(int) - 1
+    codes = pd.Series(pd.factorize(table[roles["replication"]])[0], table.index)
+    places["replication"] = codes.groupby(places["condition"]).rank("dense").astype(int) - 1
     for row in places.index[places.duplicated(["condition", "key", "replication"])]:
         raise InputError(
             f"row {row} repeats replication {table[roles['replication']][row]}; "

@@ -15,6 +15,8 @@ from simstudy.performance.layout import Layout
 from simstudy.performance.outcomes import UNKNOWN, Choices, Key
 from simstudy.performance.stored import NAMELESS, measure_batch
 from simstudy.performance.summary import FILE_NAME, Summary
+from simstudy.readers import read_table
+from simstudy.readers.options import file_options
 from simstudy.store.folder import Folder
 from simstudy.store.plan import Planned
 from simstudy.store.reading import Batch
@@ -49,7 +51,8 @@ def summarize(
         **layout: For a file, the columns that hold `estimate`, `se`, `lower`, `upper`, `p`, `df`,
             `true`, `null`, `method`, `estimand`, `replication`, `status` and `converged`, where
             their names are unusual; `by`, its factors; and `level`, that of its intervals.
-            `true` and `null` may be numbers.
+            `true` and `null` may be numbers. Also the file's `sheet`, `na`, `names`, `skip` and
+            `encoding`.
     """
     choices = Choices(
         alpha=alpha,
@@ -58,6 +61,7 @@ def summarize(
         reference=reference,
         normal_theory=normal_theory,
     )
+    reading = file_options(layout)
     columns = Layout(**layout)
     path = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
     if path and not path.exists():
@@ -67,11 +71,11 @@ def summarize(
     if destination and not (folder and folder.resolve() == destination.resolve()):
         _check_free(destination)
     if folder:
-        for name in columns.model_dump(exclude_defaults=True):
+        for name in columns.model_dump(exclude_defaults=True) | reading:
             raise InputError(f"'{name}' describes a file of estimates, not a results folder")
         summary = _summarize_folder(folder, choices, mapper)
     else:
-        summary = _summarize_file(source, columns, choices)
+        summary = _summarize_file(source, reading, columns, choices)
     if destination:
         summary.write(destination / FILE_NAME)
     return summary
@@ -93,10 +97,10 @@ def _check_free(out: Path) -> None:
         raise InputError(f"{out / FILE_NAME} would be overwritten; choose another folder")
 
 
-def _summarize_file(source: str | Path | pd.DataFrame, layout: Layout, choices: Choices) -> Summary:
-    from simstudy.readers import read_table
-
-    table = read_table(source)
+def _summarize_file(
+    source: str | Path | pd.DataFrame, reading: dict[str, Any], layout: Layout, choices: Choices
+) -> Summary:
+    table = read_table(source, **reading)
     name = "estimates" if isinstance(source, pd.DataFrame) else Path(source).name
     with located(name):
         return summarize_table(table, name, layout, choices)

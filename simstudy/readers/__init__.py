@@ -1,31 +1,37 @@
-"""Read a table of data as users save it: CSV, TSV, Excel, Parquet, SPSS or Stata."""
+"""Read a table of data as users save it: CSV, TSV, Excel, Parquet, SPSS or Stata.
 
-import warnings
+Opening a file interprets no column. `columns` does that for those that an analysis uses, so
+that nothing in the others can stop it.
+"""
+
 from collections import Counter
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from simstudy.errors import InputError, located, unknown
-from simstudy.readers.delimited import read_delimited
-from simstudy.readers.grid import find_header, tidy, tidy_text
+from simstudy.readers.grid import as_frame, tidy_text
+from simstudy.readers.options import FileOptions
 
 Source: TypeAlias = str | Path | pd.DataFrame
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_LABELLED = {".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por", ".dta": "read_dta"}
+_LABELLED = (".sav", ".zsav", ".por", ".dta")
+_PARQUET = (".parquet", ".pq")
 
 
-def read_table(source: Source, sheet: str | None = None) -> pd.DataFrame:
+def read_table(source: Source, sheet: str | None = None, **options: Any) -> pd.DataFrame:
     """The table in a file, whose suffix tells its format, or a data frame with its names tidied.
 
-    The index of a text file or a workbook holds each row's line, so that errors can name it.
-    Value labels stay codes, with `{column: {code: label}}` in the table's `attrs["labels"]`.
+    `options` are those of `FileOptions`. The cells of a text file or a workbook stay text, and its
+    index holds each row's line. The table's `attrs` hold what `columns` needs to read the cells:
+    `writing`, how such a file writes numbers; `labels`, as `{column: {code: label}}`; and `na`.
     """
+    given = FileOptions(sheet=sheet, **options)
     if isinstance(source, pd.DataFrame):
-        return _with_distinct_names(source)
+        return _finished(_chosen_from(source.copy(deep=False), given), given)
     if not isinstance(source, str | Path):
         raise InputError(f"the data must be a path or a DataFrame, not {type(source).__name__}")
     path = Path(source).expanduser()
@@ -33,69 +39,79 @@ def read_table(source: Source, sheet: str | None = None) -> pd.DataFrame:
         if path.is_dir() or not path.exists():
             raise InputError("this is a folder, not a file" if path.is_dir() else "no such file")
         try:
-            table = _read(path, sheet)
+            table = _read(path, given)
         except InputError:
             raise
         except Exception as error:  # each library has its own errors for a damaged file
             raise InputError(f"it cannot be read as a {path.suffix} file: {error}") from error
         if table.empty:
             raise InputError("there are no rows of data")
-    return _with_distinct_names(table)
+        return _finished(table, given)
 
 
-def _read(path: Path, sheet: str | None) -> pd.DataFrame:
+def _read(path: Path, options: FileOptions) -> pd.DataFrame:
     suffix = path.suffix.lower()
     if suffix in _WORKBOOKS:
-        return _read_workbook(path, sheet)
-    if sheet is not None:
-        raise InputError("only a workbook has sheets")
-    if suffix in (".parquet", ".pq"):
-        return _read_parquet(path)
-    if suffix in _LABELLED:
-        import pyreadstat
+        from simstudy.readers.workbook import read_workbook
 
-        table, about = getattr(pyreadstat, _LABELLED[suffix])(str(path))
-        table.attrs["labels"] = about.variable_value_labels
-        return table
-    return read_delimited(path)
+        return read_workbook(path, options)
+    if options.sheet is not None:
+        raise InputError("only a workbook has sheets")
+    if suffix in _PARQUET:
+        return _chosen_from(_read_parquet(path), options)
+    if suffix in _LABELLED:
+        from simstudy.readers.labelled import read_labelled
+
+        return _chosen_from(read_labelled(path, options.encoding), options)
+    from simstudy.readers.delimited import read_delimited
+
+    return read_delimited(path, options)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    table = pd.read_parquet(path)
-    for name, column in table.select_dtypes("category").items():
-        if not column.cat.ordered:  # many writers list the categories as the rows bring them
-            table[name] = column.cat.set_categories(column.cat.categories.sort_values())
-    return table.reset_index(drop=not any(table.index.names))
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(path) as file:
+        stored = file.read()
+    columns = zip(stored.column_names, stored.columns, strict=True)
+    named = [(name, column) for name, column in columns if not name.startswith("__index_level_")]
+    return as_frame(named, pd.RangeIndex(len(stored)))
 
 
-def _read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
-    """The named sheet, or the one with the most numbers."""
-    sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="calamine")
-    if sheet is not None and sheet not in sheets:
-        raise InputError(unknown("sheet", sheet, sheets))
-    tables = {name: _read_sheet(cells) for name, cells in sheets.items() if sheet in (None, name)}
-    sizes = {name: table.select_dtypes("number").size for name, table in tables.items()}
-    chosen = max(sizes, key=sizes.__getitem__)
-    if sum(size > 0 for size in sizes.values()) > 1:
-        warnings.warn(f"{path} has several sheets of data; reading '{chosen}'", stacklevel=1)
-    return tables[chosen]
+def _chosen_from(table: pd.DataFrame, options: FileOptions) -> pd.DataFrame:
+    """`names` and `skip` for a table that has no lines: they rename columns and leave rows out."""
+    if options.names:
+        if len(options.names) != table.shape[1]:
+            raise InputError(
+                f"--names gives {len(options.names)} names for {table.shape[1]} columns"
+            )
+        if labels := table.attrs.get("labels"):
+            renamed = zip(table.columns, options.names, strict=True)
+            table.attrs["labels"] = {new: labels.get(old, {}) for old, new in renamed}
+        table = table.set_axis(options.names, axis=1)
+    if not options.skip:
+        return table
+    kept = np.ones(len(table), bool)
+    for rows in options.skipped:
+        kept[rows] = False
+    table = table.reset_index(drop=not any(table.index.names))
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))[kept]
 
 
-def _read_sheet(cells: pd.DataFrame) -> pd.DataFrame:
-    cells = cells.fillna("")
-    at, words = find_header(cells.head(100).to_numpy().tolist())
-    if not words:
-        return pd.DataFrame()
-    body = cells.iloc[at + 1 :]
-    columns = [pa.chunked_array([body[i].tolist()], pa.string()) for i in body]
-    return tidy(cells.iloc[at].tolist(), columns, (body.index + 1).rename("sheet row"), ".")
+def _finished(table: pd.DataFrame, options: FileOptions) -> pd.DataFrame:
+    table.columns = pd.Index(_distinct(table.columns.tolist()))
+    for item in options.na:
+        name, equals, _ = item.rpartition("=")
+        if equals and tidy_text(name) not in table.columns:
+            raise InputError(f"--na {item}: {unknown('column', name, table.columns)}")
+    table.attrs = table.attrs | {"na": options.na}
+    return table
 
 
-def _with_distinct_names(table: pd.DataFrame) -> pd.DataFrame:
+def _distinct(given: list[Any]) -> list[str]:
     """Names as text without stray spaces. A repeated one is numbered: `x (1)`, `x (2)`."""
-    given = table.columns.tolist()
     names = [tidy_text(name) for name in given]
-    for repeated in (name for name, count in Counter(names).items() if count > 1):
-        for number, at in enumerate([i for i, name in enumerate(names) if name == repeated], 1):
-            names[at] = f"{repeated} ({number})"
-    return table if names == given else table.set_axis(names, axis=1)
+    while repeats := [name for name, count in Counter(names).items() if count > 1]:
+        for number, at in enumerate([i for i, name in enumerate(names) if name == repeats[0]], 1):
+            names[at] = f"{repeats[0]} ({number})"
+    return names

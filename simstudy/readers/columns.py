@@ -1,16 +1,32 @@
 """One column of a table, as numbers or as groups, or an error that names the row."""
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from simstudy.errors import InputError, unknown
 from simstudy.readers.grid import tidy_text
-from simstudy.readers.numerals import Style, as_numbers, first_fault, trimmed
+from simstudy.readers.numerals import (
+    BLANKS,
+    NOT_A_NUMBER,
+    Style,
+    as_numbers,
+    first_fault,
+    is_numeral,
+    trimmed,
+)
+
+_TRUTHS = pa.array(["true", "false"])
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0_]{3,}[!?])")
+_NUMBERED = ("line", "sheet row", "row")
 
 
 class Levels(NamedTuple):
@@ -20,83 +36,230 @@ class Levels(NamedTuple):
     codes: np.ndarray  # (rows,) -1 where the value is missing or was not asked for
 
 
-def column(table: pd.DataFrame, name: str) -> pd.Series:
-    """The column `name`, or an error that suggests the near miss."""
-    if name in table.columns:
-        return table[name]
-    if f"{name} (2)" in table.columns:
-        raise InputError(f"several columns are named '{name}'")
-    raise InputError(unknown("column", name, table.columns))
+def cells(table: pd.DataFrame, name: str) -> pd.Series:
+    """The column `name` as it is stored, or an error that suggests the near miss."""
+    if name not in table.columns:
+        if f"{name} (2)" in table.columns:
+            raise InputError(f"several columns are named '{name}'; rename them with --names")
+        raise InputError(unknown("column", name, table.columns) + _where_names_are(table, name))
+    stored = table[name]
+    kind = getattr(stored.dtype, "pyarrow_dtype", pa.null())
+    if pa.types.is_dictionary(kind):  # a factor
+        return _arrow(stored).to_pandas().set_axis(stored.index)
+    return stored
+
+
+def _where_names_are(table: pd.DataFrame, name: str) -> str:
+    hint = ""
+    if "writing" in table.attrs and len(table):
+        hint = (
+            f". The data start at {table.index.name} {table.index[0]}; --skip leaves out lines "
+            "above the header, and --names names the columns of a file without one"
+        )
+    return hint + _encoding_hint(table, name)
+
+
+def _encoding_hint(table: pd.DataFrame, name: str) -> str:
+    is_decoded = table.index.name == "line" or "labels" in table.attrs
+    return ". If letters are garbled, give --encoding" if is_decoded and not name.isascii() else ""
 
 
 def place(table: pd.DataFrame | pd.Series, position: int) -> str:
     """A row as its owner would look for it: `row 7 (line 8)`. Rows of data count from 1."""
+    if table.index.name == "row":
+        return f"row {table.index[position]}"
     return f"row {position + 1} ({table.index.name or 'index'} {table.index[position]})"
 
 
-def numbers(table: pd.DataFrame, name: str) -> np.ndarray:
-    """The column as finite floats, with NaN where it is missing."""
-    cells = column(table, name)
-    if cells.dtype.kind in "biuf":
-        values = np.asarray(cells.array, float)
+def skipping(table: pd.DataFrame, first: int, last: int) -> str:
+    """The option that leaves out the rows at these positions, and those between."""
+    lines = table.index if table.index.name in _NUMBERED else range(1, len(table) + 1)
+    return f"--skip {lines[first]}-{lines[last]}"
+
+
+def declared_missing(table: pd.DataFrame, name: str) -> tuple[str, ...]:
+    """The values that `--na` gives for a column."""
+    items = (item.rpartition("=") for item in table.attrs.get("na", ()))
+    return tuple(value.strip() for own, _, value in items if tidy_text(own) in ("", name))
+
+
+def _number(text: str) -> float:
+    """NaN for a word."""
+    with suppress(ValueError):
+        return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    return np.nan
+
+
+def _arrow(stored: pd.Series) -> pa.ChunkedArray:
+    array = pa.array(stored)
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+
+
+def _texts(table: pd.DataFrame, name: str) -> tuple[pa.ChunkedArray, Style]:
+    """The column as text, null where a number is missing; and how its numbers are written."""
+    stored, declared = cells(table, name), declared_missing(table, name)
+    if writing := table.attrs.get("writing"):
+        style, blanks = writing
     else:
-        text = pa.array(cells.astype("string").replace({"True": "1", "False": "0"}), pa.string())
-        text = trimmed(pa.chunked_array(text if isinstance(text, pa.ChunkedArray) else [text]))
-        # What a file's reader left as text, it could not read or found ambiguous.
-        read = None if table.index.name == "line" else as_numbers(text, Style())
-        if read is None:
-            at, reason = first_fault(text)
-            raise InputError(f"column '{name}', {place(table, at)}: '{text[at]!s:.60}' {reason}")
-        values = read.to_numpy().astype(float)
-    if np.isinf(values).any():
+        style, blanks = Style(), BLANKS
+        stored = stored.astype("string").replace({"True": "1", "False": "0"})
+    return trimmed(_arrow(stored).cast(pa.string()), blanks + declared), style
+
+
+def _values(text: pa.ChunkedArray, style: Style) -> pa.ChunkedArray | None:
+    """The numbers or truth values that the text stands for, if all of it does."""
+    if (read := as_numbers(text, style)) is not None:
+        return read
+    lower = pc.utf8_lower(text)
+    if pc.all(pc.is_in(lower.drop_null(), _TRUTHS)).as_py():
+        return pc.equal(lower, "true")
+    return None
+
+
+def column(table: pd.DataFrame, name: str) -> pd.Series:
+    """The column `name`, in which a file's text has become numbers if it can."""
+    stored = cells(table, name)
+    if "writing" in table.attrs:
+        text, style = _texts(table, name)
+        read = _values(text, style)
+        stored = (text if read is None else read).to_pandas().set_axis(table.index)
+    elif isinstance(stored.dtype, pd.ArrowDtype):
+        stored = _arrow(stored).to_pandas().set_axis(table.index)
+    if declared := declared_missing(table, name):
+        stored = stored.mask(stored.isin([*declared, *map(_number, declared)]))
+    return stored.rename(name)
+
+
+def numbers(table: pd.DataFrame, name: str, finite: bool = True) -> np.ndarray:
+    """The column as floats, with NaN where it is missing."""
+    stored = cells(table, name)
+    if stored.dtype.kind in "biuf":
+        values = stored.to_numpy(float, na_value=np.nan)
+    else:
+        text, style = _texts(table, name)
+        if (read := _values(text, style)) is None:
+            raise InputError(_not_numbers(table, name, text))
+        values = read.cast(pa.float64(), safe=False).to_numpy()
+    if declared := declared_missing(table, name):
+        values = np.where(_among(values, declared), np.nan, values)
+    if finite and np.isinf(values).any():
         first = int(np.isinf(values).argmax())
         raise InputError(f"column '{name}', {place(table, first)} is infinite")
     return values
 
 
+def _among(values: np.ndarray, declared: tuple[str, ...]) -> np.ndarray:
+    codes = np.array([*map(_number, declared)])
+    with np.errstate(over="ignore"):  # Stata stores -99.9 in single precision
+        return np.isin(values, np.r_[codes, codes.astype(np.float32)])
+
+
+def _not_numbers(table: pd.DataFrame, name: str, text: pa.ChunkedArray) -> str:
+    at, reason = first_fault(text)
+    cell = text[at].as_py()
+    if reason == NOT_A_NUMBER:
+        reason = "is a spreadsheet error" if _SPREADSHEET_ERROR.fullmatch(cell) else reason
+        words = [not is_numeral(below or "") for below in text[at : at + 10].to_pylist()]
+        last = at + max(0, [*words, False].index(False) - 1) * (at == 0 and not all(words))
+        reason += (
+            f". If it stands for a missing value, give --na {cell!r:.60}; "
+            f"if the row holds no data, {skipping(table, at, last)}"
+        )
+    return f"column '{name}', {place(table, at)}: '{cell:.60}' {reason}"
+
+
 def levels(
-    table: pd.DataFrame, name: str, first: object = None, order: Sequence[object] = ()
+    table: pd.DataFrame,
+    name: str,
+    first: object = None,
+    order: Sequence[object] = (),
+    *,
+    keep_na: bool = True,
+    one_spelling: bool = True,
 ) -> Levels:
     """The column's levels, in an order that does not depend on the rows'.
 
     That is `order`, which may leave levels out; or else that of a categorical column, of numbers
     or of the alphabet, with a level called "reference" in front. `first` comes before them all.
-    A labelled code is named by its label, and can be asked for by either.
+    A labelled code is named by its label, and can be asked for by either. `keep_na` is as for
+    `labels`, and `one_spelling` refuses levels such as "male" and "Male".
     """
-    cells = column(table, name)
-    codes, values = _factorized(cells)
-    labels = table.attrs.get("labels", {}).get(name, {})
-    found = [labels.get(value) or _text(value) for value in values]
+    codes, values, found = labels(table, name, keep_na)
     known = {_text(v): label for v, label in zip(values, found, strict=True) if label}
     known |= {label: label for label in found if label}
 
     def named(level: object) -> str:
-        if _text(level) not in known:
-            raise InputError(f"column '{name}': {unknown('level', _text(level), known)}")
-        return known[_text(level)]
+        text = _text(level)
+        if text in known:
+            return known[text]
+        alike = {known[key] for key in known if _same_value(key, text)}  # 1 for 1.0, True for TRUE
+        if len(alike) != 1:
+            message = unknown("level", text, known) + _encoding_hint(table, text)
+            raise InputError(f"column '{name}': {message}")
+        return alike.pop()
 
-    names = [*map(named, order)] or _default_order(name, found)
+    if one_spelling and not order:
+        _refuse_two_spellings(name, found)
+    names = [*map(named, order)] or sorted(
+        filter(None, found), key=lambda n: n.lower() != "reference"
+    )
     names = list(dict.fromkeys(names if first is None else [named(first), *names]))
+    if "NA" in names and not order and "writing" in table.attrs:
+        message = f"column '{name}': NA is read as a label; if it means missing, give --na NA"
+        warnings.warn(message, stacklevel=1)
     position = {level: i for i, level in enumerate(names)}
     return Levels(
         tuple(names), np.array([*(position.get(level, -1) for level in found), -1])[codes]
     )
 
 
-def _factorized(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Each row's position among the sorted values."""
-    codes, found = cells.array.factorize()
-    values = found.tolist()
-    ranks = found.codes if isinstance(found, pd.Categorical) else [*map(_sort_key, values)]
+def labels(
+    table: pd.DataFrame, name: str, keep_na: bool = True
+) -> tuple[np.ndarray, list[Any], list[str]]:
+    """Each row's position among the sorted values; the values; and their labels, "" if missing.
+
+    A file's text is kept as typed. So is its NA, among words and with `keep_na`.
+    """
+    stored = cells(table, name)
+    try:
+        codes, distinct = stored.array.factorize()
+        values = distinct.tolist()
+    except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
+        raise InputError(f"column '{name}' cannot be read as labels: {error}") from None
+    given = table.attrs.get("labels", {}).get(name, {})
+    found = [tidy_text(given.get(value, "")) or _text(value) for value in values]
+    declared = declared_missing(table, name)
+    missing = set(declared)
+    is_text = "writing" in table.attrs
+    if is_text:
+        missing |= set(table.attrs["writing"].blanks)
+        words = {text.lower() for text in found if text not in missing and not is_numeral(text)}
+        if keep_na and words - {"true", "false"} and "NA" not in declared:
+            missing.remove("NA")
+    is_code = _among(np.array([_number(str(value)) for value in values]), declared)
+    for i, value in enumerate(values):
+        if value != value or is_code[i] or found[i] in missing:
+            found[i] = ""
+        elif is_text and _SPREADSHEET_ERROR.fullmatch(found[i]):
+            raise InputError(
+                f"column '{name}', {place(table, int((codes == i).argmax()))}: '{found[i]}' is a "
+                f"spreadsheet error. If it stands for a missing value, give --na '{found[i]}'"
+            )
+        elif "\N{REPLACEMENT CHARACTER}" in found[i] and len(set(found)) < len(found):
+            raise InputError(f"column '{name}': '{found[i]}' is garbled; give the right --encoding")
+    ranks: Any = distinct.codes if isinstance(distinct, pd.Categorical) else [*map(_rank, values)]
     order = sorted(range(len(values)), key=ranks.__getitem__)
-    return np.append(np.argsort(order), -1)[codes], [values[i] for i in order]
+    positions = np.append(np.argsort(order), -1)[codes]
+    return positions, [values[i] for i in order], [found[i] for i in order]
 
 
-def _sort_key(value: Any) -> tuple[Any, ...]:
+def _rank(value: Any) -> tuple[Any, ...]:
     """Numbers by size, then text by the alphabet, with `c2` before `c10`."""
-    if isinstance(value, int | float):
-        return 0, value
     text = _text(value)
+    if isinstance(value, int | float):
+        return 0, value, text
+    if is_numeral(text) and not np.isnan(number := _number(text)):
+        return 0, number, text
     return 1, re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold()), text
 
 
@@ -105,11 +268,16 @@ def _text(value: Any) -> str:
     return tidy_text(int(value) if whole else value)
 
 
-def _default_order(name: str, found: list[str]) -> list[str]:
+def _same_value(a: str, b: str) -> bool:
+    return _number(a) == _number(b) or a.lower() == b.lower() in ("true", "false")
+
+
+def _refuse_two_spellings(name: str, found: Sequence[str]) -> None:
+    """Raise for labels that differ only in capitals, in the width of letters or in a full stop."""
     spellings: dict[str, str] = {}
     for level in filter(None, found):
-        if (other := spellings.setdefault(level.casefold(), level)) != level:
+        plain = unicodedata.normalize("NFKC", level).casefold().removesuffix(".")
+        if (other := spellings.setdefault(plain, level)) != level:
             raise InputError(
                 f"column '{name}' has both '{other}' and '{level}': are they one level?"
             )
-    return sorted(spellings.values(), key=lambda level: level.casefold() != "reference")

@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -11,78 +13,124 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from bs4.dammit import UnicodeDammit
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from simstudy.errors import InputError
-from simstudy.readers.grid import find_header, tidy
-from simstudy.readers.numerals import is_numeral
+from simstudy.readers.grid import HEAD_ROWS, Header, find_header, tidy
+from simstudy.readers.numerals import BLANKS, is_numeral
+from simstudy.readers.options import FileOptions
+from simstudy.readers.text import read_text
 
-_HEAD_ROWS = 100
 _HEAD_CHARACTERS = 1_000_000
 _PADDING = re.compile(r"^ +| +(?=\r?$)|(?<= ) +", re.MULTILINE)
+_LINE_END = r"\r\n|\r|\n"
+_OPEN_QUOTE = 'line {}: a quote (") is not closed, and takes in the rows below; close or delete it'
+
+
+class _Record(NamedTuple):
+    """A row of cells, and its lines: a cell in quotes may have several."""
+
+    cells: list[str]
+    first: int
+    last: int
 
 
 class _Shape(NamedTuple):
     """How the head of a file looks when it is split at one delimiter."""
 
-    words: int  # how many cells of the header are words
+    header: Header
     delimiter: str
     names: list[str]
-    header: int  # how many lines come up to the header's end
+    lines: int = 0  # how many come up to the header's end
+    fitting: int = 0  # how many rows have a cell for each name
 
 
-def read_delimited(path: Path) -> pd.DataFrame:
-    text = read_text(path)
+def read_delimited(path: Path, options: FileOptions) -> pd.DataFrame:
+    text = _without_lines(read_text(path, options.encoding), options.skipped)
     head = text[:_HEAD_CHARACTERS]
-    if "\0" in head:
-        raise InputError("it is not text; the formats are CSV, TSV, Excel, Parquet, SPSS and Stata")
-    shape = max((_shape(head, delimiter) for delimiter in "\t;,|"), key=lambda s: s.words)
-    if len(shape.names) < 2:
-        shape = max(shape, _shape(head, " "), key=lambda s: s.words)
-    if shape.delimiter == " " and shape.names.count("") > 1:  # columns aligned with spaces
-        text = _PADDING.sub("", text)
-        shape = _shape(text[:_HEAD_CHARACTERS], " ")
-    if not shape.words:
-        raise InputError("no row names the columns" if head.strip() else "the file is empty")
-    content = text.encode()
+    if not head.strip():
+        raise InputError("--skip leaves no lines" if options.skip else "the file is empty")
+    if head.count("\0", 0, 100) > len(head[:100]) / 10:
+        raise InputError(
+            "it is not text, or needs --encoding, such as utf-16-le; "
+            "the formats are CSV, TSV, Excel, Parquet, SPSS and Stata"
+        )
+    shape, is_aligned = _best_shape(head, options.names)
+    if not options.names:
+        shape.header.check()
+    quotes_text = _quotes_text(head, shape)
+    content = (_PADDING.sub("", text) if is_aligned else text).encode()
     del text
-    columns, lines = _split(content, shape)
+    columns, lines = _split(content, shape, quotes_text)
     del content
-    return tidy(shape.names, columns, lines, "," if shape.delimiter == ";" else ".")
+    return tidy(
+        shape.names, columns, lines, "," if shape.delimiter == ";" else ".", BLANKS, options
+    )
 
 
-def read_text(path: Path) -> str:
-    with pa.input_stream(path) as stream:  # it unpacks .gz, .bz2 and .zst
-        content = stream.read()
-    if not content:  # the decoder would log a false alarm
-        return ""
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+def _without_lines(text: str, skipped: list[slice]) -> str:
+    """Skipped lines are left empty, so that the others keep their numbers."""
+    if not skipped:
+        return text
+    lines = io.StringIO(text, newline=None).readlines()
+    for part in skipped:
+        lines[part] = ["\n"] * len(lines[part])
+    return "".join(lines)
 
 
-def _shape(head: str, delimiter: str) -> _Shape:
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter)
+def _records(text: str, delimiter: str) -> Iterator[_Record]:
+    """The rows that hold anything."""
+    reader, first = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), 1
     try:
-        records = [(row, reader.line_num) for row in islice(reader, _HEAD_ROWS)]
-    except csv.Error:  # a quote that is never closed, at this delimiter
-        records = []
-    filled = [row for row, _ in records if "".join(row).strip()]
-    if not filled:
-        return _Shape(0, delimiter, [], 0)
-    width = Counter(map(len, reversed(filled))).most_common(1)[0][0]
-    if width == 1 and delimiter != ",":
-        return _Shape(0, delimiter, [], 0)
-    at, words = find_header([row if abs(len(row) - width) <= 1 else [] for row, _ in records])
-    if 2 * words <= width:  # no row of the usual width looks like a header
-        at, words = find_header([row for row, _ in records])
-    names, line = records[at]
-    body = [row for row, _ in records[at + 1 :] if len(row) == width]
-    if len(names) == width - 1:
-        if not any(row[-1].strip() for row in body):  # a delimiter ends each line
-            names = [*names, ""]
-        elif _has_row_names(body, commas_are_bare=delimiter == "," and '"' not in head):
-            names = ["", *names]
-    return _Shape(words, delimiter, names if names[-1:] != [""] else names[:width], line)
+        for cells in reader:
+            if "".join(cells).strip(" \t\x1a"):
+                yield _Record(cells, first, reader.line_num)
+            first = reader.line_num + 1
+    except csv.Error:  # a cell has passed the library's limit of 131,072 characters
+        raise InputError(_OPEN_QUOTE.format(first)) from None
+
+
+def _best_shape(head: str, names: tuple[str, ...]) -> tuple[_Shape, bool]:
+    """The shape with the best header, and whether its columns are aligned with spaces."""
+
+    def merit(shape: _Shape) -> tuple[int, int]:
+        return (shape.fitting, shape.header.words) if names else shape.header[:2]
+
+    shape = max((_shape(head, delimiter, names) for delimiter in "\t;,|"), key=merit)
+    if shape.fitting if names else len(shape.names) > 1:
+        return shape, False
+    spaced, aligned = _shape(head, " ", names), _shape(_PADDING.sub("", head), " ", names)
+    # Two spaces in a row are either padding or an empty cell.
+    is_aligned = spaced.names.count("") > 1 or aligned.fitting > spaced.fitting
+    best = max(shape, aligned if is_aligned else spaced, key=merit)
+    return best, is_aligned and best is aligned
+
+
+def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Shape:
+    records: list[_Record] = []
+    with suppress(InputError):  # at another delimiter, the quotes may be in order
+        for record in islice(_records(head, delimiter), HEAD_ROWS):
+            records.append(record)
+    rows = [record.cells for record in records]
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 0
+    if not rows or (width == 1 and delimiter != ","):
+        return _Shape(Header(0, 0, 0), delimiter, list(names))
+    if names:
+        header, cells, lines, body = Header(0, width, 0), list(names), 0, rows
+    else:
+        header = find_header([row if abs(len(row) - width) <= 1 else [] for row in rows])
+        if not header.over_numbers and 2 * header.words <= width:  # none of the usual width
+            header = find_header(rows)
+        (cells, _, lines), body = records[header.at], rows[header.at + 1 :]
+    usual = [row for row in body if len(row) == width]
+    if len(cells) == width - 1:
+        if not any(row[-1].strip() for row in usual):  # a delimiter ends each line
+            cells = [*cells, ""]
+        elif not names and _has_row_names(usual, delimiter == "," and '"' not in head):
+            cells = ["", *cells]
+    cells = cells if any(cells[width:]) else cells[:width]
+    return _Shape(header, delimiter, cells, lines, sum(len(row) == len(cells) for row in body))
 
 
 def _has_row_names(body: list[list[str]], commas_are_bare: bool) -> bool:
@@ -91,35 +139,93 @@ def _has_row_names(body: list[list[str]], commas_are_bare: bool) -> bool:
     return len(set(first)) == len(first) and not (commas_are_bare and is_numeral(first[0]))
 
 
-def _split(content: bytes, shape: _Shape) -> tuple[list[pa.ChunkedArray], pd.Index]:
+def _quotes_text(head: str, shape: _Shape) -> bool:
+    """Whether all text is in quotes, as R writes it. An NA without them is then no label."""
+    header = re.split(_LINE_END, head, maxsplit=shape.lines + 1)[max(0, shape.lines - 1)]
+    return all(f'"{name}"' in header for name in shape.names if name)
+
+
+def _split(
+    content: bytes, shape: _Shape, quotes_text: bool
+) -> tuple[list[pa.ChunkedArray], pd.Index]:
     """The cells below the header as text, and each row's line."""
-    ragged: list[arrow_csv.InvalidRow] = []
+    blank: list[int] = []
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
-        ragged.append(row)
+        blank.append(row.number - shape.lines - 1)
         return "error" if row.text.strip(f" \t\x1a{shape.delimiter}") else "skip"
 
     keys = [str(i) for i in range(len(shape.names))]
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
-            arrow_csv.ReadOptions(use_threads=False, skip_rows=shape.header, column_names=keys),
+            arrow_csv.ReadOptions(use_threads=False, skip_rows=shape.lines, column_names=keys),
             arrow_csv.ParseOptions(
                 delimiter=shape.delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(keys, pa.string()),
+                check_utf8=False,
+                null_values=["NA"],
+                strings_can_be_null=quotes_text,
+                quoted_strings_can_be_null=False,
+            ),
         )
     except pa.ArrowInvalid as error:
-        if not ragged:
-            raise InputError("there are no whole rows below the header") from error
-        row = ragged[-1]
-        raise InputError(
-            f"line {row.number} has {row.actual_columns} cells, but the header on line "
-            f"{shape.header} has {row.expected_columns}: {row.text[:80]}"
-        ) from None
-    lines = np.arange(len(table) + len(ragged))
-    lines = np.delete(lines, [row.number - shape.header - 1 for row in ragged]) + shape.header + 1
+        raise InputError(_first_fault(content.decode(), shape)) from error
+    lines = np.delete(np.arange(len(table) + len(blank)), blank) + shape.lines + 1
+    if b'"' in content:
+        lines = _past_line_breaks(table.columns, lines, shape)
     return table.columns, pd.Index(lines, name="line")
+
+
+def _past_line_breaks(
+    columns: list[pa.ChunkedArray], lines: np.ndarray, shape: _Shape
+) -> np.ndarray:
+    """Each row's line, counting the line breaks in cells. Raises if a cell has taken in rows."""
+    breaks, suspects = np.zeros(len(lines), int), []
+    for text in filter(_has_line_breaks, columns):
+        own = pc.count_substring_regex(text, _LINE_END).fill_null(0).to_numpy()
+        breaks += own
+        at = np.flatnonzero(own)
+        cells = zip(at, text.take(at).to_pylist(), strict=True)
+        suspects += [row for row, cell in cells if _holds_rows(cell, shape)]
+    lines = lines + np.cumsum(breaks) - breaks
+    if suspects:
+        raise InputError(_OPEN_QUOTE.format(lines[min(suspects)]))
+    return lines
+
+
+def _has_line_breaks(text: pa.ChunkedArray) -> bool:
+    # Searching the bytes of all cells at once is ten times as fast as searching each cell.
+    contents = (chunk.buffers()[2].to_pybytes() for chunk in text.chunks)
+    return any(b"\n" in content or b"\r" in content for content in contents)
+
+
+def _holds_rows(cell: str, shape: _Shape) -> bool:
+    """Whether most line breaks in a cell come with a row's worth of cells, some of them numbers."""
+    lines = [line for line in re.split(_LINE_END, cell) if line.strip()]
+    parts = [part.strip() for line in lines for part in line.split(shape.delimiter)]
+    enough = (len(lines) // 2) * (len(shape.names) - 1)
+    return len(lines) > 1 and len(parts) - len(lines) >= enough and any(map(is_numeral, parts))
+
+
+def _first_fault(text: str, shape: _Shape) -> str:
+    """Why Arrow could not split the text."""
+    width = len(shape.names)
+    for cells, first, last in _records(text, shape.delimiter):
+        if last <= shape.lines:
+            continue
+        if any(_holds_rows(cell, shape) for cell in cells):
+            return _OPEN_QUOTE.format(first)
+        if len(cells) != width:
+            expected = f"the header on line {shape.lines} has" if shape.lines else "--names gives"
+            return (
+                f"line {first} has {len(cells)} cells, but {expected} {width}: "
+                f"{shape.delimiter.join(cells)!r:.80}. Correct it, or leave it out with "
+                f"--skip {first}-{last}" + "; without a header, give --names" * (shape.lines > 0)
+            )
+    return "there are no whole rows below the header"

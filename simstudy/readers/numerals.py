@@ -18,7 +18,9 @@ _NUMERAL = {
     r"([eE][-+]?\d+)?$"
     for mark, other in _OTHER.items()
 }
-_EVIDENCE_ROWS = 2000
+_ANY_NUMERAL = re.compile("|".join(_NUMERAL.values()), re.ASCII)
+EVIDENCE_ROWS = 2000
+NOT_A_NUMBER = "is not a number"
 
 
 class Style(NamedTuple):
@@ -29,22 +31,22 @@ class Style(NamedTuple):
 
 
 def is_numeral(cell: str) -> bool:
-    return any(re.match(pattern, cell) for pattern in _NUMERAL.values())
+    return _ANY_NUMERAL.match(cell) is not None
 
 
-def trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+def trimmed(text: pa.ChunkedArray, blanks: tuple[str, ...] = BLANKS) -> pa.ChunkedArray:
     """The cells without spaces around them, and null where they are blank."""
-    return _without(pc.utf8_trim_whitespace(text), BLANKS)
+    return _without(pc.utf8_trim_whitespace(text), blanks)
 
 
 def _without(text: pa.ChunkedArray, blanks: tuple[str, ...]) -> pa.ChunkedArray:
-    blank = pc.is_in(text, pa.array(blanks))
+    blank = pc.is_in(text, pa.array(blanks, pa.string()))
     return pc.if_else(blank, None, text) if pc.any(blank).as_py() else text
 
 
 def style_of(columns: Iterable[pa.ChunkedArray], usual_mark: str) -> Style:
     """A column that only one mark can explain proves that mark, unless another proves the other."""
-    proven = {m[0] for column in columns if len(m := _marks(column[:_EVIDENCE_ROWS])) == 1}
+    proven = {m[0] for column in columns if len(m := _marks(column)) == 1}
     return Style(proven.pop(), proven=True) if len(proven) == 1 else Style(usual_mark)
 
 
@@ -65,7 +67,7 @@ def as_numbers(text: pa.ChunkedArray, style: Style) -> pa.ChunkedArray | None:
         text = pc.replace_substring(text, _OTHER[mark], "")
     text = pc.replace_substring(text, ",", ".") if mark == "," else text
     numbers = _cast(text)
-    if numbers is None and _marks(text[:_EVIDENCE_ROWS]) and _marks(text):
+    if numbers is None and _marks(text[:EVIDENCE_ROWS]) and _marks(text):
         text = pc.replace_substring(_without(text, _NOT_NUMBERS), _MINUS, "-")
         return _cast(pc.replace_substring_regex(text, f"[{_SPACES}]", ""))
     return numbers
@@ -84,7 +86,7 @@ def first_fault(text: pa.ChunkedArray) -> tuple[int, str]:
     cells = _without(text, _NOT_NUMBERS).to_pylist()
     for at, cell in enumerate(cells):
         if cell is not None and not is_numeral(cell):
-            return at, "is not a number; leave a missing value empty, or write NA"
+            return at, NOT_A_NUMBER
     misfits = [
         [at for at, cell in enumerate(cells) if cell and not re.match(pattern, cell)]
         for pattern in _NUMERAL.values()

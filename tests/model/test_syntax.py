@@ -142,3 +142,51 @@ def test_any_text_gives_a_table_or_an_input_error(text, groups):
             assert read(text, groups).layout.observed
         except InputError as error:
             assert str(error)
+
+
+@pytest.mark.parametrize(
+    ("pasted", "typed"),
+    [
+        ("y ~ 0", "y ~ 0*1"),
+        ("y ~ 0 + f", "y ~ 0*1 + f"),
+        ("y ~ f +\n + z", "y ~ f + z"),
+        ("y ~ a*f; y ~ ~ y; d : = a", "y ~ a*f; y ~~ y; d := a"),
+        ("y \u223c \u22120.5\u2217f + 1e\u22121\u00d7z", "y ~ -0.5*f + 1e-1*z"),
+        ("\ufb01t =\u02dc y\u00a0+\u200b z", "fit =~ y + z"),
+        ("y \uff5e \u201ca\u201d*f + \u2018b\u2019*z # it\u2019s", "y ~ a*f + b*z"),
+        ("y ~ a*gro\u0308sse; d \u2254 a\u02c62", "y ~ a*gr\u00f6sse; d := a^2"),
+    ],
+)
+def test_what_lavaan_reads_or_a_pdf_gives_is_read_as_typed(pasted, typed):
+    ours, plain = (parameter_table(f"f =~ x1 + x2 + x3\n{line}") for line in (pasted, typed))
+    assert repr(ours.parameters) == repr(plain.parameters)
+    assert ours.definitions == plain.definitions
+
+
+def test_text_in_quotes_keeps_its_dashes():
+    model = population_model('x ~~ (2 \u2212 (age == "18\u201325"))*x', 1)
+    assert model.at({"age": "18\u201325"}).residuals[0, 0, 0] == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "cure"),
+    [
+        ("y ~ f - 1", r"y ~ 0\*1"),
+        ("y ~ f*0.5", "a value goes before it"),
+        ("g =~ 0", r"f =~ 0\*x"),
+        ("y ~ rep(a, 2)*f", r"c\(a, a\)"),
+        ("y ~ 'my label'*f", "a label starts with a letter"),
+        ("y ~ f z", r"join variables with \+"),
+        ("y ON f", "Mplus"),
+        ("y ~ 0,5*f", "decimals with a point"),
+        ("y \u2190 f", "LEFTWARDS ARROW"),
+    ],
+)
+def test_other_pasted_syntax_is_refused_with_the_cure(line, cure):
+    with pytest.raises(InputError, match=f"line 2: .*{cure}"):
+        parameter_table(f"f =~ x1 + x2 + x3\n{line}", 2)
+
+
+def test_a_label_on_a_populations_parameter_is_explained():
+    with pytest.raises(InputError, match="delete any label"):
+        population_model("x ~~ 1*x + v*x", 1)

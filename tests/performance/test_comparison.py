@@ -110,3 +110,15 @@ def test_the_command_exits_with_1_if_the_table_differs(tmp_path):
         (tmp_path / "t.csv").write_text(f"n,z,F\n20,t,{figure}\n")
         arguments = ["compare", str(tmp_path), str(tmp_path / "t.csv"), "--replications", "1000"]
         assert CliRunner().invoke(main, arguments).exit_code == code
+
+
+def test_csv_output_leaves_line_ends_to_the_stream(tmp_path, monkeypatch):
+    """On Windows the stream turns each \\n into \\r\\n."""
+    monkeypatch.setattr("os.linesep", "\r\n")
+    study(0.5, 1000, 0).write(tmp_path / "summary.parquet")
+    (tmp_path / "table.csv").write_text("Table 2, rates\n20;normal;0,5;*\n")
+    reading = ["--skip", "1", "--names", "n,z,F,W", "--na", "*"]
+    command = ["compare", str(tmp_path), str(tmp_path / "table.csv"), "--replications", "100"]
+    result = CliRunner().invoke(main, [*command, *reading, "--csv"])
+    assert result.exit_code == 0, result.output
+    assert (result.stdout_bytes.count(b"\n"), result.stdout_bytes.count(b"\r")) == (2, 0)

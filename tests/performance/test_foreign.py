@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from scipy import stats
 
 from simstudy import InputError, Summary, summarize
 from simstudy.cli import main
@@ -24,13 +25,13 @@ def test_intervals_without_standard_errors_give_coverage_and_power():
     assert np.isnan(row.model_se)
 
 
-def test_own_p_value_comes_before_the_standard_error_and_that_before_the_interval():
+def test_own_p_value_comes_before_the_interval_and_that_before_the_standard_error():
     table = {
         "estimate": [1, 1, 1, 1],
         "pvalue": [0.05, NA, NA, NA],
-        "se": [9, 0.1, NA, NA],
-        "lower": [-1, -1, 0.5, NA],
-        "upper": [2, 2, 2, NA],
+        "se": [9, 0.1, 9, NA],
+        "lower": [-1, NA, 0.5, NA],
+        "upper": [2, NA, 2, NA],
     }
     row = only_row(table, true=1)
     assert (row.n_tested, row.rejection_rate) == (3, 1)
@@ -39,8 +40,7 @@ def test_own_p_value_comes_before_the_standard_error_and_that_before_the_interva
 def test_own_intervals_count_only_at_their_level():
     table = {"estimate": [1, 2], "se": [1, 1], "lower": [0, 1.5], "upper": [2, 3]}
     with pytest.warns(UserWarning, match="own 95% intervals"):
-        row = only_row(table, true=1, alpha=0.1)
-    assert (row.n_intervals, row.rejection_rate) == (0, 0.5)
+        assert only_row(table, true=1, alpha=0.1).n_intervals == 0
     assert only_row(table, true=1, alpha=0.1, level=0.9).coverage == 0.5
 
 
@@ -134,3 +134,79 @@ def test_the_command_writes_beside_the_file_and_never_over_a_runs_summary(tmp_pa
     result = CliRunner().invoke(main, ["summarize", str(file), "--out", str(tmp_path)])
     assert result.exit_code == 2
     assert Summary.read(tmp_path).design == {"name": "a run"}
+
+
+def fits(df=8):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"est": rng.normal(0.3, 0.1, 200), "se": 0.1})
+    chisq = rng.chisquare(df, 200)
+    return table, {"chisq": chisq, "df": df, "pvalue": stats.chi2.sf(chisq, df)}
+
+
+def test_a_models_df_and_p_value_are_not_the_estimates():
+    table, model = fits()
+    plain = only_row(table, true=0.3)
+    with pytest.warns(UserWarning, match="taken to describe the model"):
+        row = only_row(table.assign(**model), true=0.3)
+    assert (row.coverage, row.rejection_rate) == (plain.coverage, plain.rejection_rate)
+    told = only_row(table.assign(**model), true=0.3, p="pvalue", df="df")
+    assert told.rejection_rate == np.mean(model["pvalue"] <= 0.05)
+    assert told.coverage > plain.coverage
+
+
+@pytest.mark.parametrize("columns", [["df", "pvalue"], ["pvalue"]])
+def test_without_fit_indices_the_user_says_whose_they_are(columns):
+    table, model = fits()
+    beside = table.assign(**{name: model[name] for name in columns})
+    with pytest.raises(InputError, match=r'--p pvalue.*--p ""'):
+        summarize(beside, true=0.3)
+    assert only_row(beside, true=0.3, p="", df="").coverage == only_row(table, true=0.3).coverage
+
+
+@pytest.mark.filterwarnings("ignore:.*taken to describe the model")
+@pytest.mark.parametrize(("df", "roles"), [(8, {"p", "df"}), (np.inf, {"p"})])
+def test_p_values_that_follow_from_the_estimates_are_theirs(df, roles):
+    table, model = fits()
+    own = (2 * stats.t.sf(abs(table.est / table.se), df)).round(3)
+    summary = summarize(table.assign(**model | {"pvalue": own}), true=0.3)
+    assert summary.provenance["columns"].keys() & {"p", "df"} == roles
+
+
+@pytest.mark.filterwarnings("ignore:.*NA is read as a label")
+def test_labels_are_read_as_fit_reads_them(tmp_path):
+    rows = [
+        f"{version},{site},{n},{method},{rep},{rep / 10},[{rep}]"
+        for version in ("1.1", "1.10")
+        for site in ("01", "02")
+        for n in ("50", "5.0")
+        for method, rep in (("NA", 1), (" NA", 2), ("ols ", 1), ("ols", 2))
+    ]
+    text = "\n".join(["version,site,n,method,rep,est,rest", *rows])
+    (tmp_path / "a.csv").write_text(text)
+    by = ["version", "site", "n"]
+    summary = summarize(tmp_path / "a.csv", true=0, by=by)
+    assert summary.factors == {"version": ["1.1", "1.10"], "site": ["01", "02"], "n": [5, 50]}
+    assert list(summary.frame.method.unique()) == ["NA", "ols"]
+    (tmp_path / "a.csv").write_text(text.replace("ols ", "OLS"))
+    with pytest.raises(InputError, match="both 'OLS' and 'ols'"):
+        summarize(tmp_path / "a.csv", true=0, by=by)
+
+
+def test_a_factors_order_is_kept_and_columns_of_lists_are_ignored():
+    table = grid().assign(draws=[[1, 2]] * 320)
+    table["n"] = pd.Categorical(table.n.map({50: "small", 500: "large"}), ["small", "large"])
+    assert summarize(table).factors["n"] == ["small", "large"]
+
+
+def test_codes_and_summaries_are_refused_as_in_data(tmp_path):
+    table, _ = fits()
+    table.loc[4, "est"] = -999
+    table.to_csv(tmp_path / "a.csv", index=False, header=False)
+    command = ["summarize", str(tmp_path / "a.csv"), "--true", "0.3", "--names", "est,se"]
+    assert "--na -999" in CliRunner().invoke(main, command).stderr
+    assert CliRunner().invoke(main, [*command, "--na", "-999"]).exit_code == 0
+    assert Summary.read(tmp_path / "a-summary").frame.n_failed.tolist() == [1]
+    table, _ = fits()
+    table.loc[200] = table.mean()
+    with pytest.raises(InputError, match="row 201 is a summary"):
+        summarize(table, true=0.3)

@@ -44,6 +44,9 @@ SAVED = {
     "typeset minus": CSV.replace("-", "\u2212"),
     "Stata's missing": CSV.replace(",,", ",.,"),
     "decomposed accent": CSV.replace("ü", "u\u0308", 1),
+    "comments": "# made, by, some, program\n#\n" + CSV,
+    "only the rows aligned": "school x sat\n" + CLEAN.to_string(index=False, header=False),
+    "spaces, with an empty cell": CLEAN.to_csv(index=False, sep=" "),
     "NULL": CSV.replace(",,", ",NULL,"),
 }
 
@@ -121,7 +124,10 @@ def test_labelled_codes_are_numbers_and_name_their_groups(tmp_path):
         ("x,x\n1,2\n", "several columns are named 'x'"),
         ("a,X\n1,2\n", "unknown column 'x'; did you mean 'X'"),
         ("1,2\n3,4\n", "no row names the columns"),
-        ("a,x\np,2\nq,3\nTotal,5\n", "line 4 is a summary"),
+        ('a,x\n1,"two\nlines"\n2,3\n4,5,6\n', "line 5 has 3 cells.*--skip 5-5"),
+        ('a,x\n"two\nlines",1\nb,?\n', r"row 2 \(line 4\).*--na '\?'.*--skip 4-4"),
+        ("a,x\nA,B\nkg,cm\n1,2\n3,4\n5,6\n", "--skip 2-3"),
+        ("a,x\n1,2\n".encode("utf-16-le"), "--encoding"),
         ("a,x\n", "no .*rows"),
         ("", "the file is empty"),
         (b"PK\x03\x04\x00\x00\x01", "it is not text"),

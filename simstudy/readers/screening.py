@@ -1,0 +1,220 @@
+"""Numbers that are no data: codes for missing values, and summaries under the last case.
+
+Both are refused rather than left out, since only the user can be sure.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+from simstudy.errors import InputError
+from simstudy.readers.columns import declared_missing, place, skipping
+from simstudy.readers.grid import tidy_text
+from simstudy.readers.numerals import BLANKS, is_numeral
+
+_CODE = re.compile(r"-9|-?(9+[789]|99+\.9+|88+|77+)|-66+")
+_LAST_ROWS = 12  # the most that a block of summaries is taken to have
+_FEWEST_CASES = 4
+_BY_CHANCE = 1e-5
+_STATISTIC = re.compile(
+    r"((grand|overall|column) )?(totals?|sums?|means?|averages?|avg|median|variance|count"
+    r"|(st|std|standard)\.? ?dev(iation)?|std|minimum|maximum)[.:]?",
+    re.IGNORECASE,
+)
+_SHORT_STATISTIC = re.compile(r"(n|m|mdn|s\.?d|se|var|min|max)[.:]?", re.IGNORECASE)
+
+
+def screen(
+    table: pd.DataFrame, columns: Mapping[str, np.ndarray], used: np.ndarray | None = None
+) -> None:
+    """Raise if the numbers of these columns hold a summary or a code, in a row that is `used`."""
+    used = np.ones(len(table), bool) if used is None else used
+    if (found := summary_row(table, columns, used)) is not None:
+        at, what = found
+        raise InputError(
+            f"{place(table, at)} is a summary ({what}), not a row of data. Delete the summaries, "
+            f"or give {skipping(table, at, -1)}. If it is a case after all, move it to the top"
+        )
+    for name, values in columns.items():
+        values = values if used.all() else np.where(used, values, np.nan)
+        if "" not in declared_missing(table, name) and (codes := missing_codes(values)):
+            at = int(np.isin(values, codes).argmax())
+            listed = ",".join(f"{code:.7g}" for code in codes)
+            raise InputError(
+                f"column '{name}', {place(table, at)}: {values[at]:.7g} lies apart from the other "
+                f"values, like a code for a missing one. If it is, give --na {listed}; "
+                f"if it is a score, say that the column has no codes with --na '{name}='"
+            )
+
+
+def missing_codes(values: np.ndarray) -> list[float]:
+    """The values such as -999 or 99 that lie apart from the rest, at either end."""
+    ends = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    if not any(map(_is_code, ends)):
+        return []
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    positions = range(len(distinct))
+    low = next((i for i in positions if not _is_code(distinct[i])), 0)
+    high = next((i for i in reversed(positions) if not _is_code(distinct[i])), 0)
+    n = counts[low : high + 1].sum()
+    if low == high or n < _FEWEST_CASES:
+        return []
+    scores = distinct[low : high + 1]
+    codes = []
+    for beyond, step in ((positions[:low][::-1], -1), (positions[high + 1 :], 1)):
+        for k, i in enumerate(beyond):
+            if _lies_apart(distinct[i], counts[i] > 1, distinct[i - step], scores, n):
+                codes += distinct[beyond[k:]].tolist()
+                break
+    return codes
+
+
+def _is_code(value: float) -> bool:
+    written = f"{value:.7g}"  # which also restores a -99.9 that was stored in single precision
+    return _CODE.fullmatch(written) is not None
+
+
+def _lies_apart(code: float, repeated: bool, nearest: float, scores: np.ndarray, n: int) -> bool:
+    """The likelier a value is as a score, the wider the gap must be that sets it apart.
+
+    `scores` are the distinct values of `n` cases. A few cases understate their range.
+    """
+    if code < 0 <= nearest and (repeated or code < -9):  # the only negative values
+        return True
+    gap, spread = abs(code - nearest) / (1 + 12 / n), scores[-1] - scores[0]
+    if repeated:
+        return gap > max(spread / 4, 8)
+    if code < 0 and np.mean(scores % 1 != 0) > 0.5:  # a whole number among decimals
+        return gap > spread / 4
+    return gap > spread * (3 if 0 < code < 100 else 1)
+
+
+def summary_row(
+    table: pd.DataFrame, columns: Mapping[str, np.ndarray], used: np.ndarray
+) -> tuple[int, str] | None:
+    """The first of the last rows that summarises those above it, and what shows that it does.
+
+    A label such as Total is enough. So are numbers that equal one statistic of the rows above,
+    if chance cannot explain that, or if the row is set off from the cases.
+    """
+    start = max(min(len(table) - 1, 2), len(table) - _LAST_ROWS)
+    if start < 1 or not columns:
+        return None
+    marks = _marks(table, start, columns)
+    moments = [_running_moments(values, start) for values in columns.values()]
+    for k, at in enumerate(range(start, len(table))):
+        filled = [
+            (v, m[k]) for v, m in zip(columns.values(), moments, strict=True) if v[at] == v[at]
+        ]
+        if not filled or not used[at:].any():
+            continue
+        if marks[k] and _STATISTIC.fullmatch(marks[k] or ""):
+            return at, f"'{marks[k]}'"
+        if at >= _FEWEST_CASES and (statistic := _statistic(filled, at, marks[k] is not None)):
+            return at, f"the {statistic} of the rows above"
+    return None
+
+
+def _marks(table: pd.DataFrame, start: int, used: Mapping[str, np.ndarray]) -> list[str | None]:
+    """For each row from `start`: its label if it and all below are set off, and otherwise None.
+
+    A row is set off by a statistic's name in its first filled cell, by a first cell that breaks
+    a column of distinct identifiers, or by the only empty line of the table.
+    """
+    first = max(0, start - 200)
+    leading = [_as_text(table.iloc[first:, i]) for i in range(min(3, table.shape[1]))]
+    above = leading[0][: start - first]
+    identifies = table.columns[0] not in used and len({*above, ""}) == len(above) + 1
+    is_numbered = all(map(is_numeral, above))
+    identifies &= not is_numbered or all(text.isdecimal() for text in above)
+    has_lines = table.index.name in ("line", "sheet row")
+    gaps = np.flatnonzero(np.diff(table.index[first:]) > 1) + 1 if has_lines else []
+    marks: list[str | None] = []
+    for at in range(start - first, len(leading[0])):
+        texts = next((texts for texts in leading if texts[at]), leading[0])
+        label = texts[at]
+        is_named = bool(_STATISTIC.fullmatch(label) or _SHORT_STATISTIC.fullmatch(label))
+        if identifies and not (is_numeral(leading[0][at]) if is_numbered else leading[0][at]):
+            named = _STATISTIC.search(label)
+            marks.append(named[0] if named and is_numbered and leading[0][at] else label)
+        elif is_named and texts.count(label) == 1:
+            marks.append(label)
+        else:
+            marks.append("" if len(gaps) == 1 and at == gaps[0] else None)
+    is_below_gap = [len(gaps) == 1 and at + start - first >= gaps[0] for at in range(len(marks))]
+    cases = [k for k, mark in enumerate(marks) if mark is None and not is_below_gap[k]]
+    return [None if cases and k <= cases[-1] else mark for k, mark in enumerate(marks)]
+
+
+def _as_text(cells: pd.Series) -> list[str]:
+    """Blank where a cell is missing, or of a kind that cannot label a row."""
+    try:
+        values = cells.tolist()
+    except (ValueError, OverflowError, KeyError):  # such as a date that Python cannot hold
+        values = [None] * len(cells)
+    texts = (tidy_text(v) if isinstance(v, str | int | float) else "" for v in values)
+    return ["" if text in BLANKS else text.removesuffix(".0") for text in texts]
+
+
+def _running_moments(values: np.ndarray, start: int) -> np.ndarray:
+    """(rows from `start`, 3): the count, mean and sum of squares of the values above each."""
+    present = np.isfinite(values)
+    origin = values[present.argmax()]  # near the mean, so that the squares lose no precision
+    with np.errstate(all="ignore"):
+        x = values - origin
+        x[~present] = 0
+        above = np.count_nonzero(present[:start]), x[:start].sum(), np.square(x[:start]).sum()
+        steps = np.c_[present[start:-1], x[start:-1], x[start:-1] ** 2]
+        n, total, squares = np.cumsum([above, *steps], axis=0).T
+        return np.c_[n, origin + total / n, np.maximum(squares - total**2 / n, 0)]
+
+
+def _statistic(filled: list[tuple[np.ndarray, np.ndarray]], at: int, marked: bool) -> str | None:
+    """The statistic that row `at` holds, given each column's values and its moments above."""
+    chances: dict[str, list[float]] = {}
+    for values, (n, mean, squares) in filled:
+        if n < 2 or not np.isfinite([values[at], squares]).all():
+            continue
+        variance, unit = squares / (n - 1), _unit(values[at])
+        statistics = {"mean": [mean], "sum": [n * mean], "count": [n]}
+        statistics["SD"] = [math.sqrt(variance), math.sqrt(squares / n)]
+        statistics["variance"] = [variance, squares / n]
+        statistics["standard error"] = [math.sqrt(variance / n)]
+        if marked:
+            ranked = np.nanquantile(values[:at], [0, 0.5, 1])[:, None]
+            statistics |= zip(("minimum", "median", "maximum"), ranked.tolist(), strict=True)
+        for name, versions in statistics.items():
+            if any(abs(values[at] - version) <= 0.5001 * unit for version in versions):
+                chances.setdefault(name, []).append(_chance(values, at, math.sqrt(variance)))
+    for name, each in chances.items():
+        by_chance = math.comb(len(filled), len(each)) * math.prod(each)
+        if (marked and len(each) == len(filled) > 1) or (
+            2 * len(each) >= len(filled) and by_chance < (0.1 if marked else _BY_CHANCE)
+        ):
+            return name
+    return None
+
+
+def _unit(value: float) -> float:
+    """That of the last digit of a number as it was written; of the seventh at most."""
+    digits = Decimal(f"{value:.7g}").normalize()
+    return 10.0 ** max(min(int(digits.as_tuple().exponent), 0), digits.adjusted() - 6)
+
+
+def _chance(values: np.ndarray, at: int, sd: float) -> float:
+    """A generous bound on the probability that a real case would have the value in row `at`.
+
+    A density is at most about 1 / sd, so a value rounded to a unit has about unit / sd. One case
+    in n is beyond all before it, or has more decimals. A value that occurs above shows nothing.
+    """
+    value, above = values[at], values[:at]
+    if (above == value).any():
+        return 1.0
+    recent, unit = above[np.isfinite(above)][-200:], _unit(value)
+    is_beyond = not np.nanmin(above) < value < np.nanmax(above)
+    is_finer = unit < min(map(_unit, recent))
+    return min(1.0, unit / sd if sd else 1.0) * (2 / len(recent) if is_beyond or is_finer else 1.0)

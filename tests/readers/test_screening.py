@@ -1,0 +1,97 @@
+"""Summary rows and codes for missing values are refused, and clean data are not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from simstudy import InputError
+from simstudy.readers import read_table
+from simstudy.readers.columns import numbers
+from simstudy.readers.screening import missing_codes, screen
+
+SCORES = ["a", "b", "c", "d"]
+LIKERT = [1, 2, 2, 3, 3, 3, 4, 4, 5]
+
+
+def people(seed, likert=False, n=40):
+    z = np.random.default_rng(seed).normal(size=(n, 4))
+    scores = (3 + z).round().clip(1, 5) if likert else (50 + 10 * z).round(2)
+    return pd.DataFrame(scores, columns=SCORES)
+
+
+def screened(source, **options):
+    table = read_table(source, **options)
+    screen(table, {name: numbers(table, name) for name in SCORES})
+    return table
+
+
+@settings(derandomize=True, max_examples=40)
+@given(st.integers(0, 10**6), st.booleans(), st.sampled_from(["mean", "sum", "std", "var"]))
+def test_an_unlabelled_summary_is_found_by_its_numbers(seed, likert, statistic):
+    rows = people(seed, likert)
+    screened(rows)
+    rows.loc[40] = rows.agg(statistic).round(2)
+    with pytest.raises(InputError, match=r"row 41 .* is a summary.*--skip 41-41"):
+        screened(rows)
+    assert len(screened(rows, skip="41-")) == 40
+
+
+@pytest.mark.parametrize(
+    ("label", "statistic"),
+    [
+        ("Mittelwert", "mean"),
+        ("", "median"),
+        ("Max", "max"),
+        ("Total", "skew"),
+        ("Mean of A", "kurt"),
+    ],
+)
+def test_a_row_that_is_set_off_needs_less_evidence(tmp_path, label, statistic):
+    rows = people(1, likert=True)
+    rows.loc[label] = rows.agg(statistic).round()
+    rows.to_csv(tmp_path / "a.csv", index_label="id")
+    with pytest.raises(InputError, match=r"line 42\) is a summary"):
+        screened(tmp_path / "a.csv")
+
+
+def test_cases_that_only_resemble_summaries_pass():
+    rows = people(1, likert=True).set_axis([f"p{i}" for i in range(40)])
+    rows.loc["middling"], rows.loc["Max"] = 3, [5, 4, 5, 2]
+    assert len(screened(rows.reset_index().assign(note=["fine"] * 41 + ["average"]))) == 42
+    imputed = people(1)
+    imputed.loc[[3, 39]] = np.nan
+    assert len(screened(imputed.fillna(imputed.mean()))) == 40
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        ([*LIKERT, -9], [-9]),
+        ([*LIKERT, 99], [99]),
+        ([*LIKERT, -999, -99, 999], [-99, -999, 999]),
+        ([*LIKERT, 98, 99], [98, 99]),
+        ([0, 1, 1, 0, 1, -99.9], [-99.9]),
+        ([-2.91, -0.5, 0.3, 1.1, 3.2] * 4 + [-9], [-9]),
+        ([0, 12000, 45000, 90000, 31000, -999], [-999]),
+        ([200, 450, 520, 610, 800] * 20 + [999, 999], [999]),
+        ([60, 77, 88, 91, 96, 97, 98, 99, 99], []),
+        ([-7, -3, 0, 4, 8, -9], []),
+        ([420, 610, 700, 850, 999], []),
+        ([-2500, -999, 300, 1200, 4000], []),
+        ([np.nan, np.nan], []),
+    ],
+)
+def test_a_code_is_a_value_that_lies_apart(values, codes):
+    assert missing_codes(np.array(values, float)) == codes
+
+
+def test_a_code_may_be_declared_a_score_and_other_codes_are_still_found():
+    rows = people(1)
+    rows.loc[0, "a"], rows.loc[1, "b"] = 999, -99
+    with pytest.raises(InputError, match=r"column 'b'.*--na -99;"):
+        screened(rows, na="a=")
+    table = screened(rows, na=["a=", -99])
+    assert (numbers(table, "a")[0], np.isnan(numbers(table, "b")[1])) == (999, True)
+    assert numbers(screened(rows, na=""), "b")[1] == -99
