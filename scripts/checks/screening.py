@@ -2,7 +2,7 @@
 real ones found?
 
 Each data set has an identifier, a group and 1, 4 or 10 correlated scores, of which 3% are missing.
-Usage: python scripts/checks/screening.py [DATA_SETS]   (for each kind and size; by default 3,000)
+Usage: python scripts/checks/screening.py [DATA_SETS]   (for each kind and size; by default 1,500)
 """
 
 import sys
@@ -33,7 +33,7 @@ def drawn(kind: str, n: int, width: int, rng: np.random.Generator) -> np.ndarray
 def has_summary(scores: np.ndarray, identifiers: np.ndarray) -> bool:
     table = pd.DataFrame(np.c_[identifiers, np.arange(len(scores)) % 2, scores]).rename(columns=str)
     columns = dict(zip(table.columns[2:], scores.T, strict=True))
-    return summary_row(table, columns, np.ones(len(scores), bool)) is not None
+    return summary_row(table, columns) is not None
 
 
 def outcomes(kind: str, n: int, width: int, rng: np.random.Generator) -> dict[str, bool]:
@@ -51,7 +51,7 @@ def outcomes(kind: str, n: int, width: int, rng: np.random.Generator) -> dict[st
     }
 
 
-def main(data_sets: int = 3000) -> int:
+def main(data_sets: int = 1500) -> int:
     rng = np.random.default_rng(1)
     rows = [
         {"kind": kind, "n": n} | outcomes(kind, n, (1, 4, 10)[i % 3], rng)

@@ -97,15 +97,14 @@ class Source:
             if self.reading.divisor:
                 raise InputError("a divisor describes published moments, but these are rows")
             read = {name: numbers(self.frame, name) for name in columns}
-            screen(self.frame, read, cell >= 0)
+            screen(self.frame, read)
             values = np.stack([read[name] for name in columns], axis=1)
-        needed = [variables.index(name) for name in table.covariates]
-        left_out = self._leave_out(np.isnan(values), cell, needed if keep_incomplete else None)
+        left_out = self._leave_out(np.isnan(values), cell, keep_incomplete)
         rows = Rows(values[None], cell[None])
         return Dataset(self, variables, _moments(rows, shape), rows, left_out)
 
     def _leave_out(
-        self, missing: np.ndarray, cell: np.ndarray, needed: list[int] | None
+        self, missing: np.ndarray, cell: np.ndarray, keep_incomplete: bool
     ) -> dict[str, int]:
         """Set the `cell` of each unusable row to -1, and count them by reason."""
         no_group, no_cohort = self.groups.codes < 0, self.cohorts.codes < 0
@@ -113,11 +112,10 @@ class Source:
             "in another group or none" if self.reading.order else "without a group": no_group
         }
         reasons["without a cohort"] = no_cohort
-        if needed is None:
-            reasons["with missing values"] = missing.any(axis=1)
-        else:
+        if keep_incomplete:
             reasons["without any value"] = missing.all(axis=1)
-            reasons["with a missing covariate"] = missing[:, needed].any(axis=1)
+        else:
+            reasons["with missing values"] = missing.any(axis=1)
         counts, gone = {}, np.zeros(len(cell), bool)
         for reason, rows in reasons.items():
             counts[reason] = np.count_nonzero(rows & ~gone)

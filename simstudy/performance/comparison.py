@@ -105,15 +105,22 @@ def compare(
 
 
 def _interpreted(table: pd.DataFrame, summary: Summary) -> pd.DataFrame:
-    """The table with its keys as labels, and its figures as numbers."""
-    keys = {name.lower() for name in (*summary.factors, "method", "estimand")}
-    columns = {
-        name: key_column(table, name, one_spelling=False).astype(object)
-        if name.lower().replace(" ", "_") in keys
-        else column(table, name)
-        for name in table.columns
-    }
-    return pd.DataFrame(columns)
+    """The table with its keys as labels and its figures as numbers, and without its remarks."""
+    keys = [*summary.factors, "method", "estimand"]
+    known = {str(level).lower() for key in keys for level in summary.frame[key].unique()}
+    columns = {}
+    for name in table.columns:
+        if name.lower().replace(" ", "_") in map(str.lower, keys):
+            columns[name] = key_column(table, name, one_spelling=False).astype(object)
+        elif not _holds_remarks(figures := column(table, name), known):
+            columns[name] = figures
+    return pd.DataFrame(columns, table.index)
+
+
+def _holds_remarks(cells: pd.Series, levels: set[str]) -> bool:
+    """Whether no cell is a figure, or a level that would make this a misspelt key."""
+    texts = cells.dropna().astype(str).str.strip().str.lower()
+    return not (texts.str.match(r"\W*\d|#").any() or texts.isin(levels).any())
 
 
 def _compared(summary: Summary, table: pd.DataFrame, published: Published) -> Comparison:

@@ -86,7 +86,8 @@ class Layout(Settings):
         They are the estimate's own if the p values are those of its z or t test. If they are not,
         fit indices in the table show whose they are. Without any, the user must say.
         """
-        guessed = [role for role in ("p", "df") if role in found and getattr(self, role) is None]
+        given = {"p": self.p, "df": self.df}
+        guessed = [role for role in given if role in found and given[role] is None]
         if not guessed or not found.keys() & {"estimate", "lower"}:
             return []
         has_fit = any(_MODEL_FIT.fullmatch(_plain(name)) for name in table)

@@ -23,7 +23,7 @@ from simstudy.readers.options import FileOptions
 from simstudy.readers.text import read_text
 
 _HEAD_CHARACTERS = 1_000_000
-_PADDING = re.compile(r"^ +| +(?=\r?$)|(?<= ) +", re.MULTILINE)
+_PADDING = re.compile(r"(?<![^\r\n ]) +| +(?![^\r\n])")
 _LINE_END = r"\r\n|\r|\n"
 _OPEN_QUOTE = 'line {}: a quote (") is not closed, and takes in the rows below; close or delete it'
 

@@ -63,4 +63,5 @@ def _dates(values: np.ndarray, origin: str, unit: int) -> np.ndarray:
         dates = np.datetime64(origin) + (values * unit).astype("timedelta64[ms]")
     codes, distinct = pd.factorize(dates.view(np.int64))
     texts = np.datetime_as_string(distinct.view(dates.dtype), unit="auto").astype(object)
-    return np.where(np.isnat(dates), None, texts[codes])  # type: ignore[call-overload]
+    texts[texts == "NaT"] = None
+    return texts[codes]

@@ -18,6 +18,7 @@ from simstudy.readers.numerals import BLANKS, is_numeral
 
 _CODE = re.compile(r"-9|-?(9+[789]|99+\.9+|88+|77+)|-66+")
 _LAST_ROWS = 12  # the most that a block of summaries is taken to have
+_RECENT_ROWS = 200  # those above it that show what a case looks like
 _FEWEST_CASES = 4
 _BY_CHANCE = 1e-5
 _STATISTIC = re.compile(
@@ -25,22 +26,19 @@ _STATISTIC = re.compile(
     r"|(st|std|standard)\.? ?dev(iation)?|std|minimum|maximum)[.:]?",
     re.IGNORECASE,
 )
+_STATISTIC_WORD = re.compile(rf"\b{_STATISTIC.pattern}\b", re.IGNORECASE)
 _SHORT_STATISTIC = re.compile(r"(n|m|mdn|s\.?d|se|var|min|max)[.:]?", re.IGNORECASE)
 
 
-def screen(
-    table: pd.DataFrame, columns: Mapping[str, np.ndarray], used: np.ndarray | None = None
-) -> None:
-    """Raise if the numbers of these columns hold a summary or a code, in a row that is `used`."""
-    used = np.ones(len(table), bool) if used is None else used
-    if (found := summary_row(table, columns, used)) is not None:
+def screen(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> None:
+    """Raise if the numbers of these columns hold a summary or a code."""
+    if (found := summary_row(table, columns)) is not None:
         at, what = found
         raise InputError(
             f"{place(table, at)} is a summary ({what}), not a row of data. Delete the summaries, "
             f"or give {skipping(table, at, -1)}. If it is a case after all, move it to the top"
         )
     for name, values in columns.items():
-        values = values if used.all() else np.where(used, values, np.nan)
         if "" not in declared_missing(table, name) and (codes := missing_codes(values)):
             at = int(np.isin(values, codes).argmax())
             listed = ",".join(f"{code:.7g}" for code in codes)
@@ -93,9 +91,7 @@ def _lies_apart(code: float, repeated: bool, nearest: float, scores: np.ndarray,
     return gap > spread * (3 if 0 < code < 100 else 1)
 
 
-def summary_row(
-    table: pd.DataFrame, columns: Mapping[str, np.ndarray], used: np.ndarray
-) -> tuple[int, str] | None:
+def summary_row(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple[int, str] | None:
     """The first of the last rows that summarises those above it, and what shows that it does.
 
     A label such as Total is enough. So are numbers that equal one statistic of the rows above,
@@ -107,10 +103,9 @@ def summary_row(
     marks = _marks(table, start, columns)
     moments = [_running_moments(values, start) for values in columns.values()]
     for k, at in enumerate(range(start, len(table))):
-        filled = [
-            (v, m[k]) for v, m in zip(columns.values(), moments, strict=True) if v[at] == v[at]
-        ]
-        if not filled or not used[at:].any():
+        pairs = zip(columns.values(), moments, strict=True)
+        filled = [(values, above[k]) for values, above in pairs if np.isfinite(values[at])]
+        if not filled:
             continue
         if marks[k] and _STATISTIC.fullmatch(marks[k] or ""):
             return at, f"'{marks[k]}'"
@@ -123,31 +118,45 @@ def _marks(table: pd.DataFrame, start: int, used: Mapping[str, np.ndarray]) -> l
     """For each row from `start`: its label if it and all below are set off, and otherwise None.
 
     A row is set off by a statistic's name in its first filled cell, by a first cell that breaks
-    a column of distinct identifiers, or by the only empty line of the table.
+    a column of distinct identifiers, or by standing below the table's only empty line.
     """
-    first = max(0, start - 200)
-    leading = [_as_text(table.iloc[first:, i]) for i in range(min(3, table.shape[1]))]
-    above = leading[0][: start - first]
-    identifies = table.columns[0] not in used and len({*above, ""}) == len(above) + 1
-    is_numbered = all(map(is_numeral, above))
-    identifies &= not is_numbered or all(text.isdecimal() for text in above)
-    has_lines = table.index.name in ("line", "sheet row")
-    gaps = np.flatnonzero(np.diff(table.index[first:]) > 1) + 1 if has_lines else []
+    recent = table.iloc[max(0, start - _RECENT_ROWS) :]
+    start -= len(table) - len(recent)
+    leading = [_as_text(recent.iloc[:, i]) for i in range(min(3, table.shape[1]))]
+    breaks = [] if table.columns[0] in used else _not_identifiers(leading[0], start)
+    gap = _only_gap(recent.index)
     marks: list[str | None] = []
-    for at in range(start - first, len(leading[0])):
+    for at in range(start, len(recent)):
         texts = next((texts for texts in leading if texts[at]), leading[0])
         label = texts[at]
-        is_named = bool(_STATISTIC.fullmatch(label) or _SHORT_STATISTIC.fullmatch(label))
-        if identifies and not (is_numeral(leading[0][at]) if is_numbered else leading[0][at]):
-            named = _STATISTIC.search(label)
-            marks.append(named[0] if named and is_numbered and leading[0][at] else label)
+        is_named = _STATISTIC.fullmatch(label) or _SHORT_STATISTIC.fullmatch(label)
+        if at in breaks and leading[0][at] and (word := _STATISTIC_WORD.search(label)):
+            marks.append(word[0])
         elif is_named and texts.count(label) == 1:
             marks.append(label)
+        elif at in breaks or at >= gap >= start:
+            marks.append("")
         else:
-            marks.append("" if len(gaps) == 1 and at == gaps[0] else None)
-    is_below_gap = [len(gaps) == 1 and at + start - first >= gaps[0] for at in range(len(marks))]
-    cases = [k for k, mark in enumerate(marks) if mark is None and not is_below_gap[k]]
-    return [None if cases and k <= cases[-1] else mark for k, mark in enumerate(marks)]
+            marks = [None] * (len(marks) + 1)
+    return marks
+
+
+def _not_identifiers(texts: list[str], start: int) -> list[int]:
+    """The rows from `start` that are blank under identifiers, or no number under whole numbers."""
+    above, below = texts[:start], range(start, len(texts))
+    if "" in above or len(set(above)) < len(above):
+        return []
+    if all(text.isdecimal() for text in above):
+        return [at for at in below if not texts[at].isdecimal()]
+    return [] if all(map(is_numeral, above)) else [at for at in below if not texts[at]]
+
+
+def _only_gap(index: pd.Index) -> int:
+    """The position of the row below the only empty line, or -1."""
+    if index.name not in ("line", "sheet row"):
+        return -1
+    gaps = np.flatnonzero(np.diff(index) > 1)
+    return int(gaps[0]) + 1 if len(gaps) == 1 else -1
 
 
 def _as_text(cells: pd.Series) -> list[str]:
@@ -177,7 +186,7 @@ def _statistic(filled: list[tuple[np.ndarray, np.ndarray]], at: int, marked: boo
     """The statistic that row `at` holds, given each column's values and its moments above."""
     chances: dict[str, list[float]] = {}
     for values, (n, mean, squares) in filled:
-        if n < 2 or not np.isfinite([values[at], squares]).all():
+        if n < 2 or not np.isfinite(squares):
             continue
         variance, unit = squares / (n - 1), _unit(values[at])
         statistics = {"mean": [mean], "sum": [n * mean], "count": [n]}
@@ -214,7 +223,7 @@ def _chance(values: np.ndarray, at: int, sd: float) -> float:
     value, above = values[at], values[:at]
     if (above == value).any():
         return 1.0
-    recent, unit = above[np.isfinite(above)][-200:], _unit(value)
+    recent, unit = above[np.isfinite(above)][-_RECENT_ROWS:], _unit(value)
     is_beyond = not np.nanmin(above) < value < np.nanmax(above)
     is_finer = unit < min(map(_unit, recent))
     return min(1.0, unit / sd if sd else 1.0) * (2 / len(recent) if is_beyond or is_finer else 1.0)

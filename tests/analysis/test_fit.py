@@ -297,3 +297,11 @@ def test_observed_test_takes_the_standard_errors_asked_for(options, errors):
     written = fit(data, method="2sls", by="year", **options).estimates.loc["1"]
     for found in (simstudy.mipi(data, **roles, **options).estimates, written):
         assert found.observed_se["d_beta1"] == pytest.approx(expected)
+
+
+def test_fiml_keeps_rows_without_a_covariate_and_pairs_that_never_meet():
+    data = DATA[VARIABLES].copy()
+    data.loc[::2, "X2"], data.loc[1::2, "X3"], data.loc[::5, "X1"] = np.nan, np.nan, np.nan
+    found = simstudy.fit(data, "f =~ Y + X2 + X3; f ~ X1", missing="fiml")
+    assert (found.status, found.details["n"]) == ("ok", len(data))
+    assert found.tests.df["chisq"] == 1  # 2, less the covariance of X2 and X3

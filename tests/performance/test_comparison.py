@@ -17,7 +17,7 @@ def study(rates, replications, seed, published=None):
     frame = frame.assign(
         estimand="test",
         kind="test",
-        true=np.tile([0, 0, 0.5**0.5, 0.5**0.5], 3),
+        true=np.tile([0.2, 0.2, 0.5**0.5, 0.5**0.5], 3),
         null=0.0,
         n_used=replications,
         n_tested=replications,
@@ -122,3 +122,10 @@ def test_csv_output_leaves_line_ends_to_the_stream(tmp_path, monkeypatch):
     result = CliRunner().invoke(main, [*command, *reading, "--csv"])
     assert result.exit_code == 0, result.output
     assert (result.stdout_bytes.count(b"\n"), result.stdout_bytes.count(b"\r")) == (2, 0)
+
+
+def test_remarks_are_passed_over_but_a_misspelt_key_is_not():
+    table = pd.DataFrame({"n": [20], "z": "t", "F": 0.5, "note": "from table 2"})
+    assert len(compare(study(0.5, 1000, 0), table, 100).frame) == 1
+    with pytest.raises(InputError, match="unknown factor, method, estimand or measure 'zz'"):
+        compare(study(0.5, 1000, 0), table.rename(columns={"z": "zz"}), 100)

@@ -36,6 +36,7 @@ SAVED = {
     "write.table": CLEAN.to_csv(sep=" ", na_rep="NA", index_label=False),
     "aligned columns": CLEAN.to_string(index=False),
     "aligned, with row names": CLEAN.to_string().replace("\n", " \r\n"),
+    "aligned, with old Mac line ends": CLEAN.to_string(index=False).replace("\n", "\r"),
     "title": "Grades, autumn\n\n" + CSV,
     "padded title": "Grades,,\nExported,2024,\n,,\n" + CSV,
     "empty rows": "school,x,sat\n\n" + BODY.replace("\n", "\n,,\n  \n", 1) + "\n\n",
