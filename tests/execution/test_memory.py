@@ -169,7 +169,7 @@ def test_a_file_that_cannot_be_held_is_refused(tmp_path, one_gibibyte):
 
 
 def test_a_shortage_that_was_not_foreseen_is_explained(tmp_path, monkeypatch):
-    monkeypatch.setattr("simstudy.execution.running.prepare", lambda *_: bytearray(2**60))
+    monkeypatch.setattr("simstudy.execution.room.check_design", lambda *_: bytearray(2**60))
     words = ["run", str(study_file(tmp_path)), f"--out={tmp_path / 'out'}", "--workers=1"]
     result = CliRunner().invoke(main, words)
     assert result.exit_code == 2
