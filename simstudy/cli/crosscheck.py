@@ -11,7 +11,9 @@ import click
 @click.option("--replications", default=20, show_default=True, help="How many, for each method.")
 @click.option("--seed", default=0, show_default=True, help="Decides which are chosen.")
 @click.option("--tolerance", default=0.01, show_default=True, help="In standard errors.")
-@click.option("--design", metavar="DESIGN", help="The design, if its own functions have moved.")
+@click.option(
+    "--design", metavar="DESIGN", help="The design, if its generator is not from your own run."
+)
 @click.option("--json", is_flag=True, help="Print one JSON object.")
 def crosscheck(folder: Path, json: bool, **options: Any) -> None:
     """Refit some replications with semopy and statsmodels.

@@ -24,7 +24,7 @@ replace = click.option(
 @contextmanager
 def interruptible() -> Iterator[None]:
     """End the workers on SIGTERM as on Ctrl-C, and exit as a shell expects."""
-    from simstudy.execution.driver import WorkersKeepDying
+    from simstudy.execution.driver import Incomplete
 
     def interrupt(number: int, _frame: object) -> None:
         raise KeyboardInterrupt(number)
@@ -37,7 +37,7 @@ def interruptible() -> Iterator[None]:
             "Stopped. What is finished is stored; the same command goes on from there.", err=True
         )
         raise click.exceptions.Exit(128 + (stop.args or [signal.SIGINT])[0]) from None
-    except WorkersKeepDying as error:
+    except Incomplete as error:
         raise click.ClickException(str(error)) from None
     finally:
         signal.signal(signal.SIGTERM, before)
@@ -129,7 +129,9 @@ def status(folder: str, verify: bool) -> None:
 )
 @click.option("--method", "methods", multiple=True, help="Only this method. May be repeated.")
 @click.option("--save", metavar="FILE", help="Save the data as .csv, .tsv or .parquet.")
-@click.option("--design", metavar="FILE", help="The design file, if its functions have moved.")
+@click.option(
+    "--design", metavar="FILE", help="The design file, if you did not run its functions from there."
+)
 def replay(folder: str, **choices: Any) -> None:
     """Regenerate one replication's data and fits: by default, the first that failed."""
     from simstudy.execution import replaying

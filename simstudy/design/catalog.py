@@ -7,7 +7,15 @@ from typing import Any
 
 from simstudy.errors import InputError, located, unknown
 from simstudy.estimators.own import OwnMethod
-from simstudy.functions.function import Call, OwnPart, own_function, parameters
+from simstudy.functions.fingerprint import is_users
+from simstudy.functions.function import (
+    Call,
+    FileFunction,
+    LiveFunction,
+    OwnPart,
+    compiled_identity,
+    own_function,
+)
 from simstudy.generators.own import OwnPopulation
 from simstudy.parts import Method, Options, Population
 
@@ -35,7 +43,7 @@ def population(given: Any, folder: Path, known: Collection[str] = ()) -> Populat
         options = {"use": "sem", **_table(given)}
         use = options.pop("use")
         if function := own_function(use, folder):
-            return OwnPopulation(call=Call.plan(function, options, known, takes_data=False))
+            return _own(OwnPopulation, "population", function, options, known)
         return _named(use, POPULATIONS, "population")(**options)
 
 
@@ -49,14 +57,34 @@ def method(
         options = {"use": name, **_table(given)}
         use = options.pop("use")
         if function := own_function(use, folder):
-            if "model" in analysis and "model" in parameters(function.callable, True)[0]:
+            if "model" in analysis and "model" in function.signature.named(True)[0]:
                 options.setdefault("model", analysis["model"])
-            estimands = options.pop("estimands", ())
-            call = Call.plan(function, options, known, takes_data=True)
-            return OwnMethod(call=call, estimands=estimands)
+            return _own(OwnMethod, f"methods.{name}", function, options, known)
         kind = _named(use, METHODS, "method")
         inherited = {key: value for key, value in analysis.items() if key in kind.model_fields}
         return kind(**inherited | options)
+
+
+def _own(
+    kind: type[OwnPart],
+    place: str,
+    function: FileFunction | LiveFunction,
+    options: dict[str, Any],
+    known: Collection[str],
+) -> Any:
+    """A key such as `time_limit` is ours, unless the function has a parameter of that name."""
+    takes_data = kind is OwnMethod
+    parameters = function.signature.named(takes_data)[0].keys() - {"estimands"}
+    ours = {
+        key: options.pop(key)
+        for key in options.keys() & (kind.model_fields.keys() - parameters - {"call"})
+    }
+    return kind(call=Call.plan(place, function, options, known, takes_data), **ours)
+
+
+def is_own(part: Options) -> bool:
+    """Whether the user wrote it, as a function or as a subclass."""
+    return isinstance(part, OwnPart) or ":" in _use(part)["use"]
 
 
 def document(part: Options) -> dict[str, Any]:
@@ -66,13 +94,11 @@ def document(part: Options) -> dict[str, Any]:
     return _use(part) | part.model_dump(mode="json", exclude_defaults=True)
 
 
-def sources(part: Options) -> dict[str, str]:
-    """The text of the user's files behind `part`, by their paths from the design's folder."""
-    return part.call.function.sources() if isinstance(part, OwnPart) else {}
-
-
 def identity(part: Options) -> dict[str, Any]:
-    return part.identity() if isinstance(part, OwnPart) else _use(part) | part.identity()
+    if isinstance(part, OwnPart):
+        return part.identity()
+    code = compiled_identity(type(part)) if is_users(type(part).__module__) else {}
+    return code | _use(part) | part.identity()
 
 
 def _use(part: Options) -> dict[str, str]:

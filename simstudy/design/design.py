@@ -20,7 +20,7 @@ from simstudy.design.factors import (
 )
 from simstudy.errors import InputError, located, unknown
 from simstudy.expressions import CONSTANTS, compared_texts, names_in, parse
-from simstudy.parts import Level, Method, Population
+from simstudy.parts import Level, Method, Options, Population
 from simstudy.settings import Names, Settings
 from simstudy.streams import Streams
 
@@ -100,6 +100,12 @@ class Design(Settings):
             for name, given in self.methods.items()
         }
 
+    @property
+    def parts(self) -> dict[str, Options]:
+        """The population and the methods, by their place in the design."""
+        methods = {f"methods.{name}": method for name, method in self.built_methods.items()}
+        return {"population": self.built_population, **methods}
+
     @cached_property
     def _derivation_order(self) -> list[str]:
         return derivation_order(self.derived, self.factors)
@@ -107,10 +113,8 @@ class Design(Settings):
     def _check_names(self) -> None:
         """Every name that is read exists, and every factor is read."""
         known = [*self.levels, *self._derivation_order]
-        readers: dict[str, Any] = {"population": self.built_population}
-        readers |= {f"methods.{name}": method for name, method in self.built_methods.items()}
         used: set[str] = set()
-        for place, part in readers.items():
+        for place, part in self.parts.items():
             with located(place):
                 used |= part.names()
                 for name in sorted(part.names() - {*known, *CONSTANTS}):
@@ -125,6 +129,9 @@ class Design(Settings):
         for name in reversed(self._derivation_order):
             if name in used:
                 used |= names_in(self.derived[name])
+        self._check_factors_among(used)
+
+    def _check_factors_among(self, used: set[str]) -> None:
         for name in self.factors.keys() - used:
             raise InputError(f"factors.{name}: neither the population nor a method uses it")
 

@@ -20,12 +20,16 @@ class Study:
     estimands: list[Estimands]
 
 
-def prepare(design: Design, only: Mapping[str, Any] | None = None) -> Study:
-    """Check every condition, and raise an InputError at the first that could not run."""
+def prepare(design: Design, only: Mapping[str, Any] | None = None, trial: bool = True) -> Study:
+    """Check every condition, and raise an InputError at the first that could not run.
+
+    This calls users' functions, so commands go through `execution.preparing.prepare`.
+    """
     with located(design.source.name if design.source else design.name):
         conditions = design.conditions(only)
         distinct: dict[str, Estimands] = {}  # a large grid repeats few, so keep one copy of each
         found = (estimands_at(design, condition) for condition in conditions)
         study = Study(design, conditions, [distinct.setdefault(repr(e), e) for e in found])
-        try_functions(design, conditions[0])
+        if trial:
+            try_functions(design, conditions[0])
         return study

@@ -1,9 +1,11 @@
 """Try users' functions on a few data sets, for mistakes that would otherwise raise nothing."""
 
+import time
 from collections.abc import Iterator
 
 import numpy as np
 
+from simstudy.design.agreement import differing
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
 from simstudy.design.factors import Condition
@@ -15,6 +17,7 @@ from simstudy.generators.own import OwnPopulation
 
 _BATCH = 7  # unlikely to be the length of any other axis
 _SEEDING = {"default_rng", "RandomState", "seed"}
+_REPEATS, _REPEAT_SECONDS = 5, 0.2  # one result could be equal by chance, as a p value can
 _ALIKE = 50  # data sets; rare events can make a few of them equal by chance
 
 
@@ -25,22 +28,26 @@ def try_functions(design: Design, condition: Condition) -> None:
         _check_fresh(design.built_population, design, condition)
     methods = {name: m for name, m in design.built_methods.items() if isinstance(m, OwnMethod)}
     for name, method in methods.items():
-        if method.call.batch:
-            _check_apart(name, method, design, condition)
+        if method.repeatable:
+            _check_same_twice(name, method, design, condition)
+            if method.call.batch:
+                _check_apart(name, method, design, condition)
     if methods and (design.true or design.null):
         _check_returned(design, list(methods.values()), condition)
 
 
-def _digests(design: Design, condition: Condition, count: int) -> set[str]:
-    """A digest of each distinct data set among the first `count`; failed draws have none."""
-    sample = draw(design, condition, range(count))
+def _digests(design: Design, condition: Condition, span: range) -> set[str]:
+    """A digest of each distinct data set in `span`; failed draws have none."""
+    sample = draw(design, condition, span)
     assert isinstance(sample, OwnSample)
     return {Fingerprint(drawn.value).digest for drawn in sample.drawn if not drawn.error}
 
 
 def _check_repeatable(design: Design, condition: Condition) -> None:
     """A generator with random numbers of its own would repeat its data sets in every worker."""
-    if _digests(design, condition, 1) != _digests(design, condition, 1):
+    drawn = (r for r in range(_REPEATS) if _digests(design, condition, range(r, r + 1)))
+    span = range(first := next(drawn, 0), first + 1)
+    if _digests(design, condition, span) != _digests(design, condition, span):
         raise InputError(
             "population: the same seed gave two different data sets. Give the generator a "
             "parameter `rng` and draw from that, not from a generator of your own"
@@ -51,11 +58,27 @@ def _check_fresh(population: OwnPopulation, design: Design, condition: Condition
     """A generator that sets its own seed would give one data set in every replication."""
     code = getattr(population.call.function.callable, "__code__", None)
     seeds = code and _SEEDING.intersection(code.co_names)
-    if seeds and all(len(_digests(design, condition, count)) == 1 for count in (2, _ALIKE)):
+    if seeds and all(len(_digests(design, condition, range(n))) == 1 for n in (2, _ALIKE)):
         raise InputError(
             "population: every replication has the same data. Set no seed in the generator; "
             "give it a parameter `rng` and draw from that"
         )
+
+
+def _check_same_twice(name: str, method: OwnMethod, design: Design, condition: Condition) -> None:
+    """A method with random numbers of its own would repeat them in every worker."""
+    for replication in range(_REPEATS):
+        sample = draw(design, condition, range(replication, replication + 1))
+        first, began = method(sample), time.monotonic()
+        if found := differing(method, method(sample), first):
+            raise InputError(
+                f"methods.{name}: the same data and seed gave two different results "
+                f"({found[0].description}). Give the method a parameter `rng` and draw from that, "
+                "not from a generator of your own, and keep nothing between calls. If it cannot "
+                "repeat itself, as when it reports its own time, set `repeatable = false`"
+            )
+        if first.succeeded[0] and time.monotonic() - began > _REPEAT_SECONDS / _REPEATS:
+            return
 
 
 def _check_apart(name: str, method: OwnMethod, design: Design, condition: Condition) -> None:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pydantic import StrictBool
 
 from simstudy.estimates import Estimates, Status
 from simstudy.functions import returned
-from simstudy.functions.calling import Outcome, attempt, borrowed_global_state
+from simstudy.functions.calling import Caller, Outcome
 from simstudy.functions.data import OwnSample, data_set, data_sets
 from simstudy.functions.function import OwnPart
 from simstudy.parts import Estimand, Generator, Method, Values
@@ -20,49 +21,53 @@ class OwnMethod(OwnPart, Method):
     """Its estimands are whatever it returns. `estimands` names some that it may return rarely."""
 
     estimands: Names = ()
+    repeatable: StrictBool = True  # False if the same data and seed can give other results
 
     @property
     def needs_rows(self) -> bool:
         return True
-
-    def document(self) -> dict[str, Any]:
-        return super().document() | ({"estimands": list(self.estimands)} if self.estimands else {})
 
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
         names = [*self.estimands, *generator.true]
         return {name: Estimand(generator.true.get(name, np.nan)) for name in names}
 
     def __call__(self, sample: Sample) -> Estimates:
-        with borrowed_global_state():
-            return _collected(self._outcomes(sample), len(sample))
+        with self.calls(sample.values) as caller:
+            return _collected(self._outcomes(caller, sample), len(sample))
 
-    def _outcomes(self, sample: Sample) -> Iterator[tuple[Any, Outcome]]:
+    def _outcomes(self, caller: Caller, sample: Sample) -> Iterator[tuple[Any, Outcome]]:
         """Each call's outcome, with the position or positions that it is for."""
         function = self.call.bound(sample.values)
         drawn = sample.drawn if isinstance(sample, OwnSample) else [Outcome(None)] * len(sample)
         positions = [position for position, outcome in enumerate(drawn) if not outcome.error]
         if self.call.batch and positions:
-            outcome = self._fit_batch(function, sample, positions)
+            outcome = self._fit_batch(caller, function, sample, positions)
             # After a mishap, only fitting each replication alone can tell whose it was.
             if not outcome.error and not outcome.warnings:
                 yield positions, outcome
                 return
         for position in positions:
             if self.call.batch:
-                yield [position], self._fit_batch(function, sample, [position])
+                yield [position], self._fit_batch(caller, function, sample, [position])
             else:
-                yield position, self._fit_one(function, sample, position)
+                yield position, self._fit_one(caller, function, sample, position)
 
-    def _fit_one(self, function: Callable[..., Any], sample: Sample, position: int) -> Outcome:
+    def _fit_one(
+        self, caller: Caller, function: Callable[..., Any], sample: Sample, position: int
+    ) -> Outcome:
         rng, data = sample.rng(position, "method"), data_set(sample, position)
         asked = {"rng": rng} if self.call.asks else {}
-        return attempt(lambda: returned.columns(function(data, **asked), None), rng)
+        span = sample.replications[position : position + 1]
+        return caller.attempt(lambda: returned.columns(function(data, **asked), None), rng, span)
 
-    def _fit_batch(self, function: Callable[..., Any], sample: Sample, at: list[int]) -> Outcome:
+    def _fit_batch(
+        self, caller: Caller, function: Callable[..., Any], sample: Sample, at: list[int]
+    ) -> Outcome:
         asked = {"rngs": [sample.rng(i, "method") for i in at]} if self.call.asks else {}
-        return attempt(
+        return caller.attempt(
             lambda: returned.columns(function(data_sets(sample, at), **asked), len(at)),
             sample.rng(at[0], "global"),
+            sample.replications[at[0] : at[-1] + 1],
         )
 
 

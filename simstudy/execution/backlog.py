@@ -3,16 +3,20 @@
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
+from simstudy.execution import inputs
 from simstudy.execution.gaps import Gap, size
 from simstudy.execution.pieces import Outcome, Piece
+from simstudy.store.parquet import Inputs
 
 _MOST_REPLICATIONS = 50_000
 _LEAST_SECONDS = 0.2  # so that the end of a run is not a shower of tiny files
 _SECONDS = 2.0, 45.0  # a piece's time: short while a run is young, and never near a minute
 _PARTS = 8
-_PATIENCE = 3
+_IN_A_ROW = 6  # fatal replications; if half of all are fatal, that is seldom chance
+_IN_A_ROW_AFTER_SUCCESS = 20
+_HOPELESS_CONDITIONS = 3
 
 
 class Backlog:
@@ -24,6 +28,8 @@ class Backlog:
         self._began = time.monotonic()
         self._deaths: Counter[tuple[str, int]] = Counter()  # by fingerprint and replication
         self._hopeless: dict[str, str] = {}  # the method of each fingerprint that was given up
+        self._survived: set[str] = set()  # the fingerprints of which something was computed
+        self.inputs: Inputs = {}
         self.remaining = size(self._gaps)
         self.pace: float | None = None
         self.working: set[str] = set()
@@ -37,11 +43,12 @@ class Backlog:
         least, most = _SECONDS
         seconds = seconds or min(max(least, (time.monotonic() - self._began) / 4), most)
         if self._suspects:
-            return Piece(self._suspects.popleft(), seconds, self.pace)
+            return Piece(self._suspects.popleft(), seconds, self.pace, self.inputs)
         count = self.remaining // (2 * workers) if workers > 1 else self.remaining
         if self.pace:
             count = int(min(max(count, _LEAST_SECONDS / self.pace), 4 * seconds / self.pace))
-        return Piece(_cut(self._gaps, min(max(1, count), _MOST_REPLICATIONS)), seconds, self.pace)
+        gaps = _cut(self._gaps, min(max(1, count), _MOST_REPLICATIONS))
+        return Piece(gaps, seconds, self.pace, self.inputs)
 
     def has_last_try(self, running: Iterable[Piece]) -> bool:
         """Whether the next piece, or a running one, will be named as fatal if its worker dies."""
@@ -57,6 +64,8 @@ class Backlog:
         self.remaining -= outcome.done
         self.pace = outcome.pace
         self.working |= outcome.working
+        self._survived |= outcome.fingerprints
+        self.inputs = inputs.joined(self.inputs, outcome.inputs)
 
     def died(self, piece: Piece) -> None:
         """Try the piece again in smaller parts, down to one method on one replication, twice."""
@@ -77,8 +86,9 @@ class Backlog:
             return True
         self.fatal.append(gap)
         self.remaining -= 1
-        near = range(number - _PATIENCE + 1, number + _PATIENCE)
-        if sum(self._deaths[fingerprint, other] >= 2 for other in near) >= _PATIENCE:
+        most = _IN_A_ROW_AFTER_SUCCESS if fingerprint in self._survived else _IN_A_ROW
+        near = (self._deaths[fingerprint, n] >= 2 for n in range(number - most + 1, number + most))
+        if any(fatal and len([*row]) >= most for fatal, row in groupby(near)):
             self._hopeless[fingerprint] = method
             self._gaps = deque(self._hopeful(self._gaps))
         return False
@@ -90,7 +100,7 @@ class Backlog:
         """
         if not self._hopeless:
             return list(gaps)
-        lost = {m for m, n in Counter(self._hopeless.values()).items() if n >= _PATIENCE}
+        lost = {m for m, n in Counter(self._hopeless.values()).items() if n >= _HOPELESS_CONDITIONS}
         lost -= self.working
         kept = []
         for gap in gaps:

@@ -3,6 +3,7 @@
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from importlib import import_module
@@ -17,35 +18,59 @@ from simstudy.estimates import Status
 from simstudy.execution import room
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.gaps import Gap, size
-from simstudy.execution.pieces import Outcome, Piece, compute, constant_error, has_own_code
-from simstudy.execution.workers import Processes, Workers
+from simstudy.execution.pieces import Outcome, Parcel, Piece, compute, constant_error, has_own_code
+from simstudy.execution.rechecking import recheck
+from simstudy.execution.workers import Processes, Workers, in_a_process
+from simstudy.functions.pickling import Unsendable
 from simstudy.store.folder import Folder, save
 
 _PILOT_SECONDS = 0.1
 _WORTH_WORKERS_SECONDS = 2.0  # of work; starting them takes about half of that
 
 
-class WorkersKeepDying(RuntimeError):
+class Incomplete(RuntimeError):
+    """A run has ended without storing all that it was asked for."""
+
+
+class WorkersKeepDying(Incomplete):
     """Some replications kill every worker that tries them. All the others are stored."""
 
     def __init__(self, fatal: list[Gap]) -> None:
         named = "".join(f"\n  {gap}" for gap in fatal[:12]) + "\n  ..." * (len(fatal) > 12)
         super().__init__(
-            f"these kill the worker that runs them, by a crash or for lack of memory:{named}\n"
+            "these kill the worker that runs them, by a crash or for lack of memory "
+            f"({size(fatal):,} in all):{named}\n"
             "They are left out, as is the rest of a condition in which several in a row do so. "
             "`simstudy status` shows what is missing, and `simstudy replay` runs one of them."
         )
 
 
-def workers_for(design: Design, count: int, scheduler: Any = None) -> Workers:
-    """Users' code runs in other processes, unless it is a Python session's and `count` is 1."""
-    if scheduler is not None:
-        from simstudy.execution.dask_workers import DaskWorkers
+def workers_for(design: Design, count: int, scheduler: Any = None, here: bool = False) -> Workers:
+    """Users' code runs in other processes.
 
-        return DaskWorkers(design, scheduler)
-    if count > 1 or (design.source and has_own_code(design)):
+    A design built in Python stays in this one, where a debugger can reach it, if it is wanted
+    `here` or cannot be sent, and has no time limit.
+    """
+    limited = any(getattr(part, "time_limit", None) for part in design.parts.values())
+    if scheduler is not None:
+        return _dask_workers(design, scheduler, limited)
+    if count > 1 or limited or (design.source and has_own_code(design)):
         return Processes(design, count)
+    if has_own_code(design) and not here:
+        with suppress(Unsendable):
+            Parcel.of(design)
+            return Processes(design, count)
     return Workers(design)
+
+
+def _dask_workers(design: Design, scheduler: Any, limited: bool) -> Workers:
+    from simstudy.execution.dask_workers import DaskWorkers
+
+    class Limited(DaskWorkers):
+        def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+            return super().submit(in_a_process, function, *arguments)
+
+    return (Limited if limited else DaskWorkers)(design, scheduler)
 
 
 def fill(folder: Folder, gaps: list[Gap], workers: Workers, progress: bool) -> list[Gap]:
@@ -69,6 +94,9 @@ def fill(folder: Folder, gaps: list[Gap], workers: Workers, progress: bool) -> l
 
 def run_pilot(folder: Folder, gaps: list[Gap], backlog: Backlog, first: Workers) -> Outcome | None:
     """Compute a little without storing it, and refuse a run that is bound to fail."""
+    if backlog:
+        recheck(folder, first)
+        backlog.inputs = folder.inputs or {}
     while backlog:
         piece = backlog.take(1, _PILOT_SECONDS)
         if outcome := _collect(first.submit(compute, piece, None), piece, backlog, first):
@@ -106,7 +134,7 @@ def _work_while_brief(folder: Folder, backlog: Backlog, here: Workers) -> None:
 
 
 def _work_off(folder: Folder, backlog: Backlog, workers: Workers, bar: tqdm) -> None:
-    target = folder.path if workers.sees_folder else None
+    target = folder.path.absolute() if workers.sees_folder else None
     running: dict[Future[Outcome], Piece] = {}
     while backlog or running:
         slots = workers.slots

@@ -10,12 +10,13 @@ import pandas as pd
 
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
-from simstudy.design.study import Study, prepare
-from simstudy.execution import room
+from simstudy.design.study import Study
+from simstudy.execution import inputs, room
 from simstudy.execution.driver import WorkersKeepDying, refuse_if_always_raising, workers_for
 from simstudy.execution.gaps import Gap
 from simstudy.execution.machine import usable_cpus
 from simstudy.execution.pieces import Outcome, Piece, compute
+from simstudy.execution.preparing import prepare
 from simstudy.execution.shards import cost
 from simstudy.execution.workers import Workers
 from simstudy.performance.display import ROWS, Shown, counted
@@ -74,8 +75,10 @@ def check(
 
     The arguments are those of `run`. A design that could not run raises an InputError.
     """
-    study = prepare(load_design(design).replace(replications=replications, seed=seed), only)
-    with workers_for(study.design, 1) as workers:
+    design = load_design(design).replace(replications=replications, seed=seed)
+    inputs.declared(design)  # raises if a file is missing
+    with workers_for(design, 1) as workers:
+        study = prepare(workers, only)
         seconds, size = _measured(study, workers)
     true = [
         [*condition.levels.values(), method, name, estimand.true, estimand.null]
@@ -113,9 +116,11 @@ def _measured(study: Study, workers: Workers) -> tuple[float, float]:
 
 def _tried(workers: Workers, gap: Gap, pace: float | None) -> Outcome:
     try:
-        return workers.submit(compute, Piece([gap], _SECONDS_EACH, pace), None).result()
+        return workers.tolerating(compute, Piece([gap], _SECONDS_EACH, pace), None)
     except workers.death:
-        raise WorkersKeepDying([gap]) from None
+        if len(gap.replications) == 1:
+            raise WorkersKeepDying([gap]) from None
+        return _tried(workers, gap.part(None, 1), pace)
 
 
 def _listed(values: pd.Series) -> str:

@@ -26,9 +26,10 @@ class Gap(NamedTuple):
         return f"{', '.join(self.fingerprints)} on {which} at {self.condition}"
 
 
-def whole(planned: Planned) -> Gap:
-    """All that one request asks of a condition."""
-    return Gap(planned.condition, range(max(planned.replications.values())), planned.fingerprints)
+def whole(asked: Planned, stored: Planned) -> Gap:
+    """All that one request asks of a condition, under the fingerprints that its folder has."""
+    fingerprints = {method: stored.fingerprints[method] for method in asked.fingerprints}
+    return Gap(asked.condition, range(max(asked.replications.values())), fingerprints)
 
 
 def missing(folder: Folder, wanted: Iterable[Gap]) -> Iterator[Gap]:

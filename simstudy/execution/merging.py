@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simstudy.errors import InputError, located
-from simstudy.store.combining import combined
+from simstudy.execution.running import summarized
+from simstudy.store.combining import combined, disagreement, unverified
 from simstudy.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -19,8 +21,6 @@ def merge(folders: Sequence[str | Path], out: str | Path) -> "Summary":
     A replication that is in several of them counts once. Folders whose results must not be
     mixed are refused before anything is copied.
     """
-    from simstudy.performance.summarize import summarize
-
     sources = [Folder(path) for path in ([folders] if isinstance(folders, str | Path) else folders)]
     if not sources:
         raise InputError("there is no folder to merge")
@@ -30,8 +30,26 @@ def merge(folders: Sequence[str | Path], out: str | Path) -> "Summary":
         with located(f"{source.path} is from another design than {others}"):
             plan = combined(plan, replace(source.plan, replaces=()))
     merged = Folder(out, plan)
+    existing = [Folder(out, quiet=True)] if Folder.has_requests(merged.path) else []
+    for one, other in combinations([*existing, *sources], 2):
+        _check_alike(one, other)
     merged.verify()
     merged.record()
     for source in sources:
         source.copy_estimates(merged.path)
-    return summarize(merged.path)
+    return summarized(merged.path)
+
+
+def _check_alike(one: Folder, other: Folder) -> None:
+    """Equal designs can still have read other files. No code is run to find out more."""
+    change = disagreement([*one.stored_inputs(), *other.stored_inputs()])
+    renamed = any(
+        planned.fingerprints.get(method, fingerprint) != fingerprint
+        for key, planned in one.plan.conditions.items()
+        if key in other.plan.conditions
+        for method, fingerprint in other.plan.conditions[key].fingerprints.items()
+    )
+    if renamed or unverified(one.plan, other.plan) or unverified(other.plan, one.plan):
+        change = "their code was recorded by different releases or versions of Python"
+    if change:
+        raise InputError(f"{other.path} cannot be merged with {one.path}: {change}")

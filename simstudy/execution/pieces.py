@@ -1,8 +1,11 @@
 """What a worker does: compute a piece of work for a limited time, and store what it has."""
 
+import pickle
 import threading
 import time
-from contextlib import nullcontext
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.metadata import version
@@ -10,7 +13,6 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -19,10 +21,16 @@ from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.errors import InputError
 from simstudy.estimates import Estimates, Status
+from simstudy.execution import inputs
 from simstudy.execution.gaps import Gap
+from simstudy.execution.hangs import Hangs
 from simstudy.execution.simulate import simulate
+from simstudy.functions import marker, watching
+from simstudy.functions.pickling import with_users_code
 from simstudy.store import parquet, provenance
+from simstudy.store.combining import changed_input
 from simstudy.store.folder import save
+from simstudy.store.parquet import Inputs
 from simstudy.streams import BLOCK
 
 _STEP_SECONDS = 1.0  # between looks at the clock
@@ -31,13 +39,13 @@ _MOST_BYTES = 24_000_000
 _TRIAL_REPLICATIONS = 10
 
 # Dask's workers may have threads, and users' code need not be safe to load or run in them.
-_ONE_THREAD = threading.Lock()
+_ONE_THREAD = threading.RLock()
+_HANGS = Hangs()
 
 
 def has_own_code(design: Design) -> bool:
     """Whether the user wrote the population or a method, which might then do anything."""
-    parts = [design.built_population, *design.built_methods.values()]
-    return any(":" in catalog.document(part)["use"] for part in parts)
+    return any(map(catalog.is_own, design.parts.values()))
 
 
 class Parcel(NamedTuple):
@@ -46,14 +54,12 @@ class Parcel(NamedTuple):
     pickled: bytes
     own_code: bool
     software: tuple[str, str]
+    token: str  # of the run, for workers that outlive it
 
     @classmethod
     def of(cls, design: Design) -> "Parcel":
-        try:
-            return cls(cloudpickle.dumps(design), has_own_code(design), _software())
-        except (TypeError, cloudpickle.pickle.PicklingError) as error:
-            message = f"the design cannot be sent to workers ({error}); run it with workers=1"
-            raise InputError(message) from None
+        pickled = with_users_code(design, [type(part) for part in design.parts.values()])
+        return cls(pickled, has_own_code(design), _software(), uuid.uuid4().hex)
 
 
 @lru_cache(maxsize=4)
@@ -63,7 +69,7 @@ def _unpacked(parcel: Parcel) -> Design:
             "a worker has another version of simstudy, or a NumPy that draws other random "
             "numbers; install the same versions everywhere"
         )
-    return cloudpickle.loads(parcel.pickled)
+    return pickle.loads(parcel.pickled)
 
 
 def _software() -> tuple[str, str]:
@@ -76,6 +82,7 @@ class Piece(NamedTuple):
     gaps: list[Gap]
     seconds: float
     pace: float | None = None  # seconds per replication, as last seen
+    inputs: Inputs | None = None  # that the run has used so far
 
 
 @dataclass
@@ -88,24 +95,38 @@ class Outcome:
     bytes_each: dict[str, float] = field(default_factory=dict)  # per replication, by method
     working: set[str] = field(default_factory=set)  # the methods that did not only raise
     files: dict[str, bytes] = field(default_factory=dict)  # unless the worker has stored them
+    fingerprints: set[str] = field(default_factory=set)  # of which something was computed
+    inputs: Inputs = field(default_factory=dict)
 
 
 def compute(design: Design | Parcel, piece: Piece, folder: Path | None) -> Outcome:
     """Work on `piece`. Store the results in `folder`, or else return their files."""
     _reuse_memory()
-    alone = _ONE_THREAD if isinstance(design, Parcel) and design.own_code else nullcontext()
-    with alone, threadpool_limits(1):
-        results, outcome = _compute(opened(design), piece)
+    with unpacked(design) as design, threadpool_limits(1):
+        results, outcome = _compute(design, piece)
+        outcome.inputs = _unchanged_inputs(design, piece.inputs or {})
     for result in results:
         count = len(result.replications)
+        outcome.fingerprints.add(result.fingerprint)
         outcome.bytes_each[result.method] = parquet.stored_bytes(result.estimates) / count
         if (result.estimates.status != Status.ERROR).any():
             outcome.working.add(result.method)
     if folder:
-        save(folder, parquet.encode(results))
+        save(folder, parquet.encode(results, outcome.inputs))
     else:
-        outcome.files = parquet.encode(results)
+        outcome.files = parquet.encode(results, outcome.inputs)
     return outcome
+
+
+def _unchanged_inputs(design: Design, known: Inputs) -> Inputs:
+    seen = inputs.seen(design)
+    used = inputs.joined(known, seen)
+    if changes := [changed_input(*found) for found in inputs.changed(design, used, seen)]:
+        raise InputError(
+            f"{changes[0]} since the run began. It is stopped, so that no results are mixed; "
+            "undo the change to go on"
+        )
+    return used
 
 
 def _reuse_memory() -> None:
@@ -117,7 +138,22 @@ def _reuse_memory() -> None:
 
 
 def opened(design: Design | Parcel) -> Design:
-    return _unpacked(design) if isinstance(design, Parcel) else design
+    if not isinstance(design, Parcel):
+        return design
+    if design.own_code:
+        watching.begin(design.token)
+    return _unpacked(design)
+
+
+@contextmanager
+def unpacked(design: Design | Parcel) -> Iterator[Design]:
+    """The design, for the time in which its code is run."""
+    if not (design.own_code if isinstance(design, Parcel) else has_own_code(design)):
+        yield opened(design)
+        return
+    is_watched = not isinstance(marker.buffer, bytearray)  # by the process that started this one
+    with _ONE_THREAD, nullcontext() if is_watched else _HANGS.noticed_here():
+        yield opened(design)
 
 
 def _compute(design: Design, piece: Piece) -> tuple[list[parquet.Result], Outcome]:
@@ -157,9 +193,9 @@ class _Clock:
         todo, most = gap.replications, self._first_step
         while todo and self.running:
             step = self._next_step(todo, most, design.built_population.drawn_together)
-            began = time.perf_counter()
+            began = _now()
             steps.append(simulate(design, gap.condition, step, gap.fingerprints))
-            spent = max(time.perf_counter() - began, 1e-9)
+            spent = max(_now() - began, 1e-9)
             # The first replication of a run pays for imports and compiling, and is not counted.
             self._seconds_left -= spent if self.pace else 0
             self._bytes_left -= sum(map(parquet.stored_bytes, steps[-1].values()))
@@ -175,11 +211,15 @@ class _Clock:
         return todo[: count + -(todo.start + count) % together]
 
 
+def _now() -> float:
+    """A call that is skipped at its time limit counts as having taken that long."""
+    return time.perf_counter() + marker.seconds_skipped
+
+
 def constant_error(design: Design | Parcel, method: str, conditions: list[Condition]) -> str | None:
     """The first traceback, if `method` raises on all of these conditions' first replications."""
     tracebacks = []
-    with _ONE_THREAD:
-        design = opened(design)
+    with unpacked(design) as design:
         first = range(min(design.replications, _TRIAL_REPLICATIONS))
         for condition, part in product(conditions, filter(None, [first[:1], first[1:]])):
             found = simulate(design, condition, part, [method])[method]

@@ -2,74 +2,112 @@
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
-from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
 from simstudy.errors import InputError, located, unknown
-from simstudy.store.combining import derived_differences, differences
+from simstudy.execution import inputs
+from simstudy.store import trust
+from simstudy.store.combining import changed_input, derived_differences, differences
 from simstudy.store.folder import Folder
 from simstudy.store.plan import Plan, identities
 
+REVISED = "was stored by a release of simstudy that computed it differently"
 _NEEDED = (
     "name seed replications factors derived common_random_numbers population analysis methods null"
 )
 
 
-def design_of(
-    folder: Folder,
-    methods: Iterable[str] | None = None,
-    design: Design | str | Path | None = None,
-) -> Design:
-    """The design behind a folder's data and `methods` (all, by default).
+class _Part(Design):
+    """A design with only some of its methods, or none. The others may have read any factor."""
 
-    Users' functions are loaded from where they were when it ran, and never from the folder.
-    Give the `design` if they have moved, or were defined in Python.
+    methods: dict[str, Any]
+
+    def _check_factors_among(self, used: set[str]) -> None:
+        pass
+
+
+def design_of(
+    folder: Folder, methods: Collection[str], design: Design | str | Path | None = None
+) -> Design:
+    """The design behind a folder's data and `methods`.
+
+    Users' functions are loaded from where they were when this user ran them into this folder.
+    Give the `design` if that was someone else, or if they have moved or were defined in Python.
     """
-    methods = list(methods or folder.methods)
     for name in methods:
         if name not in folder.methods:
             raise InputError(unknown("method", name, folder.methods))
     if design is not None:
-        return _checked(load_design(design), folder.plan, methods)
-    with located(f"{folder.path} (--design can name the design as it was run)"):
-        for part in [folder.design["population"], *folder.design["methods"].values()]:
-            file = Path(folder.plan.source, part["use"].rpartition(":")[0].strip()).resolve()
-            if file.suffix == ".py" and file.is_relative_to(folder.path.resolve()):
-                raise InputError(f"{file} is inside the folder, from which no code is run")
-        return rebuilt(folder.plan, methods)
+        built = load_design(design)
+    else:
+        with located(f"{folder.path} (--design can name the design as it was run)"):
+            _check_trusted(folder, methods)
+            built = _built(folder.plan, methods)
+    with located(folder.path):
+        _check(built, folder.plan, methods, revised(built, folder.plan))
+        _check_inputs(built, folder, methods)
+    return built
 
 
 def rebuilt(plan: Plan, methods: Collection[str]) -> Design:
-    """Load the user's files that the plan names. Methods besides `methods` may be gone."""
+    """Load the user's files that the plan names for its data and for `methods`."""
+    design = _built(plan, methods)
+    _check(design, plan, methods)
+    return design
+
+
+def revised(design: Design, plan: Plan) -> list[str]:
+    """The methods that this release computes otherwise than the one that stored the results."""
+    return [
+        name
+        for name, method in design.built_methods.items()
+        if name in plan.methods and plan.methods[name].get("revision", 1) != method.revision
+    ]
+
+
+def _built(plan: Plan, methods: Collection[str]) -> Design:
     fields = {key: plan.design[key] for key in _NEEDED.split()}
-    fields["methods"] = {
-        name: table
-        for name, table in fields["methods"].items()
-        if name in methods or _loads(plan, name)
-    }
-    source = Path(plan.source, f"{plan.design['name']}.toml")
-    return _checked(Design(**fields, source=source), plan, methods)
+    fields["methods"] = {m: table for m, table in fields["methods"].items() if m in methods}
+    return _Part(**fields, source=Path(plan.source, f"{plan.design['name']}.toml"))
 
 
-def _loads(plan: Plan, method: str) -> bool:
-    try:
-        catalog.method(method, plan.design["methods"][method], {}, Path(plan.source))
-    except InputError:
-        return False
-    return True
+def _check_trusted(folder: Folder, methods: Collection[str]) -> None:
+    tables = [folder.design["population"], *(folder.design["methods"][m] for m in methods)]
+    for use in [table["use"] for table in tables if trust.names_a_file(table)]:
+        file = Path(folder.plan.source, use.rpartition(":")[0].strip()).resolve()
+        if file.is_relative_to(folder.path.resolve()):
+            raise InputError(f"{file} is inside the folder, from which no code is run")
+    if uses := trust.ungranted(folder.path, folder.plan, tables):
+        raise InputError(
+            f"this needs {', '.join(uses)} from {folder.plan.source}, which you have not run into "
+            "this folder on this machine. No code is run unasked"
+        )
 
 
-def _checked(design: Design, plan: Plan, methods: Iterable[str]) -> Design:
-    """`design`, if it would give the plan's data and the results of these methods."""
+def _check_inputs(design: Design, folder: Folder, methods: Collection[str]) -> None:
+    places = {"population", *(f"methods.{method}" for method in methods)}
+    found = (one for stored in folder.stored_inputs() for one in inputs.changed(design, stored, {}))
+    _refuse([changed_input(place, name) for place, name in found if place in places])
+
+
+def _check(
+    design: Design, plan: Plan, methods: Iterable[str], excused: Collection[str] = ()
+) -> None:
+    """The design must give the plan's data, and the results of these methods."""
     data, by_method = identities(design)
     changes = list(differences("", plan.identity, data))
     changes = changes or list(derived_differences(plan, design.derived))
     for name in methods:
-        if name in by_method:
-            changes += differences(f"methods.{name}.", plan.methods[name], by_method[name])
-        else:
+        if name not in by_method:
             changes.append(f"methods.{name}: it is no longer in the design")
+        elif name not in excused:
+            changes += differences(f"methods.{name}.", plan.methods[name], by_method[name])
+    _refuse(changes)
+
+
+def _refuse(changes: list[str]) -> None:
     if changes:
-        raise InputError("\n  ".join(["the design has changed since it was run:", *changes]))
-    return design
+        heading = "its results cannot be computed again, since something has changed:"
+        raise InputError("\n  ".join([heading, *dict.fromkeys(changes)]))

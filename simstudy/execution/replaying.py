@@ -1,23 +1,26 @@
 """Draw one stored replication again, and fit it again."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from simstudy.design.agreement import differing, is_repeatable
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
 from simstudy.design.factors import Condition, restricted
 from simstudy.errors import InputError, located, unknown
 from simstudy.estimates import Estimates, Status
-from simstudy.execution.rebuild import design_of
+from simstudy.execution.driver import workers_for
+from simstudy.execution.pieces import Parcel, unpacked
+from simstudy.execution.rebuild import REVISED, design_of, revised
 from simstudy.execution.simulate import simulate
 from simstudy.performance.display import Shown
+from simstudy.store import outputs
 from simstudy.store.folder import Folder
-from simstudy.store.parquet import stored_columns
 from simstudy.store.plan import Planned
 
 FAILED = "failed"
@@ -28,7 +31,8 @@ _FORMATS = (".csv", ".tsv", ".parquet")
 class Replay(Shown):
     """One replication, counted from 1: its data and each method's results.
 
-    `as_stored` says whether a method's results equal the stored ones, where there are any.
+    `as_stored` says whether a method's results equal the stored ones, where there are any that
+    they should equal. `remarks` says, by method, what was allowed for or why there is no verdict.
     """
 
     condition: Condition
@@ -36,6 +40,7 @@ class Replay(Shown):
     fits: dict[str, Estimates]
     as_stored: dict[str, bool]
     data: pd.DataFrame | None  # None if a user's generator raised
+    remarks: dict[str, str] = field(default_factory=dict)
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -53,10 +58,8 @@ class Replay(Shown):
                 if texts is not None and texts[0]:
                     parts.append(f"{method} {verb}:\n{texts[0]}")
         verdicts = {True: "as stored", False: "NOT AS STORED", None: "not stored"}
-        lines = (
-            f"{method}: {Status(fit.status[0])}, {verdicts[self.as_stored.get(method)]}"
-            for method, fit in self.fits.items()
-        )
+        said = {method: verdicts[self.as_stored.get(method)] for method in self.fits} | self.remarks
+        lines = (f"{m}: {Status(fit.status[0])}, {said[m]}" for m, fit in self.fits.items())
         return [*parts, "\n".join(lines)]
 
 
@@ -77,8 +80,10 @@ def replay(
         replication: Its number, counted from 1.
         first: In place of a number, the first with this status, such as "improper".
         methods: The methods to search and to fit; all, by default.
-        save: A .csv, .tsv or .parquet file for the data, which is written before any fit.
-        design: The design, if its functions have moved or were defined in Python.
+        save: A .csv, .tsv or .parquet file for the data, written before any fit. It replaces
+            only a file that simstudy wrote.
+        design: The design, if its functions have moved, were defined in Python, or were not run
+            into this folder by you.
     """
     if replication is not None and first is not None:
         raise InputError("give either a replication's number or a status to look for, not both")
@@ -93,16 +98,39 @@ def replay(
     else:
         planned = _the_one(candidates, replication)
     span = range(replication - 1, replication)
-    data = _data(rebuilt, planned.condition, span, save)
     methods = [method for method in methods if method in planned.replications] or methods
-    fits = simulate(rebuilt, planned.condition, span, methods)
+    with workers_for(rebuilt, 1, here=True) as workers:
+        data = workers.tolerating(_data, planned.condition, span, save is not None)
+        if save is not None:
+            outputs.save(save, _encoded(data, Path(save).suffix.lower()))
+        fits = workers.tolerating(_fits, planned.condition, span, methods)
     [(_, stored)] = opened.read([planned])
-    as_stored = {
-        method: _same(fits[method], estimates.take(numbers == span.start))
+    before = {
+        method: estimates.take(numbers == span.start)
         for method, (numbers, estimates) in stored.items()
         if method in fits and span.start in numbers
     }
-    return Replay(planned.condition, replication, fits, as_stored, data)
+    as_stored, remarks = _verdicts(rebuilt, fits, before, revised(rebuilt, opened.plan))
+    return Replay(planned.condition, replication, fits, as_stored, data, remarks)
+
+
+def _verdicts(
+    design: Design, fits: dict[str, Estimates], stored: dict[str, Estimates], older: list[str]
+) -> tuple[dict[str, bool], dict[str, str]]:
+    as_stored, remarks = {}, {}
+    for name, before in stored.items():
+        method, now = design.built_methods[name], fits[name]
+        if name in older:
+            remarks[name] = f"not compared, since it {REVISED}"
+        elif not is_repeatable(method):
+            remarks[name] = "not compared, since it is not repeatable"
+        else:
+            as_stored[name] = not differing(method, now, before)
+            if as_stored[name] and differing(method, now, before, exactly=True):
+                remarks[name] = (
+                    "as stored within Monte Carlo error, as on another kind of processor"
+                )
+    return as_stored, remarks
 
 
 def _matching(folder: Folder, only: Mapping[str, Any]) -> list[Planned]:
@@ -153,31 +181,29 @@ def _first(
 
 
 def _data(
-    design: Design, condition: Condition, span: range, save: str | Path | None
+    parcel: Design | Parcel, condition: Condition, span: range, needed: bool
 ) -> pd.DataFrame | None:
     try:
-        data = draw(design, condition, span).frame(0)
+        with unpacked(parcel) as design:
+            return draw(design, condition, span).frame(0)
     except InputError:  # the fits will show the generator's traceback
-        if save is not None:
+        if needed:
             raise
         return None
-    if save is not None:
-        suffix = Path(save).suffix.lower()
-        if suffix == ".parquet":
-            data.rename(columns=str).to_parquet(save, index=False)
-        else:
-            data.to_csv(save, index=False, sep="\t" if suffix == ".tsv" else ",", na_rep="NA")
-    return data
 
 
-def _same(replayed: Estimates, stored: Estimates) -> bool:
-    """Processors and versions of libraries differ in the last digits."""
-    ours, theirs = stored_columns(replayed), stored_columns(stored)
-    keys = (ours.keys() | theirs.keys()) - {"errors", "warnings"}
-    return all(
-        np.allclose(ours.get(key, np.nan), theirs.get(key, np.nan), 1e-6, 1e-9, equal_nan=True)
-        for key in (keys if stored.succeeded[0] else ["status"])
-    )
+def _fits(
+    parcel: Design | Parcel, condition: Condition, span: range, methods: list[str]
+) -> dict[str, Estimates]:
+    with unpacked(parcel) as design:
+        return simulate(design, condition, span, methods)
+
+
+def _encoded(data: pd.DataFrame, suffix: str) -> bytes:
+    if suffix == ".parquet":
+        return data.rename(columns=str).to_parquet(index=False)
+    separator = "\t" if suffix == ".tsv" else ","
+    return data.to_csv(index=False, sep=separator, na_rep="NA", lineterminator="\n").encode()
 
 
 def _rows(method: str, fit: Estimates) -> Iterator[dict[str, Any]]:

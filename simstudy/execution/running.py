@@ -2,19 +2,24 @@
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simstudy.design.design import MAX_REPLICATIONS, Design
 from simstudy.design.files import load_design
-from simstudy.design.study import prepare
 from simstudy.errors import InputError, unknown
 from simstudy.execution import gaps, room, shards
-from simstudy.execution.driver import WorkersKeepDying, fill, workers_for
+from simstudy.execution.driver import Incomplete, WorkersKeepDying, fill, workers_for
 from simstudy.execution.gaps import Gap
 from simstudy.execution.machine import usable_cpus
+from simstudy.execution.pieces import has_own_code
+from simstudy.execution.preparing import prepare
+from simstudy.execution.rechecking import recheck
+from simstudy.execution.workers import Workers
+from simstudy.store import trust
 from simstudy.store.folder import Folder
 from simstudy.store.plan import Plan
 
@@ -54,6 +59,9 @@ def run(
     Returns:
         The summary, which is also in `summary.parquet`. A shard returns None while the
         folder is incomplete. Results depend on none of `workers`, `shard` and `scheduler`.
+
+    Raises:
+        Incomplete: After the summary is written, if something that was asked for is missing.
     """
     by_condition = replications if isinstance(replications, Mapping) else {}
     overall = None if isinstance(replications, Mapping) else replications
@@ -61,26 +69,59 @@ def run(
     path, count = results_path(design, out), worker_count(workers)
     number, parts = (1, 1) if shard is None else shards.parse_shard(shard)
     size, first = room.foreseen(design, only or {}, parts)
-    with workers_for(design, count, scheduler) as pool:
+    with workers_for(design, count, scheduler, here=workers == 1) as pool:
         if first and not Folder.has_requests(path):
             pool.expect(size, first)
         room.check_design(path, design, size, first)
-        folder, wanted = open_request(design, path, only, by_condition, replace)
+        folder, wanted = open_request(design, path, only, by_condition, replace, pool)
         if parts > 1:
             wanted = shards.deal(design, wanted, parts)[number - 1]
         todo = still_missing(folder, wanted)
         if progress:
             print(_opening(design, wanted, todo), file=sys.stderr)
         fatal = fill(folder, todo, pool, progress)
-        del folder, wanted, todo  # a large plan is read again for the summary
+        del folder, wanted  # a large plan is read again for the summary
         summary = None
-        if Folder.has_requests(path) and (shard is None or _is_complete(Folder(path))):
-            from simstudy.performance.summarize import summarize
-
-            summary = summarize(path, mapper=pool.map)
+        if _is_to_be_summarised(path, shard is not None, bool(fatal)):
+            summary = summarized(path, pool.map)
     if fatal:
         raise WorkersKeepDying(fatal)
+    if summary is None or summary.partial:
+        _check_stored(path, todo)
     return summary
+
+
+def summarized(path: Path, mapper: Callable[..., Any] = map) -> "Summary":
+    from simstudy.performance.keeping import renew
+    from simstudy.performance.outcomes import Choices
+    from simstudy.performance.summarize import _summarize_folder
+
+    renew(summary := _summarize_folder(path, Choices(), mapper), path)
+    return summary
+
+
+def _is_to_be_summarised(path: Path, is_shard: bool, has_fatal: bool) -> bool:
+    if not Folder.has_requests(path):
+        return False
+    if not is_shard and not has_fatal:
+        return True
+    folder = Folder(path)
+    counts = [
+        (folder.stored(planned, method), count)
+        for planned in folder.conditions
+        for method, count in planned.replications.items()
+    ]
+    return all(have == want for have, want in counts) if is_shard else any(n for n, _ in counts)
+
+
+def _check_stored(path: Path, todo: list[Gap]) -> None:
+    """Whatever has become of them, results that are not in the folder are no success."""
+    folder = Folder(path, quiet=True)
+    if lost := list(gaps.missing(folder, todo)):
+        raise Incomplete(
+            f"{gaps.size(lost):,} replications were computed but are not in {path}, such as "
+            f"{lost[0]}. Were its files moved or deleted? The same command computes them again."
+        )
 
 
 def results_path(design: Design, out: str | Path | None) -> Path:
@@ -106,18 +147,25 @@ def open_request(
     only: Mapping[str, Any] | None,
     replications: Mapping[str, int],
     replace: Sequence[str],
+    workers: Workers | None = None,
 ) -> tuple[Folder, list[Gap]]:
     """Check a design, alone and against the folder, and list all that it asks. Writes nothing."""
     replace = [replace] if isinstance(replace, str) else replace
     for name in set(replace) - design.methods.keys():
         raise InputError(f"replace: {unknown('method', name, design.methods)}")
-    request = Plan.of(prepare(design, only), replications, replace)
-    for key, count in replications.items():
-        if key not in request.conditions or not 1 <= count <= MAX_REPLICATIONS:
-            raise InputError(
-                f"replications: {key!r} = {count!r} is not a condition's key and count"
-            )
-    return Folder(path, request), [gaps.whole(planned) for planned in request.conditions.values()]
+    with nullcontext(workers) if workers else workers_for(design, 1) as workers:
+        request = Plan.of(prepare(workers, only), replications, replace)
+        for key, count in replications.items():
+            if key not in request.conditions or not 1 <= count <= MAX_REPLICATIONS:
+                raise InputError(
+                    f"replications: {key!r} = {count!r} is not a condition's key and count"
+                )
+        folder = Folder(path, request)
+        if has_own_code(design) or replace:  # built-in code is rechecked only if there is work
+            recheck(folder, workers)
+    trust.grant(path, request)
+    stored = folder.plan.conditions
+    return folder, [gaps.whole(asked, stored[key]) for key, asked in request.conditions.items()]
 
 
 def still_missing(folder: Folder, wanted: list[Gap]) -> list[Gap]:
@@ -138,11 +186,3 @@ def _opening(design: Design, wanted: list[Gap], todo: list[Gap]) -> str:
         return f"{design.name}: all {asked:,} replications are already stored."
     stored = f"; {asked - left:,} are already stored" if left < asked else ""
     return f"{design.name}: {left:,} replications to run{stored}."
-
-
-def _is_complete(folder: Folder) -> bool:
-    return all(
-        folder.stored(planned, method) == count
-        for planned in folder.conditions
-        for method, count in planned.replications.items()
-    )

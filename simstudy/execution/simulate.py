@@ -1,13 +1,17 @@
 """Draw some replications of one condition and fit them."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
+from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
 from simstudy.design.factors import Condition
 from simstudy.estimates import Estimates
 from simstudy.estimators.own import with_mishaps
-from simstudy.parts import Generator
+from simstudy.functions import calling, marker
+from simstudy.functions.function import OwnPart
+from simstudy.parts import Generator, Options
 from simstudy.streams import BLOCK
 
 _BATCH_NUMBERS = 1_000_000  # the numbers in one batch of data, to bound memory
@@ -19,14 +23,29 @@ def simulate(
 ) -> dict[str, Estimates]:
     """The results of the named methods (all, by default) on these replications."""
     chosen = {name: design.built_methods[name] for name in methods or design.methods}
-    generator = design.built_population.at(condition.values)
+    population = design.built_population
+    with _watched(population, "population", condition, replications):
+        generator = population.at(condition.values)
     with_rows = generator.draws_rows or any(method.needs_rows for method in chosen.values())
     parts: dict[str, list[Estimates]] = {name: [] for name in chosen}
     for batch in _batches(replications, generator, with_rows):
-        sample = draw(design, condition, batch, generator)
+        with _watched(population, "population", condition, batch):
+            sample = draw(design, condition, batch, generator)
         for name, method in chosen.items():
-            parts[name].append(with_mishaps(method(sample), sample))
+            with _watched(method, f"methods.{name}", condition, batch):
+                parts[name].append(with_mishaps(method(sample), sample))
     return {name: Estimates.join(results) for name, results in parts.items()}
+
+
+@contextmanager
+def _watched(part: Options, place: str, condition: Condition, batch: range) -> Iterator[None]:
+    """A user's subclass is watched like a user's function, though only by the batch."""
+    if isinstance(part, OwnPart) or not catalog.is_own(part):
+        yield
+        return
+    with calling.calls(calling.subject(place, condition.values)):
+        marker.enter(batch.start, batch.stop)
+        yield
 
 
 def _numbers_in_replication(generator: Generator, with_rows: bool) -> int:

@@ -1,31 +1,25 @@
 """Places where pieces can run: this process, or joblib's processes on this machine."""
 
-import gc
-import os
-import signal
-import threading
-import time
+import uuid
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from typing import Any, Self
 
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.execution.pieces import Parcel, opened
+from simstudy.execution.hangs import Hangs
+from simstudy.execution.pieces import Parcel, has_own_code, opened
+from simstudy.execution.processes import Process
+from simstudy.functions import marker, watching
 
 _REPLICATIONS_WORTH_A_PROCESS = 500_000
 _BATCHES_WORTH_PROCESSES = 30
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
+_MOST_CRASHES = 5  # that one call is made again for
+_LOOK_SECONDS = 0.05
+_WORTH_NAMING_SECONDS = 3.0
 
 
 class Workers:
@@ -38,6 +32,8 @@ class Workers:
 
     def __init__(self, design: Design) -> None:
         self.design = design
+        if has_own_code(design):
+            watching.begin(uuid.uuid4().hex)
 
     @property
     def started(self) -> bool:
@@ -54,6 +50,10 @@ class Workers:
         future.set_result(function(self.design, *arguments))
         return future
 
+    def tolerating(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The result of `submit`. Where it can be, a crash of a user's function is its error."""
+        return self.submit(function, *arguments).result()
+
     def expect(self, replications: int, first: Condition) -> None:
         """Get ready for this much work, while the design is still being checked."""
 
@@ -69,35 +69,77 @@ class Workers:
 
 
 class Processes(Workers):
-    """Each process has a pool to itself, because a death ends all the calls in a pool."""
+    """Processes on this machine.
+
+    A call of a user's function that passes its time limit costs its process. The work is then
+    done again in a new one, where that call is skipped and counts as an error.
+    """
 
     death = (BrokenExecutor,)
 
     def __init__(self, design: Design, count: int) -> None:
         super().__init__(design)
         self.slots = count
-        self._last_call: dict[Any, Future[Any] | None] = {}  # by pool
+        self._processes: list[Process] = []
+        self._watchers = ThreadPoolExecutor(count + 1)
+        self._hangs = Hangs()
+        self._skipped: dict[marker.Turn, str] = {}
+        self._crashed: dict[marker.Turn, str] = {}  # skipped only where crashes are tolerated
 
     @property
     def started(self) -> bool:
-        return bool(self._last_call)
+        return bool(self._processes)
 
     def expect(self, replications: int, first: Condition) -> None:
         for _ in range(min(self.slots, replications // _REPLICATIONS_WORTH_A_PROCESS)):
-            pool = _pool()
-            pool.submit(_warm_up, self.parcel, first)
-            self._last_call[pool] = None
+            self._processes.append(process := Process())
+            process.submit(_warm_up, self.parcel, first)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        idle = (pool for pool, call in self._last_call.items() if call is None or call.done())
-        pool = next(idle, None) or _pool()
-        try:
-            call = self._last_call[pool] = pool.submit(function, self.parcel, *arguments)
-        except BrokenExecutor:
-            del self._last_call[pool]
-            pool.shutdown()
-            return self.submit(function, *arguments)
-        return call
+        return self._submit(False, function, self.parcel, *arguments)
+
+    def tolerating(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._submit(True, function, self.parcel, *arguments).result()
+
+    def _submit(self, tolerant: bool, *call: Any) -> Future[Any]:
+        if not (process := next((p for p in self._processes if p.is_idle), None)):
+            self._processes.append(process := Process())
+        if self.parcel.own_code:
+            process.call = self._watchers.submit(self._watched, process, tolerant, call)
+        else:
+            process.call = process.submit(*call)
+        return process.call
+
+    def _watched(self, process: Process, tolerant: bool, call: tuple[Any, ...]) -> Any:
+        crashes = 0
+        while True:
+            skipped = self._skipped | (self._crashed if tolerant else {})
+            running = process.submit_marked(skipped, *call)
+            if overdue := self._overdue(process, running):
+                process.stop()
+                limit = f"{overdue.subject.time_limit:g} seconds"
+                self._skipped[overdue] = f"{marker.TIME_LIMIT} of {limit}"
+                warnings.warn(f"{overdue} is stopped at its time limit of {limit}", stacklevel=1)
+                continue
+            if not isinstance(running.exception(), self.death):
+                return running.result()
+            turn, crashes = process.turn()[0], crashes + 1
+            if turn:
+                warnings.warn(f"{turn} crashed its worker", stacklevel=1)
+            if not turn or turn in skipped or not (tolerant or turn.subject.is_probe):
+                return running.result()
+            (self._skipped if turn.subject.is_probe else self._crashed)[turn] = marker.CRASH
+            if crashes == _MOST_CRASHES:
+                return running.result()
+
+    def _overdue(self, process: Process, running: Future[Any]) -> marker.Turn | None:
+        """Wait until the work is over, or a call in it has passed its time limit."""
+        while not wait([running], _LOOK_SECONDS).done:
+            turn, seconds = process.turn()
+            if turn and turn.subject.time_limit and seconds > turn.subject.time_limit:
+                return turn
+            self._hangs.notice(turn, seconds)
+        return None
 
     def map(self, function: Callable[..., Any], *lists: list[Any]) -> Iterable[Any]:
         items = list(zip(*lists, strict=True))
@@ -120,9 +162,14 @@ class Processes(Workers):
                 wait(busy, return_when=FIRST_COMPLETED)
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        for pool in self._last_call:
+        for process in self._processes:
+            if self.parcel.own_code and not process.is_idle:
+                turn, seconds = process.turn()
+                if seconds > _WORTH_NAMING_SECONDS:
+                    warnings.warn(f"{turn} was stopped after {seconds:.0f} seconds", stacklevel=1)
             # Tidying up takes a process half a second, which only users' code might need.
-            pool.shutdown(kill_workers=failure is not None or not self.parcel.own_code)
+            process.close(kill=failure is not None or not self.parcel.own_code)
+        self._watchers.shutdown(wait=False)
 
 
 def _warm_up(design: Parcel, condition: Condition) -> None:
@@ -134,24 +181,10 @@ def _apply(_design: Parcel, function: Callable[..., Any], arguments: tuple[Any, 
     return function(*arguments)
 
 
-def _pool() -> Any:
-    from joblib.externals.loky import ProcessPoolExecutor
+def in_a_process(parcel: Parcel, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Make a call on a Dask worker in a process of its own, which can be stopped."""
+    import multiprocessing
 
-    one_thread = dict.fromkeys(_THREAD_VARIABLES, "1")
-    return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
-
-
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end when it does, even if it is killed outright."""
-    import psutil
-
-    def watch(process: psutil.Process) -> None:
-        try:
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.2)
-        finally:
-            os._exit(1)
-
-    gc.set_threshold(50_000)  # imports are a fifth quicker
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, args=(psutil.Process(parent),), daemon=True).start()
+    multiprocessing.current_process().daemon = False  # or it may start none; ours ends with it
+    with Processes(opened(parcel), 1) as workers:
+        return workers.submit(function, *arguments).result()

@@ -1,95 +1,163 @@
-"""A user's Python file and the files beside it that it imports, held as text.
+"""A user's Python file, and the modules and packages beside it that it imports, held as text.
 
 The text travels to workers, so they need not share our disk, and they run exactly the code that
-was fingerprinted even if the file is edited during the run.
+was identified even if the file is edited during the run.
 """
 
 import ast
 import builtins
-import hashlib
 import linecache
 import sys
 import tokenize
+import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import chdir
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from importlib import import_module
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from simstudy.errors import InputError
-from simstudy.functions.fingerprint import Fingerprint, is_users, mentions, reached
+from simstudy.functions import watching
 
 _PREFIX = "simstudy_own_"
-_DEFINITION = ast.FunctionDef | ast.ClassDef
-_LOOKS_UP_BY_TEXT = {"globals", "vars", "eval", "exec", "getattr", ".__subclasses__", ".__dict__"}
+
+
+class File(NamedTuple):
+    name: str  # as it is imported: "helpers.py", or "package/module.py"
+    path: str
+    text: str
 
 
 @dataclass(frozen=True)
 class Files:
-    """`texts` holds the file at `path` and its neighbours, by module name."""
+    """The file that a design names comes first. No path is an object: workers may be on Linux."""
 
-    path: Path
-    texts: dict[str, str]
+    files: tuple[File, ...]
 
     @classmethod
-    def read(cls, path: Path) -> "Files":
-        texts: dict[str, str] = {}
-        waiting = [path]
+    def read(cls, path: Path, folder: Path) -> "Files":
+        """What it imports is looked for beside it, and then in the design's `folder`."""
+        found: dict[str, File] = {}
+        waiting = [(path.parent, path.name)]
         while waiting:
-            file = waiting.pop()
-            texts[file.stem], tree = _parsed(file)
-            beside = (path.with_name(f"{name}.py") for name in _imports(tree) if name not in texts)
-            waiting += [neighbour for neighbour in beside if neighbour.is_file()]
-        return cls(path, texts)
+            root, name = waiting.pop()
+            if name in found:
+                continue
+            text, tree = _parsed(root / name)
+            found[name] = File(name, (root / name).as_posix(), text)
+            for imported in _imports(tree, PurePosixPath(name).parent.parts):
+                roots = (place for place in (path.parent, folder) if (place / imported).is_file())
+                waiting += [(place, imported) for place in roots][:1]
+        return cls(tuple(found.values()))
 
-    @cached_property
-    def _version(self) -> str:
-        return hashlib.blake2b(repr((self.path, self.texts)).encode(), digest_size=8).hexdigest()
+    def loaded(self) -> "Loaded":
+        """The files as run by this process, once for each run of a design."""
+        if self in _LOADED and _LOADED[self].run is watching.run:
+            return _LOADED[self]
+        for files, loaded in list(_LOADED.items()):
+            loaded.forget_imports()
+            if loaded.run is not watching.run:
+                _LOADED.pop(files).unload()
+        _LOADED[self] = Loaded(self.files)
+        return _LOADED[self]
 
-    def module(self, name: str) -> ModuleType:
-        """Run one of the files, once per process and version of their text."""
-        unique = f"{_PREFIX}{self._version}_{name.replace('.', '_')}"
-        if unique not in sys.modules:
-            file, text = str(self.path.with_name(f"{name}.py")), self.texts[name]
-            module = sys.modules[unique] = ModuleType(unique)
-            own_builtins = vars(builtins) | {"__import__": self._import}
-            vars(module).update(__file__=file, __builtins__=own_builtins)
-            linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-            try:
-                with warnings.catch_warnings():  # the file's filters are not to hide ours
-                    exec(compile(text, file, "exec", dont_inherit=True), vars(module))
-            except BaseException:
-                del sys.modules[unique]
-                raise
-        return sys.modules[unique]
 
-    def _import(self, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
-        if name in self.texts and name != self.path.stem:
-            return self.module(name)
-        return __import__(name, *arguments, **keywords)
+class Loaded:
+    """Imports the files into a package of their own, so that two designs' files never clash."""
 
-    def digest(self, function: str) -> str:
-        """A digest of what can decide `function`'s results: not comments or other functions."""
-        statements = [
-            _Statement.of(part, in_neighbour=name != self.path.stem)
-            for name, text in sorted(self.texts.items())
-            for statement in ast.parse(text).body
-            for part in _essentials(statement)
-        ]
-        texts, names = _needed(statements, function)
-        values = reached(vars(self.module(self.path.stem)), names)
-        return Fingerprint([texts, list(filter(_comes_from_elsewhere, values))]).digest
+    def __init__(self, files: Sequence[File]) -> None:
+        self.run, self.package = watching.run, f"{_PREFIX}{uuid.uuid4().hex}"
+        main, *others = files
+        self._files = {_module_name(file.name): file for file in others} | {"_main": main}
+        self._beside = {name.partition(".")[0] for name in self._files}
+        spec = ModuleSpec(self.package, None, is_package=True)
+        sys.modules[self.package] = module_from_spec(spec)
+        sys.meta_path.insert(0, self)
+        here = Path.cwd()
+        try:
+            # The file's warning filters are not to hide ours.
+            with chdir(here), warnings.catch_warnings(), watching.watched(self.package):
+                self.module = import_module(f"{self.package}._main")
+                self.working_folder = None if Path.cwd() == here else Path.cwd()
+        except BaseException:
+            self.unload()
+            raise
+
+    def lend(self, place: str) -> None:
+        """Whatever loading has read, each of the file's functions may depend on."""
+        read = self.run.read.setdefault(place, {})
+        if not read.keys() >= self.read.keys():
+            read |= self.read
+
+    @property
+    def read(self) -> dict[str, str]:
+        """The digests of the user's other files that loading these has read or imported."""
+        return self.run.read.get(self.package, {})
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        package, _dot, inner = name.partition(".")
+        if package != self.package:
+            return None
+        if file := self._files.get(inner):
+            return spec_from_file_location(
+                name, file.path, loader=_Loader(name, file, self._import)
+            )
+        is_folder = any(other.startswith(f"{inner}.") for other in self._files)
+        return ModuleSpec(name, None, is_package=True) if is_folder else None
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        first = name.partition(".")[0]
+        if level or first not in self._beside:
+            return __import__(name, globals, locals, fromlist, level)
+        module = __import__(f"{self.package}.{name}", fromlist=fromlist)
+        return module if fromlist else sys.modules[f"{self.package}.{first}"]
+
+    def forget_imports(self) -> None:
+        """Modules from the user's other folders are then read again, and seen to be."""
+        seen = {path for read in self.run.read.values() for path in read}
+        for name, module in list(sys.modules.items()):
+            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+            if file and str(Path(file)) in seen and not name.startswith(_PREFIX):
+                del sys.modules[name]
+
+    def unload(self) -> None:
+        sys.meta_path.remove(self)
+        for name in [name for name in sys.modules if name.startswith(self.package)]:
+            del sys.modules[name]
+
+
+_LOADED: dict[Files, Loaded] = {}
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, file: File, importer: Any) -> None:
+        super().__init__(name, file.path)
+        self._text, self._importer = file.text, importer
+
+    def exec_module(self, module: ModuleType) -> None:
+        text, path = self._text, self.path
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._importer}
+        linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
+        exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+
+
+def _module_name(file: str) -> str:
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _parsed(path: Path) -> tuple[str, ast.Module]:
     try:
         with tokenize.open(path) as file:
             text = file.read()
-        return text, ast.parse(text, path.name)
+        compile(tree := ast.parse(text, path.name), path.name, "exec", dont_inherit=True)
+        return text, tree
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -98,72 +166,14 @@ def _parsed(path: Path) -> tuple[str, ast.Module]:
         raise InputError(f"{path.name} is not valid Python: {error}") from None
 
 
-def _imports(tree: ast.AST) -> Iterator[str]:
+def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
+    """Every file that an import in `tree` could mean, the packages on the way included."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
-
-
-def _comes_from_elsewhere(value: Any) -> bool:
-    """Whether the text may not decide `value`: data from a file, or code from another folder."""
-    if isinstance(value, np.ndarray) or hasattr(type(value), "to_numpy"):
-        return True
-    module = getattr(value, "__module__", None)
-    return callable(value) and is_users(module) and not str(module).startswith(_PREFIX)
-
-
-class _Statement(NamedTuple):
-    """A top-level statement. One that `defines` nothing may act on anything."""
-
-    text: str
-    defines: set[str]
-    reads: set[str]
-
-    @classmethod
-    def of(cls, node: ast.stmt, in_neighbour: bool) -> "_Statement":
-        text, names = ast.unparse(node), _defines(node)
-        as_attributes = {f".{name}" for name in names if in_neighbour}
-        return cls(text, names | as_attributes, mentions(compile(text, "", "exec")))
-
-
-def _needed(statements: list[_Statement], function: str) -> tuple[list[str], set[str]]:
-    """The statements that `function` may depend on, and the names that they read."""
-    names = {function}
-    while True:
-        everything = bool(names & _LOOKS_UP_BY_TEXT)
-        kept = [s for s in statements if everything or not s.defines or s.defines & names]
-        found = names.union(*(statement.reads for statement in kept))
-        if found == names:
-            return [statement.text for statement in kept], names
-        names = found
-
-
-def _essentials(statement: ast.stmt) -> list[ast.stmt]:
-    """A statement without its docstrings, with one import to each. None if it never runs."""
-    if isinstance(statement, ast.Import):
-        return [ast.Import([alias]) for alias in statement.names]
-    if isinstance(statement, ast.ImportFrom):
-        return [ast.ImportFrom(statement.module, [alias], 0) for alias in statement.names]
-    if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
-        return statement.orelse
-    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
-        return []
-    for node in ast.walk(statement):
-        if isinstance(node, _DEFINITION) and ast.get_docstring(node) is not None:
-            node.body = node.body[1:] or [ast.Pass()]
-    return [statement]
-
-
-def _defines(statement: ast.stmt) -> set[str]:
-    """The names that a statement binds. Empty if it may also act on something else."""
-    if isinstance(statement, _DEFINITION):
-        decorators = [ast.unparse(decorator) for decorator in statement.decorator_list]
-        return {statement.name} if all("batched" in d for d in decorators) else set()
-    if isinstance(statement, ast.Import | ast.ImportFrom):
-        return {alias.asname or alias.name.partition(".")[0] for alias in statement.names} - {"*"}
-    if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
-        calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
-        return set() if calls or statement.targets[1:] else {statement.targets[0].id}
-    return set()
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
+            start = package[: len(package) + 1 - level] if level else ()
+            for alias in node.names:
+                parts = [*start, *filter(None, f"{module}.{alias.name}".split("."))]
+                for count in range(1, len(parts) + 1):
+                    yield "/".join(parts[:count]) + ".py"
+                    yield "/".join(parts[:count]) + "/__init__.py"

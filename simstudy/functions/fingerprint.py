@@ -1,5 +1,6 @@
 """A digest of a Python object and of all the user's code and constants that it reaches.
 
+It stands in for a file's text where there is none, as for a function from a notebook.
 It is the same in every process: it holds no address, line number or order of a set.
 """
 
@@ -8,7 +9,7 @@ import hashlib
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -23,6 +24,7 @@ _READS = {
 }
 _BOOKKEEPING = {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__"}
 _BOOKKEEPING |= {"__dataclass_fields__", "__annotations__", "_abc_impl"}
+_PYDANTICS = ("__pydantic", "__signature__", "__class_vars__", "__private_attributes__")
 
 
 def is_users(module: str | None) -> bool:
@@ -80,7 +82,10 @@ class Fingerprint:
         if isinstance(value, property):
             return self._of(value.fget)
         if hasattr(type(value), "to_numpy"):
-            return self._of([value.to_numpy(), [*getattr(value, "columns", ())]])
+            columns = [*getattr(value, "columns", ())]
+            return self._of([value.to_numpy(), columns, *_labels(value)])
+        if isinstance(value, PurePath):
+            return value.as_posix()
         if callable(value) and hasattr(value, "__wrapped__"):  # cached, compiled or static
             return self._of(value.__wrapped__)
         return self._once(self._state, value)
@@ -118,28 +123,42 @@ class Fingerprint:
     def _class(self, value: type) -> Any:
         self.modules.add(value.__module__)
         members = sorted(item for item in vars(value).items() if item[0] not in _BOOKKEEPING)
+        if fields := getattr(value, "__pydantic_fields__", None):  # as a Method's options are
+            members += [(name, field.default) for name, field in fields.items()]
+        members = [item for item in members if not item[0].startswith(_PYDANTICS)]
         return self._of([value.__bases__, members])
 
     def _function(self, function: FunctionType) -> Any:
         self.modules.add(function.__module__)
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-        used = reached(function.__globals__, mentions(function.__code__), enclosed)
+        used = _reached(function.__globals__, _mentions(function.__code__), enclosed)
         defaults = function.__defaults__, function.__kwdefaults__
         return self._of([function.__code__, defaults, used])
 
 
-def mentions(code: CodeType) -> set[str]:
+def _labels(table: Any) -> Iterator[list[Any]]:
+    """Of a pandas object's rows, unless they are just counted, and of its categories."""
+    index = getattr(table, "index", None)
+    if hasattr(index, "to_numpy") and [*table.index] != [*range(len(table))]:
+        yield [*table.index]
+    kinds = getattr(table, "dtypes", ())
+    for kind in kinds if isinstance(kinds, Iterable) else [kinds]:
+        if hasattr(kind, "ordered"):
+            yield [*kind.categories]
+
+
+def _mentions(code: CodeType) -> set[str]:
     """The global names that `code` reads, and the attributes, each with a dot before it."""
     found = {
         _READS[step.opname] + step.argval
         for step in dis.get_instructions(code)
         if step.opname in _READS
     }
-    inner = (mentions(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    inner = (_mentions(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return found.union(*inner)
 
 
-def reached(namespace: Mapping[str, Any], names: set[str], more: Iterable[Any] = ()) -> list[Any]:
+def _reached(namespace: Mapping[str, Any], names: set[str], more: Iterable[Any] = ()) -> list[Any]:
     """The values of `names` and `more`, and the named attributes of the user's modules in them."""
     read = [name for name in sorted(names) if not name.endswith("__")]  # __file__ decides nothing
     attributes = [name[1:] for name in read if name.startswith(".")]

@@ -1,24 +1,26 @@
 """A user's function, named in a design file or given in Python, and the arguments it asks for."""
 
-import inspect
 import pickle
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import InstanceOf
+from pydantic import Field, InstanceOf
 from pydantic_core import to_jsonable_python
 
 from simstudy.errors import InputError, unknown
-from simstudy.functions.calling import traceback_of
+from simstudy.functions import calling, source
 from simstudy.functions.files import Files
 from simstudy.functions.fingerprint import Fingerprint
 from simstudy.functions.pickling import with_users_code
-from simstudy.parts import Options
+from simstudy.functions.signatures import Signature, signatures
+from simstudy.parts import Options, Values
+from simstudy.settings import Names
 
 IN_PYTHON = "<python>"
 
@@ -43,34 +45,28 @@ class FileFunction:
 
     use: str
     files: Files
-    digest: str
+    signature: Signature
+    digests: dict[str, str]  # by file
 
     @classmethod
     def load(cls, use: str, folder: Path) -> "FileFunction":
         file, _, name = (part.strip() for part in use.rpartition(":"))
         if not file.endswith(".py"):
             raise InputError(f"name a function in a Python file, as mine.py:function, not '{use}'")
-        files = Files.read(folder / file)
-        try:
-            members = vars(files.module(files.path.stem))
-        except (Exception, SystemExit) as error:
-            raise InputError(f"{file} failed while loading:\n{traceback_of(error)}") from None
-        if not callable(members.get(name)):
-            functions = (key for key, member in members.items() if inspect.isfunction(member))
+        files = Files.read(folder / file, folder)
+        if name not in (found := signatures(files)):
+            functions = (key for key, signature in found.items() if signature.is_function)
             raise InputError(f"{file}: {unknown('function', name, functions)}")
-        return cls(f"{file}:{name}", files, files.digest(name))
+        texts = {file.name: file.text for file in files.files}
+        digests = source.digests(texts, files.files[0].name, name)
+        return cls(f"{file}:{name}", files, found[name], digests)
 
     @property
     def callable(self) -> Callable[..., Any]:
-        return getattr(self.files.module(self.files.path.stem), self.use.rpartition(":")[2])
+        return getattr(self.files.loaded().module, self.use.rpartition(":")[2])
 
-    def identity(self) -> dict[str, str]:
-        return {"code": self.digest}
-
-    def sources(self) -> dict[str, str]:
-        """The text of each file, by its path from the design's folder."""
-        named = Path(self.use.rpartition(":")[0])
-        return {str(named.with_name(f"{name}.py")): text for name, text in self.files.texts.items()}
+    def identity(self) -> dict[str, Any]:
+        return {"function": self.use.rpartition(":")[2], "files": self.digests}
 
 
 @dataclass(frozen=True)
@@ -83,13 +79,18 @@ class LiveFunction:
     def use(self) -> str:
         return f"{IN_PYTHON}:{getattr(self.callable, '__name__', type(self.callable).__name__)}"
 
-    def identity(self) -> dict[str, str]:
-        # Compiled code is all that a notebook can vouch for, and it varies with Python's version.
-        python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        return {"python": python, "code": Fingerprint(self.callable).digest}
+    @property
+    def signature(self) -> Signature:
+        return Signature.of(self.callable)
 
-    def sources(self) -> dict[str, str]:
-        return {}
+    def identity(self) -> dict[str, Any]:
+        return compiled_identity(self.callable)
+
+
+def compiled_identity(code: Any) -> dict[str, Any]:
+    """Compiled code is all that a notebook can vouch for, and it varies with Python's version."""
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {"python": python, "code": Fingerprint(code).digest}
 
 
 def own_function(use: Any, folder: Path) -> FileFunction | LiveFunction | None:
@@ -105,6 +106,7 @@ def own_function(use: Any, folder: Path) -> FileFunction | LiveFunction | None:
 class Call:
     """A function, and where each of its arguments comes from."""
 
+    place: str  # in the design: "population", or "methods.NAME"
     function: FileFunction | LiveFunction
     options: dict[str, Any]  # from its table in the design
     reads: tuple[str, ...]  # from the condition
@@ -114,15 +116,16 @@ class Call:
     @classmethod
     def plan(
         cls,
+        place: str,
         function: FileFunction | LiveFunction,
         options: Mapping[str, Any],
         known: Iterable[str],
         takes_data: bool,
     ) -> "Call":
         """Match the parameters by name with `options` and the `known` values of a condition."""
-        batch = batch_of(function.callable)
+        batch = function.signature.batch
         offered = {"rng"} if not batch else {"rngs"} if takes_data else {"rng", "reps"}
-        named, takes_any = parameters(function.callable, takes_data)
+        named, takes_any = function.signature.named(takes_data)
         if batch and takes_data and "rng" in named:
             raise InputError("a batched method takes `rngs`, one generator for each replication")
         if batch and not takes_data and "reps" not in named:
@@ -134,10 +137,10 @@ class Call:
         reads = {name for name, required in named.items() if required or name in known}
         reads = (reads | {*known} if takes_any else reads) - offered - options.keys()
         asks = frozenset(offered & named.keys())
-        return cls(function, dict(options), tuple(sorted(reads)), asks, batch)
+        return cls(place, function, dict(options), tuple(sorted(reads)), asks, batch)
 
     def __getstate__(self) -> bytes:
-        return with_users_code(vars(self))
+        return with_users_code(vars(self), [self.options, vars(self.function).get("callable")])
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(pickle.loads(state))
@@ -152,13 +155,16 @@ class OwnPart(Options):
     """A population or method that is a user's function."""
 
     call: InstanceOf[Call]
+    depends: Names = ()  # further files that decide its results
+    time_limit: float | None = Field(None, gt=0, allow_inf_nan=False)  # seconds, for one call
 
     def names(self) -> set[str]:
         return set(self.call.reads)
 
     def document(self) -> dict[str, Any]:
         options = to_jsonable_python(self.call.options, fallback=repr)
-        return {"use": self.call.function.use} | options
+        ours = self.model_dump(mode="json", exclude={"call"}, exclude_defaults=True)
+        return {"use": self.call.function.use} | options | ours
 
     def identity(self) -> dict[str, Any]:
         call = self.call
@@ -166,21 +172,13 @@ class OwnPart(Options):
         arguments = {"options": options, "reads": list(call.reads), "batch": call.batch}
         return call.function.identity() | arguments
 
-
-def batch_of(function: Callable[..., Any]) -> int:
-    inner = function.func if isinstance(function, partial) else None
-    return getattr(function, "simstudy_batch", getattr(inner, "simstudy_batch", 0))
-
-
-def parameters(function: Callable[..., Any], takes_data: bool) -> tuple[dict[str, bool], bool]:
-    """Whether each named parameter after the data is required, and whether there is a `**`."""
-    try:
-        found = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        raise InputError("its parameters cannot be told; wrap it in a plain function") from None
-    if takes_data and (not found or found.pop(0).kind > inspect.Parameter.VAR_POSITIONAL):
-        raise InputError("a method's first parameter is the data")
-    fixed = function.keywords if isinstance(function, partial) else {}
-    by_name = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    named = {p.name: p.default is p.empty for p in by_name if p.name not in fixed}
-    return named, any(p.kind is p.VAR_KEYWORD for p in found)
+    def calls(
+        self, values: Values, is_probe: bool = False
+    ) -> AbstractContextManager[calling.Caller]:
+        """The surroundings in which the function is called in one condition."""
+        place, function, folder = self.call.place, self.call.function, None
+        if isinstance(function, FileFunction):
+            loaded = function.files.loaded()
+            loaded.lend(place)
+            folder = loaded.working_folder
+        return calling.calls(calling.subject(place, values, self.time_limit, is_probe), folder)

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.functions.calling import Outcome, attempt, borrowed_global_state
+from simstudy.functions.calling import Outcome
 from simstudy.functions.data import OwnSample, columns_of, copied, is_table, numbers_in, unstacked
-from simstudy.functions.function import Call, OwnPart
+from simstudy.functions.function import OwnPart
 from simstudy.parts import Generator, Population, Values
 from simstudy.sample import ONE_GROUP, Rows, Sample
 from simstudy.streams import BLOCK, Streams
 
 _NUMBERS_AT_ONCE = 2_000_000
 _TRIALS = 50
+_PROBE = Streams(0)
 
 
 class OwnPopulation(OwnPart, Population):
@@ -26,14 +27,14 @@ class OwnPopulation(OwnPart, Population):
         return self.call.batch or 1
 
     def at(self, values: Values) -> Generator:
-        return OwnGenerator(self.call, self.call.bound(values))
+        return OwnGenerator(self, values)
 
 
 class OwnGenerator(Generator):
     """What it says about its data comes from a trial draw, made only if someone asks."""
 
-    def __init__(self, call: Call, function: Callable[..., Any]) -> None:
-        self.call, self.function = call, function
+    def __init__(self, population: OwnPopulation, values: Values) -> None:
+        self.population, self.call, self.values = population, population.call, values
         vars(self)["true"] = {}
 
     def draw(self, streams: Streams, replications: range) -> Sample:
@@ -43,23 +44,29 @@ class OwnGenerator(Generator):
     def _outcomes(self, streams: Streams, replications: range) -> list[Outcome]:
         size = self.call.batch or 1
         outcomes: list[Outcome] = []
-        with borrowed_global_state():
+        is_probe = streams is _PROBE  # one that crashes is then skipped in every condition
+        with self.population.calls({} if is_probe else self.values, is_probe) as caller:
+            function = self.call.bound(self.values)
             # Batches are drawn whole, so a replication never depends on which others are wanted.
             for index in range(replications.start // size, -(-replications.stop // size)):
                 rng = streams.rng("data", index)
-                sets, error, warned = attempt(self._data_sets, rng, rng)
+                work, span = (
+                    partial(self._data_sets, function, rng),
+                    range(index * size, (index + 1) * size),
+                )
+                sets, error, warned = caller.attempt(work, rng, span)
                 outcomes += [Outcome(data, error, warned) for data in sets or [None] * size]
         return outcomes[replications.start % size :][: len(replications)]
 
-    def _data_sets(self, rng: np.random.Generator) -> list[Any]:
+    def _data_sets(self, function: Callable[..., Any], rng: np.random.Generator) -> list[Any]:
         offered = {"rng": rng, "reps": self.call.batch}
-        data = self.function(**{name: offered[name] for name in self.call.asks})
+        data = function(**{name: offered[name] for name in self.call.asks})
         if data is None:
             raise InputError("the generator returned nothing")
         return unstacked(data, self.call.batch) if self.call.batch else [copied(data)]
 
     def _try(self, replication: int) -> Outcome:
-        return self._outcomes(Streams(0), range(replication, replication + 1))[0]
+        return self._outcomes(_PROBE, range(replication, replication + 1))[0]
 
     @cached_property
     def batch(self) -> int:

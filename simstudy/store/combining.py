@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,13 @@ from simstudy.errors import InputError, located
 from simstudy.expressions import number
 from simstudy.parts import Estimand, Level
 from simstudy.store import provenance
+from simstudy.store.parquet import DRAWS, Inputs
 from simstudy.store.plan import Plan, Planned
 
 _DIGEST = "[0-9a-f]{16,}"  # of a user's code, or of an option of it
 _BY_METHOD = ("estimands", "replications", "fingerprints")
+_CODE = ("code", "python", "function", "files")
+_OTHER_DRAWS = "this version of NumPy draws other random numbers than the one that was used"
 
 
 class Conflict(InputError):
@@ -88,27 +91,62 @@ def _check(old: Plan, new: Plan) -> None:
     if changes := changes or list(derived_differences(old, new.design["derived"])):
         raise Conflict(changes, [])
     by_method = {
-        name: list(differences(f"methods.{name}.", old.methods[name], identity))
+        name: changes
         for name, identity in new.methods.items()
-        if old.methods.get(name, identity) != identity
+        if (
+            changes := [*differences(f"methods.{name}.", old.methods.get(name, identity), identity)]
+        )
     }
     if by_method:
         raise Conflict([change for found in by_method.values() for change in found], [*by_method])
 
 
 def differences(place: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    ignored = _CODE if _is_incomparable(old, new) else ()
     for key in old | new:
         was, now = old.get(key), new.get(key)
-        if was == now:
+        if was == now or key in ignored:
             continue
-        if isinstance(was, dict) and isinstance(now, dict):
+        if key == "files" and "function" in old and "function" in new:
+            names = sorted({name for name, _ in old[key].items() ^ new[key].items()})
+            yield from (f"{place[:-1]}: {name} has been edited" for name in names)
+        elif isinstance(was, dict) and isinstance(now, dict):
             yield from differences(f"{place}{key}.", was, now)
         elif place + key == "random_numbers":
-            yield "this version of NumPy draws other random numbers than the one that was used"
+            yield _OTHER_DRAWS
         elif key == "revision":
             yield f"{place[:-1]}: this release of simstudy computes it differently"
         else:
             yield f"{place}{key}: {_change(was, now)}"
+
+
+def changed_input(place: str, name: str) -> str:
+    return f"{place}: {_OTHER_DRAWS if name == DRAWS else f'{name} has changed'}"
+
+
+def disagreement(several: Iterable[Inputs]) -> str | None:
+    """The first input of which they record two versions."""
+    first: dict[tuple[str, str], str] = {}
+    for inputs in several:
+        for place, digests in inputs.items():
+            for name, digest in digests.items():
+                if first.setdefault((place, name), digest) != digest:
+                    return changed_input(place, name)
+    return None
+
+
+def unverified(old: Plan, new: Plan) -> list[str]:
+    """The places whose code only recomputation can compare."""
+    pairs = {"population": (old.identity["population"], new.identity["population"])}
+    pairs |= {f"methods.{m}": (old.methods.get(m, own), own) for m, own in new.methods.items()}
+    return [place for place, pair in pairs.items() if _is_incomparable(*pair)]
+
+
+def _is_incomparable(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether their digests of code are made in different ways: by another Python or release."""
+    if "python" in new and "code" in new:
+        return "function" not in old and old.get("python") != new["python"]
+    return "function" in new and "code" in old and "python" not in old
 
 
 def _change(was: Any, now: Any) -> str:
@@ -181,7 +219,9 @@ def _without(plan: Plan, methods: set[str]) -> Plan:
 
 def _both(old: Planned, new: Planned) -> Planned:
     most = {m: max(n, old.replications.get(m, 0)) for m, n in new.replications.items()}
-    new = new._replace(replications=most)
+    # Stored estimates keep their fingerprint, though code may have come to be digested otherwise.
+    kept = {m: old.fingerprints.get(m, f) for m, f in new.fingerprints.items()}
+    new = new._replace(replications=most, fingerprints=kept)
     fields = ("derived", *_BY_METHOD)
     return new._replace(**{f: _updated(getattr(old, f), getattr(new, f)) for f in fields})
 

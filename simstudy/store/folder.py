@@ -4,6 +4,7 @@ Files are only ever added, so any number of processes can share a folder without
 Reading one runs no code from it.
 """
 
+import json
 import shutil
 import warnings
 from collections import defaultdict
@@ -16,12 +17,12 @@ from typing import Any
 from simstudy.errors import InputError, located
 from simstudy.parts import Level
 from simstudy.store import files, parquet, provenance, reading
-from simstudy.store.combining import Conflict, adds_nothing, combined
-from simstudy.store.parquet import ESTIMATES, Segment
+from simstudy.store.combining import Conflict, adds_nothing, combined, disagreement, unverified
+from simstudy.store.files import SUMMARY
+from simstudy.store.parquet import ESTIMATES, Inputs, Segment
 from simstudy.store.plan import Plan, Planned
 from simstudy.store.reading import Batch, Stored
 
-SUMMARY = "summary.parquet"
 _REQUESTS = "requests"
 _RECORDS = f"{_REQUESTS}/[0-9]*/{files.NAME}.jsonl"
 _PIECES = f"{ESTIMATES}/*/{files.NAME}.parquet"
@@ -40,6 +41,7 @@ class Folder:
         self.damaged: list[Path] = []
         self.foreign: list[Path] = []  # intact files that no request here accounts for
         self.replaces = request.replaces if request else ()
+        self.inputs: Inputs | None = None  # that new results must share, once they are checked
         self._request = request
         self._warns = not quiet and not request  # a request's `record` tells of damage
         self._open()
@@ -104,6 +106,39 @@ class Folder:
     def provenance(self) -> dict[str, str]:
         return provenance.condensed(self.plan.history)
 
+    @property
+    def earlier_history(self) -> list[dict[str, str]]:
+        return self._recorded.history if self._recorded else []
+
+    @property
+    def unverified(self) -> list[str]:
+        """The places whose code cannot be compared with that of the stored results."""
+        if not (self._recorded and self._request):
+            return []
+        replaced = [f"methods.{method}" for method in self.replaces]
+        return [p for p in unverified(self._recorded, self._request) if p not in replaced]
+
+    def stored_inputs(self) -> list[Inputs]:
+        """The distinct records of what the stored estimates depend on."""
+        found = (s.inputs for segments in self._segments.values() for s in segments if s.inputs)
+        by_file = {id(inputs): inputs for inputs in found}
+        return list({repr(inputs): inputs for inputs in by_file.values()}.values())
+
+    def places_without_inputs(self) -> set[str]:
+        """Those with estimates in a file that records no inputs for them."""
+        return {
+            place
+            for planned in self.conditions
+            for method, fingerprint in planned.fingerprints.items()
+            for place in ("population", f"methods.{method}")
+            if any(place not in segment.inputs for segment in self.segments(fingerprint))
+        }
+
+    def discard(self, method: str) -> None:
+        """Forget the estimates of a method that is to be replaced. `record` deletes them."""
+        fingerprints = [planned.fingerprints.get(method, "") for planned in self.conditions]
+        self.foreign += {s.path for f in fingerprints for s in self._segments.pop(f, [])}
+
     def segments(self, fingerprint: str) -> list[Segment]:
         """Where the estimates of one method in one condition are. They may overlap."""
         return self._segments.get(fingerprint, [])
@@ -135,8 +170,9 @@ class Folder:
 
     def verify(self, fingerprints: Iterable[str] | None = None) -> None:
         """Read files in full (all, by default), and forget what the damaged ones held."""
-        wanted = self._segments if fingerprints is None else fingerprints
-        paths = {segment.path for f in wanted for segment in self.segments(f)}
+        found = self._segments
+        wanted = found if fingerprints is None else fingerprints
+        paths = {segment.path for f in wanted for segment in found.get(f, ())}
         if bad := {path for path in paths if files.read_intact(path) is None}:
             for segments in self._segments.values():
                 segments[:] = [segment for segment in segments if segment.path not in bad]
@@ -145,6 +181,11 @@ class Folder:
 
     def batches(self, conditions: Iterable[Planned] | None = None) -> list[Batch]:
         """The conditions (all, by default) in groups that other processes can read."""
+        if conditions is None and (change := disagreement(self.stored_inputs())):
+            raise InputError(
+                f"{self.path} holds estimates from before and after a change, as when folders are "
+                f"copied together, and they must not be mixed. {change}"
+            )
         return list(reading.batches(self._located(conditions)))
 
     def read(
@@ -171,14 +212,12 @@ class Folder:
 
     def record(self) -> None:
         """Add the request that the folder was opened with, and set damaged files aside."""
-        is_empty = not self._segments
+        self.verify(())  # which reads the footers, and so finds the foreign files
         if self.foreign and not self._recorded:
             raise InputError(
                 f"{self.path} holds estimates from another design, such as {self.foreign[0]}; "
                 "choose another folder"
             )
-        if is_empty and not self.has_requests(self.path):
-            self._keep_summary()
         while self._request and not (self._recorded and adds_nothing(self._recorded, self.plan)):
             if self._take_turn(self._request.to_json()):
                 break
@@ -188,8 +227,8 @@ class Folder:
         replaced = {self.path / parquet.method_folder(m) for m in self.replaces}
         for path in self.foreign:
             if path.parent in replaced:
+                keep_summary(self.path)
                 path.unlink(missing_ok=True)
-                (self.path / SUMMARY).unlink(missing_ok=True)
         files.remove_abandoned(self.path / ESTIMATES)
 
     def _take_turn(self, content: bytes) -> bool:
@@ -206,14 +245,6 @@ class Folder:
             return False
         return True
 
-    def _keep_summary(self) -> None:
-        """A summary that came without its estimates could not be made again from this folder."""
-        summary = self.path / SUMMARY
-        with suppress(FileNotFoundError):
-            kept = self.path / f"summary-{files.name_for(summary.read_bytes(), '')[:8]}.parquet"
-            summary.replace(kept)
-            warnings.warn(f"{summary} is from an earlier run; it is kept as {kept}", stacklevel=1)
-
     def _set_aside(self, path: Path) -> None:
         aside = self.path / _DAMAGED / path.name
         aside.parent.mkdir(exist_ok=True)
@@ -221,6 +252,31 @@ class Folder:
             path.replace(aside)
             message = f"{path} is truncated or altered; it is moved to {aside.parent} and redone"
             warnings.warn(message, stacklevel=1)
+
+
+def keep_summary(folder: Path) -> None:
+    """Move aside a summary that the folder's estimates could not make again."""
+    summary = folder / SUMMARY
+    with suppress(FileNotFoundError):
+        kept = folder / f"summary-{files.name_for(summary.read_bytes(), '')[:8]}.parquet"
+        summary.replace(kept)
+        message = f"{summary} is of estimates that are not in the folder; it is kept as {kept}"
+        warnings.warn(message, stacklevel=1)
+
+
+def has_made(folder: Path, date: str | None) -> bool:
+    """Whether the folder's summary, which gives `date`, can be of the estimates now in it.
+
+    That is the date of one of its requests, and the estimates are not all newer than the summary.
+    """
+    dates: set[str] = set()
+    for path in folder.glob(_RECORDS):
+        with suppress(OSError, ValueError, KeyError), path.open("rb") as lines:
+            dates.update(entry["date"] for entry in json.loads(lines.readline())["history"])
+    with suppress(FileNotFoundError):  # another process has moved one of them aside
+        written = (folder / SUMMARY).stat().st_mtime
+        return date in dates and any(p.stat().st_mtime <= written for p in folder.glob(_PIECES))
+    return False
 
 
 def save(path: Path, encoded: Mapping[str, bytes]) -> None:

@@ -21,6 +21,10 @@ _FOOTER = b"simstudy"
 _SINGLE = ("test_statistic:", "test_df:")  # seven digits are plenty for these
 _REPETITIVE = ("status", "errors", "warnings", "rows_left_out", "df:", "test_df:")
 
+Inputs = dict[str, dict[str, str]]
+"""The digests of what results depend on: by place in the design, and then by file or `DRAWS`."""
+DRAWS = "<numpy>"
+
 
 class Result(NamedTuple):
     """One method's estimates for consecutive replications of one condition."""
@@ -40,6 +44,7 @@ class Segment(NamedTuple):
     fingerprint: str
     replications: range
     flagged: dict[str, int]  # how many have each status other than ok
+    inputs: Inputs  # of its whole file
 
 
 def method_folder(method: str) -> str:
@@ -67,7 +72,7 @@ def stored_bytes(estimates: Estimates) -> int:
     return len(estimates) * (1 + sum(np.dtype(_dtype(key)).itemsize for key in sized))
 
 
-def encode(results: Iterable[Result]) -> dict[str, bytes]:
+def encode(results: Iterable[Result], inputs: Inputs | None = None) -> dict[str, bytes]:
     """Files by their path in the folder: one for each method and set of columns."""
     alike = defaultdict(list)
     for result in results:
@@ -75,12 +80,16 @@ def encode(results: Iterable[Result]) -> dict[str, bytes]:
         alike[result.method, *columns].append((result, columns))
     encoded = {}
     for (method, *_), members in alike.items():
-        content = _file(*zip(*members, strict=True))
+        places = "population", f"methods.{method}"
+        used = {place: found for place, found in (inputs or {}).items() if place in places}
+        content = _file(used, *zip(*members, strict=True))
         encoded[f"{method_folder(method)}/{files.name_for(content, '.parquet')}"] = content
     return encoded
 
 
-def _file(results: Sequence[Result], columns: Sequence[dict[str, np.ndarray]]) -> bytes:
+def _file(
+    inputs: Inputs, results: Sequence[Result], columns: Sequence[dict[str, np.ndarray]]
+) -> bytes:
     lengths = [len(result.replications) for result in results]
     arrays = {
         factor: _level_array([result.levels[factor] for result in results], lengths)
@@ -106,7 +115,8 @@ def _file(results: Sequence[Result], columns: Sequence[dict[str, np.ndarray]]) -
         store_schema=False,
     ) as writer:
         writer.write_table(table)
-        writer.add_key_value_metadata({_FOOTER: json.dumps(_footer(results, columns[0]))})
+        footer = _footer(results, columns[0]) | ({"inputs": inputs} if inputs else {})
+        writer.add_key_value_metadata({_FOOTER: json.dumps(footer)})
     return sink.getvalue().to_pybytes()
 
 
@@ -142,8 +152,9 @@ def read_segments(path: Path) -> list[Segment]:
     segments, row = [], 0
     try:
         footer = json.loads(pq.read_metadata(path).metadata[_FOOTER])
+        inputs = footer.get("inputs", {})
         for fingerprint, start, stop, counts in footer["segments"]:
-            segments.append(Segment(path, row, fingerprint, range(start, stop), counts))
+            segments.append(Segment(path, row, fingerprint, range(start, stop), counts, inputs))
             row += stop - start
     except (OSError, pa.ArrowException, ValueError, TypeError, KeyError):
         return []

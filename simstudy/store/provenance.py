@@ -12,6 +12,17 @@ from xxhash import xxh3_64_hexdigest
 from simstudy.streams import Streams
 
 _PACKAGES = ("simstudy", "numpy", "scipy", "numba", "pyarrow")
+_DISTRIBUTIONS = {
+    "beta": (0.5, 3),
+    "exponential": (1,),
+    "gamma": (0.7, 1),
+    "geometric": (0.01,),
+    "hypergeometric": (500, 700, 300),
+    "laplace": (0, 1),
+    "logistic": (0, 1),
+    "negative_binomial": (50, 0.3),
+    "poisson": (500,),
+}
 
 
 def now() -> dict[str, str]:
@@ -47,5 +58,26 @@ def random_numbers() -> str:
         rng.integers(1000, size=50),
         rng.permutation(50),
     ]
+    return _digest(draws)
+
+
+@cache
+def further_random_numbers() -> str:
+    """A digest of other distributions, and of enough binomial draws to meet their rare cases.
+
+    NumPy 2.5 changed about one in 10,000 of those, for large n.
+    """
+    rng = Streams(0).rng("probe", 1)
+    draws = [getattr(rng, name)(*arguments, 500) for name, arguments in _DISTRIBUTIONS.items()]
+    return _digest([*draws, rng.binomial(1000, 0.3, 50_000)])
+
+
+def drew_other_counts(history: Sequence[dict[str, str]]) -> bool:
+    """For results that record no digest: whether their NumPy is across 2.5 from this one."""
+    versions = {entry["numpy"] for entry in history} | {version("numpy")}
+    return len({np.lib.NumpyVersion(found) >= "2.5.0.dev0" for found in versions}) > 1
+
+
+def _digest(draws: list[np.ndarray]) -> str:
     # Single precision hides the last bits, in which maths libraries differ.
     return xxh3_64_hexdigest(np.concatenate(draws, axis=None).astype("<f4").tobytes())

@@ -1,7 +1,9 @@
 """A real Dask cluster, on loopback."""
 
 import os
+import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +11,7 @@ from click.testing import CliRunner
 
 import simstudy
 from simstudy.cli import main
+from support import DATA
 from toys import contents, eventually, expected, pieces, study_file
 
 distributed = pytest.importorskip("distributed", reason="Dask is not installed")
@@ -51,3 +54,25 @@ def test_a_run_survives_the_loss_of_a_worker(tmp_path, client):
         os.kill(victim, signal.SIGKILL)
         assert not running.result().partial
     assert contents(tmp_path / "out") == expected(design, tmp_path / "calm")
+
+
+def test_workers_that_outlive_a_run_read_changed_files_anew(tmp_path, client):
+    shutil.copytree(DATA / "faults/functions/lib_constant", tmp_path, dirs_exist_ok=True)
+    simstudy.run(tmp_path / "d.toml", tmp_path / "old", scheduler=client)
+    (tmp_path / "lib/consts.py").write_text("MU = 10")
+    with pytest.raises(simstudy.InputError, match=r"lib/consts\.py has changed"):
+        simstudy.run(tmp_path / "d.toml", tmp_path / "old", scheduler=client, replications=99)
+    summary = simstudy.run(tmp_path / "d.toml", tmp_path / "new", scheduler=client)
+    assert summary.frame.bias[0] == pytest.approx(10, abs=4 * summary.frame.bias_mcse[0])
+
+
+def test_a_time_limit_holds_on_dask(tmp_path, client):
+    def method(x):
+        time.sleep(1000 * (x > 0.9))
+        return x
+
+    methods = {"m": {"use": method, "time_limit": 1}, "high": lambda x: float(x > 0.9)}
+    parts = {"population": lambda rng: rng.random(), "methods": methods}
+    design = simstudy.Design(seed=3, replications=4, **parts)
+    limited, high = simstudy.run(design, tmp_path, scheduler=client).frame.itertuples()
+    assert limited.n_errors == 4 * high.mean > 0

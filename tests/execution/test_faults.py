@@ -100,7 +100,7 @@ def test_a_full_disk_is_explained_and_loses_nothing(tmp_path):
     assert not simstudy.run("mipi", tmp_path, only=levels).partial
 
 
-@pytest.mark.filterwarnings("ignore:a worker died")
+@pytest.mark.filterwarnings("ignore:a worker died", "ignore:.*crashed its worker")
 def test_a_replication_that_kills_workers_is_named_and_costs_nothing_else(tmp_path):
     methods = {"safe": Mean(), "deadly": Mean(fatal=(3,))}
     design = toy(methods=methods, replications=6, factors={"n": [5, 20], "size": 0})
@@ -114,6 +114,7 @@ def test_a_replication_that_kills_workers_is_named_and_costs_nothing_else(tmp_pa
     ("kills", "stored"),
     [
         (lambda n, number: n == 1 and number % 1000 == 7, 5 * 5000 - 5),
+        (lambda n, number: n == 1 and number < 5, 5 * 5000 - 5),
         (lambda n, number: n == 1, 4 * 5000),
         (lambda n, number: True, 0),
     ],
@@ -129,7 +130,8 @@ def test_the_search_for_fatal_replications_is_short(kills, stored):
             backlog.died(piece)
             deaths += 1
         else:
-            backlog.finished(Outcome([], None, len(numbers), working={"mean"}))
+            computed = {gap.condition.key for gap in piece.gaps}
+            backlog.finished(Outcome([], None, len(numbers), {}, {"mean"}, fingerprints=computed))
             done += len(numbers)
     assert (done, backlog.remaining) == (stored, 0)
-    assert deaths < 40
+    assert deaths < 3 * 6 * 2 + 20  # conditions, replications in a row and tries; and the search

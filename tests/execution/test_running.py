@@ -1,3 +1,5 @@
+import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -8,10 +10,12 @@ from hypothesis import strategies as st
 import simstudy
 from simstudy import InputError
 from simstudy.cli import main
-from simstudy.execution import shards
+from simstudy.execution import rechecking, shards
 from simstudy.execution.gaps import Gap
-from simstudy.execution.machine import usable_cpus
 from simstudy.execution.pieces import Piece, compute
+from simstudy.store import files
+from simstudy.store.folder import Folder
+from support import DATA
 from toys import Mean, contents, expected, pieces, snapshot, study_file, toy
 
 
@@ -42,7 +46,9 @@ def test_the_papers_design_gives_the_same_bits_in_shards_and_when_grown(tmp_path
     assert grown.frame.equals(whole.frame)
 
 
-def test_only_what_is_new_is_computed(tmp_path):
+def test_only_what_is_new_is_computed(tmp_path, monkeypatch):
+    monkeypatch.setattr(rechecking, "_OWN", rechecking._Effort(0, conditions=1, replications=1))
+
     def fitted(name):
         log = tmp_path / name
         lines = log.read_text().splitlines() if log.exists() else []
@@ -55,13 +61,13 @@ def test_only_what_is_new_is_computed(tmp_path):
     assert fitted("a") == {"5": 80, "20": 80}
     before = snapshot(out)
     run(toy(methods=a), out)
-    assert not fitted("a")
+    assert fitted("a") == {"5": 1}  # to see that it is as stored
     assert snapshot(out) == before
     run(toy(methods=a, replications=45), out)
-    assert fitted("a") == {"5": 10, "20": 10}
+    assert fitted("a") == {"5": 10 + 1, "20": 10}
     larger = toy(methods=b | a, replications=45, factors={"size": [0.0, 0.5], "n": [5, 10, 20]})
     run(larger, out)
-    assert (fitted("a"), fitted("b")) == ({"10": 90}, {"5": 90, "10": 90, "20": 90})
+    assert (fitted("a"), fitted("b")) == ({"5": 1, "10": 90}, {"5": 90, "10": 90, "20": 90})
     run(larger, tmp_path / "fresh")
     assert contents(out) == contents(tmp_path / "fresh")
 
@@ -173,6 +179,12 @@ def test_bad_options_exit_2_and_write_nothing(tmp_path, monkeypatch, options, me
     assert message in result.stderr
 
 
-def test_slurms_grant_decides_the_number_of_workers(monkeypatch):
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "37")
-    assert usable_cpus() == 37
+def test_a_slurm_task_checks_what_its_functions_read(tmp_path):
+    shutil.copytree(DATA / "faults/functions/json", tmp_path, dirs_exist_ok=True)
+    run(tmp_path / "d.toml", tmp_path / "out", shard="1/2")
+    [planned] = Folder(tmp_path / "out").conditions
+    work = json.dumps([[[planned.key, 0, 50, planned.fingerprints]]]).encode()
+    files.write(work_file := tmp_path / "out/slurm" / files.name_for(work, ".json"), work)
+    (tmp_path / "params.json").write_text('{"mu": 10}')
+    result = command("slurm-task", work_file, 1)
+    assert result.exit_code == 2 and "params.json has changed" in result.stderr

@@ -2,18 +2,23 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from functools import cache
 from random import gauss
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import simstudy
 from simstudy import Design, InputError, load_design
+from simstudy.execution.pieces import Parcel
 from simstudy.execution.simulate import simulate
+from simstudy.functions import source
+from toys import Mean, toy
 
 MINE = """
 import numpy as np
@@ -69,6 +74,7 @@ EDITS = [
     ('"c"}', '"c", "d"}'),
     ("t(4)", "t(5)"),
     ("ones", "zeros"),
+    ("    return 2 * x", "    return 0 if x > 99 else 2 * x"),  # which no replication would show
     ("2 * x", "4 * x"),
 ]
 HARMLESS = [
@@ -125,19 +131,61 @@ def test_a_helper_is_followed_through_its_module(tmp_path):
     assert first == longer != edited
 
 
-def test_data_that_a_file_loads_are_part_of_its_identity(tmp_path):
-    mine = MINE.replace("np.ones(3)", "np.loadtxt(__file__ + '.txt')")
-    identities = []
-    for version, numbers in enumerate(["1 2", "1 3"]):
-        (folder := tmp_path / str(version) / "code").mkdir(parents=True)
-        (folder / "mine.py.txt").write_text(numbers)
-        identities.append(written(folder.parent, mine).method_identity("m"))
-    assert identities[0] != identities[1]
+def test_the_digest_of_a_file_is_the_same_on_every_python():
+    text = 'def f(x, *, k=-1):\n  "Doc"\n'
+    text += """  return f'{x["a"]!r:>{k}} é' "b" f'{k:{x}}', x[1:], None"""
+    assert source.digest(text) == "15a113e6bf0157c4"  # under 3.11, 3.13 and 3.14
+    assert source.digest(text.replace("!r", "!s")) != source.digest(text)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda labels: pd.Series([1.0, 2.0], labels),
+        lambda labels: pd.DataFrame({"x": [1.0, 2.0]}, labels),
+        lambda labels: pd.DataFrame({"g": pd.Categorical(["a", "b"], labels)}),
+    ],
+)
+def test_labels_are_part_of_a_notebooks_values(build):
+    def identity(table):
+        methods = {"m": lambda x: len(table)}
+        design = Design(seed=1, replications=1, population=lambda: 1, methods=methods)
+        return design.method_identity("m")
+
+    assert identity(build([*"ab"])) == identity(build([*"ab"])) != identity(build([*"ba"]))
+
+
+def test_packages_beside_the_file_and_the_design_travel_with_it(tmp_path):
+    for name, text in {
+        "tools/__init__.py": "from .scale import three",
+        "tools/scale.py": "from . import one\nthree = 3 * one.ONE",
+        "tools/one.py": "ONE = 1",
+        "code/plain/deep/sd.py": "def sd(x): return x.std()",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    helpers = "import plain.deep.sd, tools\ndef spread(x): return plain.deep.sd.sd(x) * tools.three"
+    plain, study = written(tmp_path), written(tmp_path, helpers=helpers)
+    (tmp_path / "tools/one.py").write_text("ONE = 2")
+    assert written(tmp_path, helpers=helpers).method_identity("m") != study.method_identity("m")
+    shutil.rmtree(tmp_path / "tools")
+    se, _ = pickle.loads(python(WORKER, tmp_path, pickle.dumps(study)))
+    np.testing.assert_array_equal(se, simulate(plain, study.conditions()[0], range(5))["m"].se)
+
+
+def test_a_parcel_holds_no_path_of_one_system_and_needs_no_module_of_the_client(tmp_path):
+    methods = {"m": Mean(), "own": {"use": lambda data, file: len(file.name), "file": tmp_path}}
+    for design in written(tmp_path), toy(methods=methods):
+        parcel = pickle.dumps(Parcel.of(design))
+        assert b"PosixPath" not in parcel and b"WindowsPath" not in parcel
+    code = "import pickle, sys\nfrom simstudy.execution.pieces import opened\n"
+    code += "print(opened(pickle.load(sys.stdin.buffer)).built_methods['m'].limit)"
+    assert python(code, tmp_path, parcel).split() == [b"2.0"]
 
 
 def test_an_edit_is_refused_on_resume(tmp_path):
     simstudy.run(written(tmp_path), tmp_path / "out", workers=1, progress=False)
-    with pytest.raises(InputError, match=r"methods\.m"):
+    with pytest.raises(InputError, match=r"methods\.m: helpers.py has been edited"):
         edited = written(tmp_path, helpers=HELPERS.replace("3", "4"))
         simstudy.run(edited, tmp_path / "out", workers=1, progress=False)
 
@@ -188,6 +236,7 @@ def test_a_file_saved_on_windows_is_the_same_file(tmp_path):
         ("def generate", "def generat", "unknown function 'generate'; did you mean 'generat'"),
         ("def centre(x):", "def centre(x)", r"not valid Python.*mine.py, line 15"),
         ("SHIFT = 1.0", "SHIFT = 1 / 0", r"(?s)failed while loading.*line 6.*ZeroDivisionError"),
+        ("SHIFT = 1.0", "import os; os._exit(3)", "mine.py crashed Python while loading"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused(tmp_path, old, new, message):

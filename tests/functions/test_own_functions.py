@@ -127,6 +127,11 @@ def test_global_random_numbers_are_seeded_and_given_back():
     assert random.getstate() == before[1]
 
 
+def test_a_parameter_keeps_an_option_whose_name_is_also_ours():
+    study = design(methods={"m": {"use": lambda x, time_limit: time_limit, "time_limit": -3}})
+    assert results(study)["m"].estimate[0, 0] == -3
+
+
 def test_parameters_are_filled_by_name():
     def method(x, half, shift, scale=3, label="none", **rest):
         return half + shift + scale + len(label) + rest["n"]
@@ -287,6 +292,8 @@ OUTSIDE = np.random.default_rng(1)
         ({"methods": {"m": batched(lambda x: x.mean(1) / x.std())}}, "Is an `axis` missing"),
         ({"population": batched(lambda n: 1)}, "needs the parameter `reps`"),
         ({"population": lambda n: OUTSIDE.normal(size=n)}, "two different data sets"),
+        ({"methods": {"m": lambda x: OUTSIDE.choice(x, 9).mean()}}, "two different results"),
+        ({"methods": {"m": {"use": mean, "time_limit": 0}}}, "time_limit: it should be greater"),
         ({"population": lambda n: np.random.default_rng(1).normal(size=n)}, "the same data"),
         ({"analysis": SLOPES, "methods": {"ml": "ml"}}, "a data frame or a dict of columns"),
         (

@@ -2,6 +2,7 @@ import json
 import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from threading import Barrier
 
 import numpy as np
@@ -153,7 +154,8 @@ def test_replacing_a_method_leaves_the_others(tmp_path):
     run(toy(methods={"a": Mean(), "b": Mean()}), tmp_path / "grown")
     kept = snapshot(tmp_path / "grown/estimates/method=a")
     changed = toy(methods={"a": Mean(), "b": Mean(shrink=0.5)})
-    run(changed, tmp_path / "grown", replace=["a", "b"])
+    with pytest.warns(UserWarning, match="kept as"):
+        run(changed, tmp_path / "grown", replace=["a", "b"])
     run(changed, tmp_path / "fresh")
     assert contents(tmp_path / "grown") == contents(tmp_path / "fresh")
     assert snapshot(tmp_path / "grown/estimates/method=a") == kept
@@ -230,3 +232,32 @@ def test_a_summary_without_its_estimates_is_kept_and_nothing_else_is_touched(tmp
         run(toy(), clone, replications=5)
     assert [file.read_bytes() for file in clone.glob("summary-*")] == [committed]
     assert (clone / "estimates/notes.parquet").read_text() == "mine"
+
+
+def test_a_trial_run_keeps_a_complete_summary_whose_estimates_were_deleted(tmp_path):
+    run(toy(), tmp_path)
+    complete = (tmp_path / "summary.parquet").read_bytes()
+    shutil.rmtree(tmp_path / "estimates")
+    with pytest.warns(UserWarning, match="kept as"):
+        run(toy(), tmp_path, replications=5)
+    with warnings.catch_warnings(action="error"):  # the trial's summary is merely outgrown
+        run(toy(), tmp_path, replications=10)
+    assert [file.read_bytes() for file in tmp_path.glob("summary-*")] == [complete]
+    shutil.rmtree(tmp_path / "estimates")
+    with pytest.warns(UserWarning, match="kept as"):  # nothing shows that they would be the same
+        run(toy(), tmp_path, replications=20)
+
+
+@pytest.mark.parametrize(
+    ("changes", "kept"),
+    [({}, 0), ({"description": "new"}, 0), ({"seed": 2}, 1), ({"seed": 2, "replications": 50}, 1)],
+)
+def test_a_fresh_clones_summary_is_moved_only_if_the_results_differ(tmp_path, changes, kept):
+    summary = run(toy(), tmp_path / "full")
+    replace(summary, provenance={"date": "2020"}).write(committed := tmp_path / "summary.parquet")
+    before = committed.read_bytes()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        run(toy(**changes), tmp_path)
+    assert [file.read_bytes() for file in tmp_path.glob("summary-*")] == [before] * kept
+    assert len(caught) == kept
+    assert (committed.read_bytes() == before) == (not changes)

@@ -20,8 +20,7 @@ from simstudy.estimates import Estimates
 from simstudy.estimators.ml import ML
 from simstudy.estimators.ols import OLS
 from simstudy.estimators.tsls import TSLS
-from simstudy.execution.rebuild import design_of
-from simstudy.parts import Method
+from simstudy.execution.rebuild import REVISED, design_of, revised
 from simstudy.report.layout import Table, Tables
 from simstudy.store.folder import Folder
 from simstudy.store.plan import Planned
@@ -99,18 +98,23 @@ def crosscheck(
         replications: How many to choose at random for each method, from all conditions.
         seed: Decides which are chosen.
         tolerance: The largest difference that counts as agreement, in standard errors.
-        design: Needed only if the run's own functions have moved, or were defined in Python.
+        design: Needed only if the run's own generator has moved, was defined in Python, or was
+            not run into this folder by you.
     """
     if replications < 1 or seed < 0 or not 0 < tolerance < np.inf:
         raise InputError("replications and tolerance must be positive, and the seed not negative")
     opened = Folder(folder)
-    built = design_of(opened, design=design)
+    built_in = [name for name in opened.methods if ":" not in opened.design["methods"][name]["use"]]
+    built = design_of(opened, built_in, design)
+    older = revised(built, opened.plan)
     rows: list[dict[str, Any]] = []
     notes: list[str] = []
     for name in opened.methods:
         chosen = _chosen(opened, name, replications, seed)
         chosen = tqdm(chosen, name, replications, leave=False, disable=None if progress else True)
         try:
+            if name in older:
+                raise Beyond(f"it {REVISED}")
             found, remarks = _check(built, name, chosen)
         except Beyond as beyond:
             found, remarks = [], [f"not checked, since {beyond}"]
@@ -147,7 +151,7 @@ def _check(
     design: Design, name: str, chosen: Iterator[tuple[Planned, int, Estimates]]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """One method's differences, and remarks on what was left unchecked."""
-    method: Method = design.built_methods[name]
+    method = design.built_methods.get(name)
     if not isinstance(method, ML | TSLS | OLS):
         raise Beyond("only ml, 2sls and ols have a counterpart in semopy or statsmodels")
     rows, failed, unsolved, unchecked = [], 0, 0, dict[str, None]()

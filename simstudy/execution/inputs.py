@@ -1,0 +1,72 @@
+"""What decides results besides the design and its code: the user's files, and NumPy's draws.
+
+Each file of estimates records the inputs behind it. Files are named from the design's folder.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from simstudy.design import catalog
+from simstudy.design.design import Design
+from simstudy.errors import InputError
+from simstudy.functions import watching
+from simstudy.store import provenance
+from simstudy.store.parquet import DRAWS, Inputs
+
+
+def declared(design: Design) -> Inputs:
+    """What is known without running anything."""
+    found = _draws(design)
+    for place, part in design.parts.items():
+        for name in getattr(part, "depends", ()):
+            if (digest := watching.digest(design.folder / name)) is None:
+                raise InputError(f"{place}: depends: {design.folder / name} is not a readable file")
+            found.setdefault(place, {})[_name(design, design.folder / name)] = digest
+    return found
+
+
+def seen(design: Design) -> Inputs:
+    """What this process has used so far in this run."""
+    return {
+        place: draws | {_name(design, path): d for path, d in watching.read_by(place).items()}
+        for place, draws in _draws(design).items()
+    }
+
+
+def joined(*several: Inputs) -> Inputs:
+    """Where they disagree, the first counts."""
+    found: Inputs = {}
+    for inputs in reversed(several):
+        for place, digests in inputs.items():
+            found[place] = found.get(place, {}) | digests
+    return found
+
+
+def changed(design: Design, before: Inputs, now: Inputs) -> Iterator[tuple[str, str]]:
+    """The place and name of each input that differs in `now`, or on this disk.
+
+    A file that is not here may be on another machine, and is left to recomputation.
+    """
+    for place in before.keys() & design.parts.keys():
+        for name, digest in before[place].items():
+            path = os.path.abspath(design.folder / name)  # noqa: PTH100 - links are kept
+            found = {now.get(place, {}).get(name), watching.digest(path)}
+            if found - {None, digest} and path not in watching.run.written:
+                yield place, name
+
+
+def _draws(design: Design) -> Inputs:
+    """Of the built-in parts, only random group sizes draw beyond what every folder records."""
+    return {
+        place: {DRAWS: provenance.further_random_numbers()}
+        for place, part in design.parts.items()
+        if catalog.is_own(part) or getattr(part, "random_sizes", False)
+    }
+
+
+def _name(design: Design, path: str | Path) -> str:
+    with suppress(ValueError):  # it is on another drive
+        path = os.path.relpath(path, design.folder)
+    return Path(path).as_posix()

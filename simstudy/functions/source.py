@@ -1,0 +1,118 @@
+"""Digests of Python files that ignore comments and layout, and are the same on every Python."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from copy import copy
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+_DEFINITION = ast.FunctionDef | ast.ClassDef
+_LOOKS_UP_BY_TEXT = {"globals", "vars", "eval", "exec", "getattr", ".__subclasses__", ".__dict__"}
+
+
+def digest(text: str | bytes) -> str:
+    """Of a whole file."""
+    return _digest(ast.parse(text).body)
+
+
+def digests(texts: Mapping[str, str], main: str, function: str) -> dict[str, str]:
+    """Of each file, less the definitions that `function`, in the file `main`, never names.
+
+    Leaving those out lets a generator and several methods share a file, and be edited apart.
+    """
+    statements = [
+        _Statement(file, node, _defines(node, file != main), _reads(node))
+        for file, text in sorted(texts.items())
+        for node in _statements(text)
+    ]
+    names: set[str] = set()
+    found = {function}
+    while found != names:
+        names, everything = found, bool(found & _LOOKS_UP_BY_TEXT)
+        kept = [s for s in statements if everything or not s.defines or s.defines & names]
+        found = names.union(*(statement.reads for statement in kept))
+    files = dict.fromkeys(statement.file for statement in kept)
+    return {file: _digest([s.node for s in kept if s.file == file]) for file in files}
+
+
+class _Statement(NamedTuple):
+    file: str
+    node: ast.stmt
+    defines: set[str]  # empty if it may act on anything
+    reads: set[str]
+
+
+def _statements(text: str) -> Iterator[ast.stmt]:
+    """The top-level statements that run on import, with one imported name to each."""
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                single = copy(node)
+                single.names = [alias]
+                yield single
+        elif isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
+            yield from node.orelse
+        elif not _is_idle(node):
+            yield node
+
+
+def _reads(node: ast.AST) -> set[str]:
+    """The names in `node` that could be global, and its attributes, each with a dot before it."""
+    names = {name for child in ast.iter_child_nodes(node) for name in _reads(child)}
+    if isinstance(node, ast.Name):
+        return {node.id}
+    if isinstance(node, ast.Attribute):
+        return names | {f".{node.attr}"}
+    if isinstance(node, ast.alias):
+        return {f".{node.name}"}
+    if isinstance(node, ast.FunctionDef):
+        outside = [node.args, *node.decorator_list]
+        return (names - _locals(node)).union(*map(_reads, outside))
+    return names
+
+
+def _locals(function: ast.FunctionDef) -> set[str]:
+    """Its parameters, and the names that its own top level assigns."""
+    if any(isinstance(node, ast.Global) for node in ast.walk(function)):
+        return set()
+    targets = [t for node in function.body if isinstance(node, ast.Assign) for t in node.targets]
+    names = [node for target in targets for node in getattr(target, "elts", [target])]
+    parameters = [*function.args.args, *function.args.kwonlyargs]
+    return {p.arg for p in parameters} | {n.id for n in names if isinstance(n, ast.Name)}
+
+
+def _defines(node: ast.stmt, in_neighbour: bool) -> set[str]:
+    names = set()
+    if isinstance(node, _DEFINITION):
+        if all("batched" in ast.unparse(decorator) for decorator in node.decorator_list):
+            names = {node.name}
+    elif isinstance(node, ast.Import | ast.ImportFrom):
+        names = {alias.asname or alias.name.partition(".")[0] for alias in node.names} - {"*"}
+    elif isinstance(node, ast.Assign) and not any(isinstance(n, ast.Call) for n in ast.walk(node)):
+        [target, *more] = node.targets
+        names = {target.id} if isinstance(target, ast.Name) and not more else set()
+    return names | {f".{name}" for name in names if in_neighbour}
+
+
+def _digest(statements: list[ast.stmt]) -> str:
+    return xxh3_64_hexdigest(ascii(_plain(statements)).encode())
+
+
+def _plain(node: Any) -> Any:
+    """A syntax tree as lists, without the empty fields and texts in which Pythons differ."""
+    if isinstance(node, list):
+        return [_plain(item) for item in node if not _is_idle(item)]
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):
+        return ["f", *(_plain(part) for part in node.values if getattr(part, "value", None) != "")]
+    if isinstance(node, ast.AST):
+        fields = ((name, _plain(value)) for name, value in ast.iter_fields(node))
+        return [type(node).__name__, *(field for field in fields if field[1])]
+    return node
+
+
+def _is_idle(node: Any) -> bool:
+    """A docstring, or another constant on a line of its own."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
