@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,8 +164,11 @@ def paired(fit: Curves, guide: Curves, noise: float = 0.0) -> Curves:
 
 def _mapped(covariance: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """The covariance of linear maps (reps, curves, new, old) of each curve's quantities."""
-    blocks = slopes[:, :, None] @ covariance.swapaxes(2, 3) @ slopes[:, None].mT
-    return np.ascontiguousarray(blocks.swapaxes(2, 3))
+    # With the replications last in memory, this is quicker than a product of each small block.
+    s, c = (np.ascontiguousarray(np.moveaxis(x, 0, -1)) for x in (slopes, covariance))
+    old = range(s.shape[2])
+    rows = reduce(iadd, (s[:, :, k, None, None] * c[:, None, k] for k in old))
+    return np.moveaxis(reduce(iadd, (rows[:, :, :, None, k] * s[:, :, k] for k in old)), -1, 0)
 
 
 def _root(own: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ Arrays here have the curves or terms first and the replications last.
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -130,7 +131,7 @@ def compared(terms: list[Term]) -> list[int]:
 
 def total(x: np.ndarray) -> np.ndarray:
     """The sum over the first axis, in one order whatever the number of replications."""
-    return x.cumsum(0)[-1]
+    return reduce(np.add, x)
 
 
 def sum_of_squares(deviates: np.ndarray, estimated: int = 0) -> Test:
@@ -147,7 +148,7 @@ def without_failures(curves: Curves) -> tuple[Curves, np.ndarray]:
         status = failing(status, overflowed, Status.SINGULAR)
     if not status.any():
         return curves, status
-    value, covariance = curves.value.copy(), curves.covariance.copy()
+    value, covariance = np.copy(curves.value), np.copy(curves.covariance)
     value[status > 0] = covariance[status > 0] = np.nan
     return replace(curves, value=value, covariance=covariance), status
 

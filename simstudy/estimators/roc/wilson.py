@@ -21,7 +21,7 @@ from simstudy.estimators.roc.inference import (
     total,
 )
 
-_ENOUGH = 4  # for DeLong's test: the smaller class's size, times the area's distance from a bound
+_ENOUGH = 4  # for DeLong's test: the smallest class, times the areas' least distance from a bound
 
 
 class _Shares(NamedTuple):
@@ -74,9 +74,10 @@ class Wilson(Calibrated):
         """DeLong's test for whole areas far enough from their bounds, or else a score test."""
         if terms.quantity != "auc":
             return self._score_test(terms)
-        area = self.curves.of("auc")
-        few = self.counts.min(0) * np.minimum(area, 1 - area) < _ENOUGH - 1e-9
-        delong, doubtful = super().infer(terms), few[terms.curve] | few[terms.baseline]
+        pair = np.array([terms.curve, terms.baseline])
+        areas, smallest = self.curves.of("auc")[pair], self.counts[:, pair].min((0, 1))
+        doubtful = smallest * np.minimum(areas, 1 - areas).min(0) < _ENOUGH - 1e-9
+        delong = super().infer(terms)
         if not doubtful.any():
             return delong
         return Inference(*np.where(doubtful, self._score_test(terms), delong))
