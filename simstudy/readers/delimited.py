@@ -43,6 +43,7 @@ class _Shape(NamedTuple):
     delimiter: str
     names: list[str]
     lines: int = 0  # how many come up to the header's end
+    first_line: int = 0  # the header's
     fitting: int = 0  # how many rows have a cell for each name
 
 
@@ -51,7 +52,8 @@ def read_delimited(path: Path, options: FileOptions) -> pd.DataFrame:
     head = text[:_HEAD_CHARACTERS]
     if not head.strip():
         raise InputError("--skip leaves no lines" if options.skip else "the file is empty")
-    if head.count("\0", 0, 100) > len(head[:100]) / 10:
+    first_line = re.split(_LINE_END, head[:100])[0]
+    if first_line.count("\0") > len(first_line) / 4:
         raise InputError(
             "it is not text, or needs --encoding, such as utf-16-le; "
             "the formats are CSV, TSV, Excel, Parquet, SPSS and Stata"
@@ -59,6 +61,8 @@ def read_delimited(path: Path, options: FileOptions) -> pd.DataFrame:
     shape, is_aligned = _best_shape(head, options.names)
     if not options.names:
         shape.header.check()
+    if any(_holds_rows(name, shape) for name in shape.names):
+        raise InputError(_OPEN_QUOTE.format(shape.first_line))
     quotes_text = _quotes_text(head, shape)
     content = (_PADDING.sub("", text) if is_aligned else text).encode()
     del text
@@ -117,12 +121,13 @@ def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Shape:
     if not rows or (width == 1 and delimiter != ","):
         return _Shape(Header(0, 0, 0), delimiter, list(names))
     if names:
-        header, cells, lines, body = Header(0, width, 0), list(names), 0, rows
+        header, record, body = Header(0, width, 0), _Record(list(names), 0, 0), rows
     else:
         header = find_header([row if abs(len(row) - width) <= 1 else [] for row in rows])
         if not header.over_numbers and 2 * header.words <= width:  # none of the usual width
             header = find_header(rows)
-        (cells, _, lines), body = records[header.at], rows[header.at + 1 :]
+        record, body = records[header.at], rows[header.at + 1 :]
+    cells = record.cells
     usual = [row for row in body if len(row) == width]
     if len(cells) == width - 1:
         if not any(row[-1].strip() for row in usual):  # a delimiter ends each line
@@ -130,7 +135,8 @@ def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Shape:
         elif not names and _has_row_names(usual, delimiter == "," and '"' not in head):
             cells = ["", *cells]
     cells = cells if any(cells[width:]) else cells[:width]
-    return _Shape(header, delimiter, cells, lines, sum(len(row) == len(cells) for row in body))
+    fitting = sum(len(row) == len(cells) for row in body)
+    return _Shape(header, delimiter, cells, record.last, record.first, fitting)
 
 
 def _has_row_names(body: list[list[str]], commas_are_bare: bool) -> bool:

@@ -5,7 +5,7 @@ Both are refused rather than left out, since only the user can be sure.
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 import numpy as np
@@ -19,7 +19,10 @@ from simstudy.readers.numerals import BLANKS, is_numeral
 _CODE = re.compile(r"-9|-?(9+[789]|99+\.9+|88+|77+)|-66+")
 _LAST_ROWS = 12  # the most that a block of summaries is taken to have
 _RECENT_ROWS = 200  # those above it that show what a case looks like
+_LEADING = 3  # the columns in which a label is sought
 _FEWEST_CASES = 4
+_MOST_SORTED = 20_000  # rows, for the quantiles
+_QUANTILES = ("minimum", "median", "maximum")
 _BY_CHANCE = 1e-5
 _STATISTIC = re.compile(
     r"((grand|overall|column) )?(totals?|sums?|means?|averages?|avg|median|variance|count"
@@ -95,7 +98,8 @@ def summary_row(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple
     """The first of the last rows that summarises those above it, and what shows that it does.
 
     A label such as Total is enough. So are numbers that equal one statistic of the rows above,
-    if chance cannot explain that, or if the row is set off from the cases.
+    if chance cannot explain that, or if the row is set off from the cases. Such a row may also
+    hold a statistic that is not known here; then most of its numbers are unlike any case's.
     """
     start = max(min(len(table) - 1, 2), len(table) - _LAST_ROWS)
     if start < 1 or not columns:
@@ -111,7 +115,25 @@ def summary_row(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple
             return at, f"'{marks[k]}'"
         if at >= _FEWEST_CASES and (statistic := _statistic(filled, at, marks[k] is not None)):
             return at, f"the {statistic} of the rows above"
+        if marks[k] is not None and at >= 2 * _FEWEST_CASES and len(filled) > 1:
+            scores = [values for values, _ in filled]
+            if _holds_group_means(table, scores, at):
+                return at, "the means of a group"
+            if 2 * sum(_is_unlike(values[at], values[:at]) for values in scores) > len(scores):
+                return at, "set off from the cases, and unlike them"
     return None
+
+
+def _holds_group_means(table: pd.DataFrame, scores: list[np.ndarray], at: int) -> bool:
+    """Whether row `at` has the means of the rows that share one of its first cells."""
+    for i in range(min(_LEADING, table.shape[1])):
+        *above, label = _as_text(table.iloc[: at + 1, i])
+        members = np.flatnonzero(np.array(above) == label)
+        if label and len(members) >= _FEWEST_CASES:
+            means = (pd.Series(values[members]).mean() for values in scores)
+            if all(_rounds_to(m, values[at]) for m, values in zip(means, scores, strict=True)):
+                return True
+    return False
 
 
 def _marks(table: pd.DataFrame, start: int, used: Mapping[str, np.ndarray]) -> list[str | None]:
@@ -122,7 +144,7 @@ def _marks(table: pd.DataFrame, start: int, used: Mapping[str, np.ndarray]) -> l
     """
     recent = table.iloc[max(0, start - _RECENT_ROWS) :]
     start -= len(table) - len(recent)
-    leading = [_as_text(recent.iloc[:, i]) for i in range(min(3, table.shape[1]))]
+    leading = [_as_text(recent.iloc[:, i]) for i in range(min(_LEADING, table.shape[1]))]
     breaks = [] if table.columns[0] in used else _not_identifiers(leading[0], start)
     gap = _only_gap(recent.index)
     marks: list[str | None] = []
@@ -185,20 +207,9 @@ def _running_moments(values: np.ndarray, start: int) -> np.ndarray:
 def _statistic(filled: list[tuple[np.ndarray, np.ndarray]], at: int, marked: bool) -> str | None:
     """The statistic that row `at` holds, given each column's values and its moments above."""
     chances: dict[str, list[float]] = {}
-    for values, (n, mean, squares) in filled:
-        if n < 2 or not np.isfinite(squares):
-            continue
-        variance, unit = squares / (n - 1), _unit(values[at])
-        statistics = {"mean": [mean], "sum": [n * mean], "count": [n]}
-        statistics["SD"] = [math.sqrt(variance), math.sqrt(squares / n)]
-        statistics["variance"] = [variance, squares / n]
-        statistics["standard error"] = [math.sqrt(variance / n)]
-        if marked:
-            ranked = np.nanquantile(values[:at], [0, 0.5, 1])[:, None]
-            statistics |= zip(("minimum", "median", "maximum"), ranked.tolist(), strict=True)
-        for name, versions in statistics.items():
-            if any(abs(values[at] - version) <= 0.5001 * unit for version in versions):
-                chances.setdefault(name, []).append(_chance(values, at, math.sqrt(variance)))
+    for values, moments in filled:
+        for name, chance in _matches(values[at], values[:at], *moments):
+            chances.setdefault(name, []).append(chance)
     for name, each in chances.items():
         by_chance = math.comb(len(filled), len(each)) * math.prod(each)
         if (marked and len(each) == len(filled) > 1) or (
@@ -208,22 +219,48 @@ def _statistic(filled: list[tuple[np.ndarray, np.ndarray]], at: int, marked: boo
     return None
 
 
+def _matches(
+    value: float, above: np.ndarray, n: float, mean: float, squares: float
+) -> Iterator[tuple[str, float]]:
+    """Each statistic that `value` equals to its last digit, and the chance that a case would.
+
+    A density is at most about 1 / sd, so a value rounded to a unit has about unit / sd. One case
+    in n is unlike all before it. A value that other cases share shows nothing.
+    """
+    if n < 2 or not np.isfinite(squares):
+        return
+    variance, unit = squares / (n - 1), _unit(value)
+    statistics = {"mean": [mean], "sum": [n * mean], "count": [n]}
+    statistics["SD"] = [math.sqrt(variance), math.sqrt(squares / n)]
+    statistics["variance"] = [variance, squares / n]
+    statistics["standard error"] = [math.sqrt(variance / n)]
+    if len(above) <= _MOST_SORTED:
+        ranked = np.sort(above)[: int(n)]
+        middle = (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2
+        statistics |= {"minimum": [ranked[0]], "median": [middle], "maximum": [ranked[-1]]}
+    for name, versions in statistics.items():
+        if any(_rounds_to(version, value) for version in versions):
+            # A quantile is itself the value of one case.
+            is_shared = np.count_nonzero(above == value) > (name in _QUANTILES)
+            chance = min(1.0, unit / math.sqrt(variance)) if variance else 1.0
+            chance *= 2 / min(n, _RECENT_ROWS) if _is_unlike(value, above) else 1.0
+            yield name, 1.0 if is_shared else chance
+
+
+def _is_unlike(value: float, above: np.ndarray) -> bool:
+    """Whether a value is beyond all those above it, or has more decimals than the recent ones."""
+    above = above[np.isfinite(above)]
+    if not len(above):
+        return False
+    is_finer = _unit(value) < min(map(_unit, above[-_RECENT_ROWS:]))
+    return is_finer or not above.min() <= value <= above.max()
+
+
+def _rounds_to(exact: float, written: float) -> bool:
+    return abs(exact - written) <= 0.5001 * _unit(written)
+
+
 def _unit(value: float) -> float:
     """That of the last digit of a number as it was written; of the seventh at most."""
     digits = Decimal(f"{value:.7g}").normalize()
     return 10.0 ** max(min(int(digits.as_tuple().exponent), 0), digits.adjusted() - 6)
-
-
-def _chance(values: np.ndarray, at: int, sd: float) -> float:
-    """A generous bound on the probability that a real case would have the value in row `at`.
-
-    A density is at most about 1 / sd, so a value rounded to a unit has about unit / sd. One case
-    in n is beyond all before it, or has more decimals. A value that occurs above shows nothing.
-    """
-    value, above = values[at], values[:at]
-    if (above == value).any():
-        return 1.0
-    recent, unit = above[np.isfinite(above)][-_RECENT_ROWS:], _unit(value)
-    is_beyond = not np.nanmin(above) < value < np.nanmax(above)
-    is_finer = unit < min(map(_unit, recent))
-    return min(1.0, unit / sd if sd else 1.0) * (2 / len(recent) if is_beyond or is_finer else 1.0)

@@ -234,7 +234,7 @@ def test_unused_columns_of_a_text_file_may_hold_anything(tmp_path_factory, names
     frame = CLEAN[["x1", "x2"]].assign(a=np.resize(np.array(odd, object), 60), b=odd[0])
     path = tmp_path_factory.getbasetemp() / "odd.csv"
     order = ["a", "x1", "x2", "b"]
-    header = [names[0], "x1", "x2", names[1]]
+    header = [name.replace("\0", "") for name in (names[0], "x1", "x2", names[1])]
     frame[order].to_csv(path, sep=delimiter, index=False, header=header, lineterminator="\r\n")
     for name in ("x1", "x2"):
         np.testing.assert_array_equal(numbers(read_table(path), name), CLEAN[name])

@@ -129,6 +129,7 @@ def test_labelled_codes_are_numbers_and_name_their_groups(tmp_path):
         ('a,x\n"two\nlines",1\nb,?\n', r"row 2 \(line 4\).*--na '\?'.*--skip 4-4"),
         ("a,x\nA,B\nkg,cm\n1,2\n3,4\n5,6\n", "--skip 2-3"),
         ("a,x\n1,2\n".encode("utf-16-le"), "--encoding"),
+        ('a,x,"b\n1,2,3\n4,5,6\n', "line 1: a quote"),
         ("a,x\n", "no .*rows"),
         ("", "the file is empty"),
         (b"PK\x03\x04\x00\x00\x01", "it is not text"),

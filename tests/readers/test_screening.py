@@ -56,6 +56,24 @@ def test_a_row_that_is_set_off_needs_less_evidence(tmp_path, label, statistic):
         screened(tmp_path / "a.csv")
 
 
+@pytest.mark.parametrize("statistic", ["median", "min", "max"])
+def test_a_bare_quantile_of_continuous_scores_is_found(statistic):
+    rows = people(2, n=41)
+    rows.loc[41] = rows.agg(statistic)
+    with pytest.raises(InputError, match=f"the {statistic}"):
+        screened(rows)
+
+
+@pytest.mark.parametrize(("group", "decimals"), [("north", 2), ("", 6)])
+def test_the_means_of_a_group_are_found_where_they_have_no_identifier(tmp_path, group, decimals):
+    rows = people(2)
+    rows.loc[""] = rows[:17].mean().round(decimals)
+    rows.insert(0, "group", ["north"] * 17 + ["south"] * 23 + [group])
+    rows.to_csv(tmp_path / "a.csv", index_label="id")
+    with pytest.raises(InputError, match=r"line 42\) is a summary"):
+        screened(tmp_path / "a.csv")
+
+
 def test_cases_that_only_resemble_summaries_pass():
     rows = people(1, likert=True).set_axis([f"p{i}" for i in range(40)])
     rows.loc["middling"], rows.loc["Max"] = 3, [5, 4, 5, 2]
