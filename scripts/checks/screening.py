@@ -10,7 +10,8 @@ import sys
 import numpy as np
 import pandas as pd
 
-from simstudy.readers.screening import missing_codes, summary_row
+from simstudy.readers.screening import missing_codes
+from simstudy.readers.summaries import summary_row
 
 KINDS = {
     "continuous": lambda z: (50 + 10 * z).round(2),

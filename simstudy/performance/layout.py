@@ -148,8 +148,8 @@ class Layout(Settings):
 
 
 def _within(gaps: np.ndarray, tolerance: float) -> bool:
-    """Rounded estimates and standard errors leave a few larger gaps."""
-    return len(gaps) > 0 and bool(np.mean(gaps <= tolerance) >= 0.95)
+    """Rounded estimates and standard errors leave a few gaps that are somewhat larger."""
+    return bool(len(gaps) and np.mean(gaps <= tolerance) >= 0.95 and gaps.max() <= 4 * tolerance)
 
 
 def _ask(found: dict[str, str], roles: list[str]) -> None:

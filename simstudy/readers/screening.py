@@ -3,34 +3,17 @@
 Both are refused rather than left out, since only the user can be sure.
 """
 
-import math
 import re
-from collections.abc import Iterator, Mapping
-from decimal import Decimal
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from simstudy.errors import InputError
 from simstudy.readers.columns import declared_missing, place, skipping
-from simstudy.readers.grid import tidy_text
-from simstudy.readers.numerals import BLANKS, is_numeral
+from simstudy.readers.summaries import FEWEST_CASES, summary_row
 
 _CODE = re.compile(r"-9|-?(9+[789]|99+\.9+|88+|77+)|-66+")
-_LAST_ROWS = 12  # the most that a block of summaries is taken to have
-_RECENT_ROWS = 200  # those above it that show what a case looks like
-_LEADING = 3  # the columns in which a label is sought
-_FEWEST_CASES = 4
-_MOST_SORTED = 20_000  # rows, for the quantiles
-_QUANTILES = ("minimum", "median", "maximum")
-_BY_CHANCE = 1e-5
-_STATISTIC = re.compile(
-    r"((grand|overall|column) )?(totals?|sums?|means?|averages?|avg|median|variance|count"
-    r"|(st|std|standard)\.? ?dev(iation)?|std|minimum|maximum)[.:]?",
-    re.IGNORECASE,
-)
-_STATISTIC_WORD = re.compile(rf"\b{_STATISTIC.pattern}\b", re.IGNORECASE)
-_SHORT_STATISTIC = re.compile(r"(n|m|mdn|s\.?d|se|var|min|max)[.:]?", re.IGNORECASE)
 
 
 def screen(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> None:
@@ -62,7 +45,7 @@ def missing_codes(values: np.ndarray) -> list[float]:
     low = next((i for i in positions if not _is_code(distinct[i])), 0)
     high = next((i for i in reversed(positions) if not _is_code(distinct[i])), 0)
     n = counts[low : high + 1].sum()
-    if low == high or n < _FEWEST_CASES:
+    if low == high or n < FEWEST_CASES:
         return []
     scores = distinct[low : high + 1]
     codes = []
@@ -92,175 +75,3 @@ def _lies_apart(code: float, repeated: bool, nearest: float, scores: np.ndarray,
     if code < 0 and np.mean(scores % 1 != 0) > 0.5:  # a whole number among decimals
         return gap > spread / 4
     return gap > spread * (3 if 0 < code < 100 else 1)
-
-
-def summary_row(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple[int, str] | None:
-    """The first of the last rows that summarises those above it, and what shows that it does.
-
-    A label such as Total is enough. So are numbers that equal one statistic of the rows above,
-    if chance cannot explain that, or if the row is set off from the cases. Such a row may also
-    hold a statistic that is not known here; then most of its numbers are unlike any case's.
-    """
-    start = max(min(len(table) - 1, 2), len(table) - _LAST_ROWS)
-    if start < 1 or not columns:
-        return None
-    marks = _marks(table, start, columns)
-    moments = [_running_moments(values, start) for values in columns.values()]
-    for k, at in enumerate(range(start, len(table))):
-        pairs = zip(columns.values(), moments, strict=True)
-        filled = [(values, above[k]) for values, above in pairs if np.isfinite(values[at])]
-        if not filled:
-            continue
-        if marks[k] and _STATISTIC.fullmatch(marks[k] or ""):
-            return at, f"'{marks[k]}'"
-        if at >= _FEWEST_CASES and (statistic := _statistic(filled, at, marks[k] is not None)):
-            return at, f"the {statistic} of the rows above"
-        if marks[k] is not None and at >= 2 * _FEWEST_CASES and len(filled) > 1:
-            scores = [values for values, _ in filled]
-            if _holds_group_means(table, scores, at):
-                return at, "the means of a group"
-            if 2 * sum(_is_unlike(values[at], values[:at]) for values in scores) > len(scores):
-                return at, "set off from the cases, and unlike them"
-    return None
-
-
-def _holds_group_means(table: pd.DataFrame, scores: list[np.ndarray], at: int) -> bool:
-    """Whether row `at` has the means of the rows that share one of its first cells."""
-    for i in range(min(_LEADING, table.shape[1])):
-        *above, label = _as_text(table.iloc[: at + 1, i])
-        members = np.flatnonzero(np.array(above) == label)
-        if label and len(members) >= _FEWEST_CASES:
-            means = (pd.Series(values[members]).mean() for values in scores)
-            if all(_rounds_to(m, values[at]) for m, values in zip(means, scores, strict=True)):
-                return True
-    return False
-
-
-def _marks(table: pd.DataFrame, start: int, used: Mapping[str, np.ndarray]) -> list[str | None]:
-    """For each row from `start`: its label if it and all below are set off, and otherwise None.
-
-    A row is set off by a statistic's name in its first filled cell, by a first cell that breaks
-    a column of distinct identifiers, or by standing below the table's only empty line.
-    """
-    recent = table.iloc[max(0, start - _RECENT_ROWS) :]
-    start -= len(table) - len(recent)
-    leading = [_as_text(recent.iloc[:, i]) for i in range(min(_LEADING, table.shape[1]))]
-    breaks = [] if table.columns[0] in used else _not_identifiers(leading[0], start)
-    gap = _only_gap(recent.index)
-    marks: list[str | None] = []
-    for at in range(start, len(recent)):
-        texts = next((texts for texts in leading if texts[at]), leading[0])
-        label = texts[at]
-        is_named = _STATISTIC.fullmatch(label) or _SHORT_STATISTIC.fullmatch(label)
-        if at in breaks and leading[0][at] and (word := _STATISTIC_WORD.search(label)):
-            marks.append(word[0])
-        elif is_named and texts.count(label) == 1:
-            marks.append(label)
-        elif at in breaks or at >= gap >= start:
-            marks.append("")
-        else:
-            marks = [None] * (len(marks) + 1)
-    return marks
-
-
-def _not_identifiers(texts: list[str], start: int) -> list[int]:
-    """The rows from `start` that are blank under identifiers, or no number under whole numbers."""
-    above, below = texts[:start], range(start, len(texts))
-    if "" in above or len(set(above)) < len(above):
-        return []
-    if all(text.isdecimal() for text in above):
-        return [at for at in below if not texts[at].isdecimal()]
-    return [] if all(map(is_numeral, above)) else [at for at in below if not texts[at]]
-
-
-def _only_gap(index: pd.Index) -> int:
-    """The position of the row below the only empty line, or -1."""
-    if index.name not in ("line", "sheet row"):
-        return -1
-    gaps = np.flatnonzero(np.diff(index) > 1)
-    return int(gaps[0]) + 1 if len(gaps) == 1 else -1
-
-
-def _as_text(cells: pd.Series) -> list[str]:
-    """Blank where a cell is missing, or of a kind that cannot label a row."""
-    try:
-        values = cells.tolist()
-    except (ValueError, OverflowError, KeyError):  # such as a date that Python cannot hold
-        values = [None] * len(cells)
-    texts = (tidy_text(v) if isinstance(v, str | int | float) else "" for v in values)
-    return ["" if text in BLANKS else text.removesuffix(".0") for text in texts]
-
-
-def _running_moments(values: np.ndarray, start: int) -> np.ndarray:
-    """(rows from `start`, 3): the count, mean and sum of squares of the values above each."""
-    present = np.isfinite(values)
-    origin = values[present.argmax()]  # near the mean, so that the squares lose no precision
-    with np.errstate(all="ignore"):
-        x = values - origin
-        x[~present] = 0
-        above = np.count_nonzero(present[:start]), x[:start].sum(), np.square(x[:start]).sum()
-        steps = np.c_[present[start:-1], x[start:-1], x[start:-1] ** 2]
-        n, total, squares = np.cumsum([above, *steps], axis=0).T
-        return np.c_[n, origin + total / n, np.maximum(squares - total**2 / n, 0)]
-
-
-def _statistic(filled: list[tuple[np.ndarray, np.ndarray]], at: int, marked: bool) -> str | None:
-    """The statistic that row `at` holds, given each column's values and its moments above."""
-    chances: dict[str, list[float]] = {}
-    for values, moments in filled:
-        for name, chance in _matches(values[at], values[:at], *moments):
-            chances.setdefault(name, []).append(chance)
-    for name, each in chances.items():
-        by_chance = math.comb(len(filled), len(each)) * math.prod(each)
-        if (marked and len(each) == len(filled) > 1) or (
-            2 * len(each) >= len(filled) and by_chance < (0.1 if marked else _BY_CHANCE)
-        ):
-            return name
-    return None
-
-
-def _matches(
-    value: float, above: np.ndarray, n: float, mean: float, squares: float
-) -> Iterator[tuple[str, float]]:
-    """Each statistic that `value` equals to its last digit, and the chance that a case would.
-
-    A density is at most about 1 / sd, so a value rounded to a unit has about unit / sd. One case
-    in n is unlike all before it. A value that other cases share shows nothing.
-    """
-    if n < 2 or not np.isfinite(squares):
-        return
-    variance, unit = squares / (n - 1), _unit(value)
-    statistics = {"mean": [mean], "sum": [n * mean], "count": [n]}
-    statistics["SD"] = [math.sqrt(variance), math.sqrt(squares / n)]
-    statistics["variance"] = [variance, squares / n]
-    statistics["standard error"] = [math.sqrt(variance / n)]
-    if len(above) <= _MOST_SORTED:
-        ranked = np.sort(above)[: int(n)]
-        middle = (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2
-        statistics |= {"minimum": [ranked[0]], "median": [middle], "maximum": [ranked[-1]]}
-    for name, versions in statistics.items():
-        if any(_rounds_to(version, value) for version in versions):
-            # A quantile is itself the value of one case.
-            is_shared = np.count_nonzero(above == value) > (name in _QUANTILES)
-            chance = min(1.0, unit / math.sqrt(variance)) if variance else 1.0
-            chance *= 2 / min(n, _RECENT_ROWS) if _is_unlike(value, above) else 1.0
-            yield name, 1.0 if is_shared else chance
-
-
-def _is_unlike(value: float, above: np.ndarray) -> bool:
-    """Whether a value is beyond all those above it, or has more decimals than the recent ones."""
-    above = above[np.isfinite(above)]
-    if not len(above):
-        return False
-    is_finer = _unit(value) < min(map(_unit, above[-_RECENT_ROWS:]))
-    return is_finer or not above.min() <= value <= above.max()
-
-
-def _rounds_to(exact: float, written: float) -> bool:
-    return abs(exact - written) <= 0.5001 * _unit(written)
-
-
-def _unit(value: float) -> float:
-    """That of the last digit of a number as it was written; of the seventh at most."""
-    digits = Decimal(f"{value:.7g}").normalize()
-    return 10.0 ** max(min(int(digits.as_tuple().exponent), 0), digits.adjusted() - 6)

@@ -154,6 +154,13 @@ def test_a_models_df_and_p_value_are_not_the_estimates():
     assert told.coverage > plain.coverage
 
 
+def test_a_misfitting_models_p_value_does_not_pass_for_that_of_a_powerful_test():
+    table, model = fits()
+    table["est"] = np.r_[np.zeros(4), np.ones(196)]
+    with pytest.warns(UserWarning, match="taken to describe the model"):
+        assert only_row(table.assign(**model | {"pvalue": 0.0}), true=1).rejection_rate == 0.98
+
+
 @pytest.mark.parametrize("columns", [["df", "pvalue"], ["pvalue"]])
 def test_without_fit_indices_the_user_says_whose_they_are(columns):
     table, model = fits()
