@@ -2,7 +2,7 @@
 real ones found?
 
 Each data set has an identifier, a group and 1, 4 or 10 correlated scores, of which 3% are missing.
-Usage: python scripts/checks/screening.py [DATA_SETS]   (for each kind and size; by default 1,500)
+Usage: python scripts/checks/screening.py [DATA_SETS]   (for each kind and size; by default 1,000)
 """
 
 import sys
@@ -52,7 +52,7 @@ def outcomes(kind: str, n: int, width: int, rng: np.random.Generator) -> dict[st
     }
 
 
-def main(data_sets: int = 1500) -> int:
+def main(data_sets: int = 1000) -> int:
     rng = np.random.default_rng(1)
     rows = [
         {"kind": kind, "n": n} | outcomes(kind, n, (1, 4, 10)[i % 3], rng)

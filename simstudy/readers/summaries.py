@@ -63,8 +63,8 @@ def _holds_group_means(table: pd.DataFrame, scores: list[np.ndarray], at: int) -
         *above, label = _as_text(table.iloc[: at + 1, i])
         members = np.flatnonzero(np.array(above) == label)
         if label and len(members) >= FEWEST_CASES:
-            means = (pd.Series(values[members]).mean() for values in scores)
-            if all(_rounds_to(m, values[at]) for m, values in zip(means, scores, strict=True)):
+            pairs = ((pd.Series(values[members]).mean(), values[at]) for values in scores)
+            if all(_rounds_to(mean, value, _unit(value)) for mean, value in pairs):
                 return True
     return False
 
@@ -172,12 +172,14 @@ def _matches(
         middle = (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2
         statistics |= {"minimum": [ranked[0]], "median": [middle], "maximum": [ranked[-1]]}
     for name, versions in statistics.items():
-        if any(_rounds_to(version, value) for version in versions):
-            # A quantile is itself the value of one case.
-            is_shared = np.count_nonzero(above == value) > (name in _QUANTILES)
+        if not any(_rounds_to(version, value, unit) for version in versions):
+            continue
+        # A quantile is itself the value of one case.
+        if np.count_nonzero(above == value) > (name in _QUANTILES):
+            yield name, 1.0
+        else:
             chance = min(1.0, unit / math.sqrt(variance)) if variance else 1.0
-            chance *= 2 / min(n, _RECENT_ROWS) if _is_unlike(value, above) else 1.0
-            yield name, 1.0 if is_shared else chance
+            yield name, chance * (2 / min(n, _RECENT_ROWS) if _is_unlike(value, above) else 1.0)
 
 
 def _is_unlike(value: float, above: np.ndarray) -> bool:
@@ -185,12 +187,13 @@ def _is_unlike(value: float, above: np.ndarray) -> bool:
     above = above[np.isfinite(above)]
     if not len(above):
         return False
-    is_finer = _unit(value) < min(map(_unit, above[-_RECENT_ROWS:]))
+    unit = _unit(value)
+    is_finer = all(unit < _unit(other) for other in above[-_RECENT_ROWS:])
     return is_finer or not above.min() <= value <= above.max()
 
 
-def _rounds_to(exact: float, written: float) -> bool:
-    return abs(exact - written) <= 0.5001 * _unit(written)
+def _rounds_to(exact: float, written: float, unit: float) -> bool:
+    return abs(exact - written) <= 0.5001 * unit
 
 
 def _unit(value: float) -> float:
