@@ -56,7 +56,7 @@ def recheck(folder: Folder, workers: Workers) -> None:
     for place in folder.unverified:
         warnings.warn(
             f"{place}: its code cannot be compared with that of the stored results, which are from "
-            "another release or version of Python. The replications that were recomputed agree.",
+            "another release or version of Python. No recomputed replication differs.",
             stacklevel=1,
         )
     folder.inputs = inputs.joined(inputs.declared(design), *folder.stored_inputs())

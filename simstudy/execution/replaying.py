@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -18,6 +19,7 @@ from simstudy.execution.driver import workers_for
 from simstudy.execution.pieces import Parcel, unpacked
 from simstudy.execution.rebuild import REVISED, design_of, revised
 from simstudy.execution.simulate import simulate
+from simstudy.functions.files import PREFIX
 from simstudy.performance.display import Shown
 from simstudy.store import outputs
 from simstudy.store.folder import Folder
@@ -185,11 +187,20 @@ def _data(
 ) -> pd.DataFrame | None:
     try:
         with unpacked(parcel) as design:
-            return draw(design, condition, span).frame(0)
+            data = draw(design, condition, span).frame(0)
     except InputError:  # the fits will show the generator's traceback
         if needed:
             raise
         return None
+    if isinstance(parcel, Parcel):
+        for name in data.columns[data.dtypes == "O"]:
+            data[name] = data[name].map(_portable)
+    return data
+
+
+def _portable(cell: Any) -> Any:
+    """A class from a user's file exists only in the worker, so its objects come back as text."""
+    return repr(cell) if PREFIX.encode() in cloudpickle.dumps(cell) else cell
 
 
 def _fits(

@@ -69,7 +69,6 @@ class Caller(NamedTuple):
                 value, error = work(), None
             except (Exception, SystemExit) as raised:
                 value, error = None, traceback_of(raised)
-        marker.leave()
         if watching.thread.moved:
             os.chdir(self.folder)
             watching.thread.moved = False

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from simstudy.errors import InputError
 from simstudy.functions import watching
 
-_PREFIX = "simstudy_own_"
+PREFIX = "simstudy_own_"
 
 
 class File(NamedTuple):
@@ -71,7 +71,7 @@ class Loaded:
     """Imports the files into a package of their own, so that two designs' files never clash."""
 
     def __init__(self, files: Sequence[File]) -> None:
-        self.run, self.package = watching.run, f"{_PREFIX}{uuid.uuid4().hex}"
+        self.run, self.package = watching.run, f"{PREFIX}{uuid.uuid4().hex}"
         main, *others = files
         self._files = {_module_name(file.name): file for file in others} | {"_main": main}
         self._beside = {name.partition(".")[0] for name in self._files}
@@ -124,7 +124,7 @@ class Loaded:
         seen = {path for read in self.run.read.values() for path in read}
         for name, module in list(sys.modules.items()):
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-            if file and str(Path(file)) in seen and not name.startswith(_PREFIX):
+            if file and str(Path(file)) in seen and not name.startswith(PREFIX):
                 del sys.modules[name]
 
     def unload(self) -> None:

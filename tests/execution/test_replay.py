@@ -125,3 +125,13 @@ def test_a_sampler_is_allowed_its_monte_carlo_error_and_no_more(tmp_path, monkey
     shifted = lambda *given: replace(e := sound(*given), estimate=e.estimate + e.se)  # noqa: E731
     monkeypatch.setattr(simstudy.ROC, "__call__", shifted)
     assert simstudy.replay(tmp_path, replication=1).as_stored == {"m": False}
+
+
+def test_data_of_the_users_own_class_can_be_replayed(tmp_path):
+    code = "class Box:\n  def __repr__(self): return 'a box'\n"
+    (tmp_path / "mine.py").write_text(code + "def gen(): return Box()\ndef est(box): return 1")
+    design = 'seed = 1\nreplications = 1\npopulation = "mine.py:gen"\nmethods.m = "mine.py:est"'
+    (tmp_path / "d.toml").write_text(design)
+    simstudy.run(tmp_path / "d.toml", tmp_path / "out", workers=1)
+    replay = simstudy.replay(tmp_path / "out", replication=1)
+    assert (replay.data.data[0], replay.as_stored) == ("a box", {"m": True})
