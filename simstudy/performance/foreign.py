@@ -128,10 +128,10 @@ def _places(table: pd.DataFrame, roles: dict[str, str], factors: list[str]) -> p
     """Each row's method, estimand, condition number and replication number within the condition."""
     places = pd.DataFrame({"method": "method", "estimand": "estimate"}, index=table.index)
     for role in places.columns.intersection(roles):
-        places[role] = table[roles[role]].astype(str)
+        places[role] = table[roles[role]].cat.rename_categories(str)
     numbered = [table[name].cat.codes.to_numpy() for name in factors]
     places["condition"] = places.groupby(numbered).ngroup() if factors else 0
-    places["key"] = places.groupby(["method", "estimand"], sort=False).ngroup()
+    places["key"] = places.groupby(["method", "estimand"], sort=False, observed=True).ngroup()
     if "replication" not in roles:
         return places.assign(replication=places.groupby(["condition", "key"]).cumcount())
     codes = pd.Series(pd.factorize(table[roles["replication"]])[0], table.index)

@@ -180,11 +180,11 @@ def key_column(
     numbers, unless that would merge 1.1 with 1.10 or take the zero from 01.
     """
     found = levels(table, name, one_spelling=one_spelling)
-    present = np.flatnonzero(found.codes >= 0)
-    first_rows = present[np.unique(found.codes[present], return_index=True)[1]]
+    firsts = pd.Series(found.codes).drop_duplicates().sort_values()
+    first_rows = firsts.index[firsts >= 0]
     keys = pd.Index(found.names, dtype=object)
     is_labelled = bool(table.attrs.get("labels", {}).get(name))
-    values = column(table, name).iloc[first_rows]
+    values = column(table[[name]].iloc[first_rows], name)
     is_ordered = is_labelled or values.dtype == "category"
     values = pd.Index(values.tolist())
     if values.dtype.kind in "biuf" and not is_labelled:
