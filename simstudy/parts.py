@@ -1,13 +1,15 @@
 """The parts that a design plugs together: a population, its generators, and methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import isnan, nan
 from typing import Any, NamedTuple
 
 from simstudy.estimates import Estimates
 from simstudy.model.ram import Ram
 from simstudy.model.syntax import canonical
+from simstudy.model.truth import Thresholds
 from simstudy.sample import ONE_GROUP, Moments, Sample
 from simstudy.settings import Settings
 from simstudy.streams import Streams
@@ -53,6 +55,16 @@ class Generator(ABC):
     normal: Moments | None = None  # the population's moments, as a batch of one, if it is normal
     true: Mapping[str, float] = field(default_factory=dict)  # true values that it knows by name
 
+    @property
+    def cuts(self) -> Thresholds:
+        """The thresholds of the variables of `ram` that are cut into categories."""
+        return {}
+
+    @property
+    def keeps_moments(self) -> bool:
+        """Whether the complete rows have the means and covariances of `ram`."""
+        return True
+
     @abstractmethod
     def draw(self, streams: Streams, replications: range) -> Sample:
         """These replications, each the same whichever others are drawn with it."""
@@ -72,11 +84,24 @@ class Population(Options):
 
 
 class Estimand(NamedTuple):
-    """What a method's estimate aims at in one condition."""
+    """What a method's estimate aims at in one condition.
+
+    A test is listed as one too, whose `true` is 0 where its null hypothesis holds, and else 1.
+    """
 
     true: float  # NaN if unknown
     null: float = 0.0  # the value that its test rejects
     doubt: str = ""  # why the true value cannot be told, if the design must give it
+    is_asked_for: bool = True  # False if it is reported by default, so that a doubt stops nothing
+    is_test: bool = False
+    joint: Mapping[str, float] = {}  # for a test that several quantities are 0, their true values
+
+    @classmethod
+    def jointly_zero(cls, joint: Mapping[str, float]) -> "Estimand":
+        """The test that these true values are all 0."""
+        is_false = any(abs(true) > 1e-10 for true in joint.values())
+        is_unknown = not is_false and any(map(isnan, joint.values()))
+        return cls(nan if is_unknown else float(is_false), is_test=True, joint=joint)
 
 
 class Method(Options):
@@ -93,3 +118,11 @@ class Method(Options):
     @abstractmethod
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
         """What this estimates in one condition. Raises InputError if it cannot run there."""
+
+    def at(self, generator: Generator) -> Callable[[Sample], Estimates]:
+        """What fits the samples of one condition."""
+        return self
+
+    def limits_in(self, generator: Generator) -> dict[str, float]:
+        """What its estimates tend to as the samples grow, where that is known."""
+        return {}

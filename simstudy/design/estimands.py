@@ -1,5 +1,7 @@
 """What each method estimates in a condition, and the true values there."""
 
+import warnings
+from collections.abc import Iterable
 from math import nan
 
 from simstudy.design import catalog
@@ -44,16 +46,46 @@ def _of_analysis(design: Design, generator: Generator, values: Values) -> dict[s
     """The estimands of the `[analysis]` model, with their true values in the population."""
     if "model" not in design.analysis or generator.ram is None:
         return {}
-    return catalog.method("ml", {}, design.analysis, design.folder).estimands_in(generator, values)
+    found = catalog.method("ml", {}, design.analysis, design.folder).estimands_in(generator, values)
+    return {name: estimand for name, estimand in found.items() if not estimand.is_test}
 
 
 def _settled(
     found: dict[str, Estimand], true: dict[str, float], null: dict[str, float]
 ) -> dict[str, Estimand]:
+    settled = {}
     for name, estimand in found.items():
-        if estimand.doubt and name not in true:
-            raise InputError(
-                f"the true value of '{name}' is not clear: {estimand.doubt}. "
-                f'Give it in the design, as [true] "{name}" = ...'
-            )
-    return {n: Estimand(true.get(n, e.true), null.get(n, e.null)) for n, e in found.items()}
+        if name in true:
+            estimand = estimand._replace(true=true[name], doubt="")
+        elif estimand.joint.keys() & true.keys():
+            estimand = Estimand.jointly_zero({n: true.get(n, v) for n, v in estimand.joint.items()})
+        elif estimand.doubt and estimand.is_asked_for:
+            raise InputError(_unclear(name, estimand))
+        settled[name] = estimand._replace(null=null[name]) if name in null else estimand
+    return settled
+
+
+def _unclear(name: str, estimand: Estimand) -> str:
+    return (
+        f"the true value of '{name}' is not clear: {estimand.doubt}. "
+        f'Give it in the design, as [true] "{name}" = ...'
+    )
+
+
+def warn_of_doubts(conditions: Iterable[Estimands]) -> None:
+    """Say which of the parameters that are reported by default have no true value."""
+    doubted = {
+        name: estimand
+        for by_method in conditions
+        for estimands in by_method.values()
+        for name, estimand in estimands.items()
+        if estimand.doubt
+    }
+    if doubted:
+        first, *others = doubted
+        listed = ", ".join(others[:8]) + (", ..." if len(others) > 8 else "")
+        also = f" The same goes for {listed}." if others else ""
+        warnings.warn(
+            f"Bias and coverage are left blank where {_unclear(first, doubted[first])}{also}",
+            stacklevel=1,
+        )

@@ -6,7 +6,7 @@ It is 2SLS whose instruments are its regressors, so the same kernel fits it.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import SerializerFunctionWrapHandler, model_serializer
@@ -75,6 +75,9 @@ class OLS(SemMethod):
     def defined(self, table: Table) -> tuple[str, ...]:
         own = {free for e in self.regressions(table).equations for free in e.parameters}
         return tuple(name for name in table.defined if own >= {*free_parameters(table, (name,))})
+
+    def on_moments(self) -> Self:
+        return self.model_copy(update={"se": "groupwise"}) if self.needs_rows else self
 
     def check(self, table: Table) -> None:
         wanted = free_parameters(table, self.names_needed(table))

@@ -1,9 +1,9 @@
 """What the estimators of structural equation models share: options, results and true values."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -11,10 +11,11 @@ from pydantic import BeforeValidator, model_validator
 
 from simstudy.errors import InputError, located, unknown
 from simstudy.estimates import Estimates, Status, Test
+from simstudy.estimators.targets import check_orientable, exact_sample, stated_targets, targets
 from simstudy.model.defaults import Equality, parameter_table
-from simstudy.model.syntax import read
+from simstudy.model.syntax import Term, read
 from simstudy.model.table import Quantity, Table
-from simstudy.model.truth import true_values
+from simstudy.model.truth.signs import open_signs, orienting
 from simstudy.parts import Estimand, Generator, Method, Values
 from simstudy.sample import Moments, Sample
 from simstudy.settings import Names, listed
@@ -55,6 +56,11 @@ class Solved:
             for b, other in second.items():
                 total += slope * other * self.parts[:, :, a, b].T
         return total
+
+    def reflected(self, signs: np.ndarray) -> Self:
+        """The same solution with its parameters multiplied by `signs`, (reps, free)."""
+        wanted = signs[:, None, None, list(self.wanted)]
+        return replace(self, theta=self.theta * signs, parts=self.parts * wanted * wanted.mT)
 
     def estimates(self, names: Sequence[str]) -> Estimates:
         """The quantities `names`, with delta-method standard errors."""
@@ -151,17 +157,53 @@ class SemMethod(Method):
         """The estimands, and the quantities in joint tests."""
         return self.estimand_names(table) + tuple(n for names in self.wald.values() for n in names)
 
+    def on_moments(self) -> Self:
+        """The method that gives the same estimates from complete data's moments alone."""
+        return self
+
+    def model_tests(self, solved: Any, sample: Sample) -> dict[str, Test]:
+        """The tests of the model's own constraints."""
+        return solved.tests
+
     def results(self, solved: Any, sample: Sample) -> Estimates:
         estimates = solved.estimates(self.estimand_names(solved.table))
-        estimates.tests.update({test: solved.wald(names) for test, names in self.wald.items()})
-        return estimates
+        wald = {test: solved.wald(names) for test, names in self.wald.items()}
+        return replace(estimates, tests=solved.tests | wald | self.model_tests(solved, sample))
 
     def __call__(self, sample: Sample) -> Estimates:
+        return self._fitted(sample, None)
+
+    def at(self, generator: Generator) -> Callable[[Sample], Estimates]:
+        """A latent variable whose sign the model leaves open is oriented like the population's."""
+        if generator.ram is None or not open_signs(self.table(len(generator.groups))):
+            return self
+        return partial(self._fitted, weights=targets(self, generator).weights)
+
+    def _fitted(self, sample: Sample, weights: np.ndarray | None) -> Estimates:
         table = self.table(len(sample.groups))
         names = self.names_needed(table)
         size = max(1, _COVARIANCES_AT_ONCE // max(1, self.covariances_held(table, names)))
-        parts = sample.split(size)
-        return Estimates.join([self.results(self.solve(part, names), part) for part in parts])
+        parts = []
+        for part in sample.split(size):
+            solved = self.solve(part, names)
+            if weights is not None:
+                solved = solved.reflected(orienting(table, solved.theta, weights))
+            parts.append(self.results(solved, part))
+        return replace(Estimates.join(parts), rows_left_out=self._rows_left_out(table, sample))
+
+    @property
+    def keeps_incomplete_rows(self) -> bool:
+        """Whether it uses every row that has any of the model's variables."""
+        return False
+
+    def _rows_left_out(self, table: Table, sample: Sample) -> np.ndarray | None:
+        if sample.known_moments is not None:
+            return None
+        values, group = sample.rows(table.layout.observed)
+        if not (missing := np.isnan(values)).any():
+            return np.zeros(len(sample))
+        left_out = missing.all(axis=2) if self.keeps_incomplete_rows else missing.any(axis=2)
+        return (left_out & (group >= 0)).sum(axis=1, dtype=float)
 
     def covariances_held(self, table: Table, names: Sequence[str]) -> int:
         """How many numbers one replication's covariances take."""
@@ -172,13 +214,45 @@ class SemMethod(Method):
         for name in table.layout.observed if generator.variables else ():
             if name not in generator.variables:
                 raise InputError(f"model: {unknown('variable', name, generator.variables)}")
+        for model in self.models():
+            _check_labels(model, values)
         self.check(table)
-        names = self.estimand_names(table)
         free_parameters(table, self.names_needed(table))
-        if generator.ram is None:
-            return {name: Estimand(generator.true.get(name, np.nan)) for name in names}
-        truths = zip(names, true_values(table, generator.ram, names), strict=True)
-        return {name: Estimand(true, doubt=doubt) for name, (true, doubt) in truths}
+        if generator.ram is not None:
+            check_orientable(found := targets(self, generator), generator)
+            return found.estimands
+        moments = generic_point(table)[1]
+        any_sample = Sample(table.layout.observed, generator.groups, known_moments=moments)
+        return stated_targets(self, generator, any_sample).estimands
+
+    def models(self) -> list[str]:
+        """The text of every model that it fits."""
+        return [self.model]
+
+    def limits_in(self, generator: Generator) -> dict[str, float]:
+        if generator.ram is None or not generator.keeps_moments:
+            return {}
+        fit = self.on_moments().at(generator)
+        estimates = fit(exact_sample(generator, np.array(generator.sizes)))
+        return dict(zip(estimates.names, estimates.estimate[0].tolist(), strict=True))
+
+
+def _check_labels(model: str, values: Values) -> None:
+    """A population reads `rho*y` as the value of rho, and an analysis would make it a label."""
+    for label, term in _labels(model).items():
+        if label in values:
+            with located("model"):
+                term.place.fail(
+                    f"'{label}' is one of the design's values, but here it would label a free "
+                    f"parameter. To estimate the parameter, give it another label, as in "
+                    f"{label}_est*{term.rhs}; to fix it, write the number, as in 0.3*{term.rhs}"
+                )
+
+
+@lru_cache(maxsize=64)
+def _labels(model: str) -> dict[str, Term]:
+    terms = read(model).terms
+    return {item: term for term in terms for modifier in term.modifiers for item in modifier}
 
 
 @lru_cache(maxsize=64)

@@ -28,12 +28,13 @@ def simulate(
         generator = population.at(condition.values)
     with_rows = generator.draws_rows or any(method.needs_rows for method in chosen.values())
     parts: dict[str, list[Estimates]] = {name: [] for name in chosen}
+    fitters = {name: method.at(generator) for name, method in chosen.items()}
     for batch in _batches(replications, generator, with_rows):
         with _watched(population, "population", condition, batch):
             sample = draw(design, condition, batch, generator)
         for name, method in chosen.items():
             with _watched(method, f"methods.{name}", condition, batch):
-                parts[name].append(with_mishaps(method(sample), sample))
+                parts[name].append(with_mishaps(fitters[name](sample), sample))
     return {name: Estimates.join(results) for name, results in parts.items()}
 
 

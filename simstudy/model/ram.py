@@ -44,6 +44,12 @@ class Ram:
         return cls(layout, positions, matrices[..., 1, :, :], residuals)
 
     @cached_property
+    def entries(self) -> np.ndarray:
+        """(..., groups, entries): the values at `positions`."""
+        is_path, row, column = self.positions.T
+        return np.where(is_path, self.paths[..., row, column], self.residuals[..., row, column])
+
+    @cached_property
     def implied(self) -> Implied:
         from simstudy.model.implied import implied_moments
 

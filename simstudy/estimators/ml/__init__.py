@@ -18,6 +18,7 @@ from simstudy.estimators.ml.scoring import Solution
 from simstudy.estimators.sem import Equalities, SemMethod, free_parameters
 from simstudy.model.defaults import table_revision
 from simstudy.model.table import Table
+from simstudy.model.truth.signs import may_leave_signs_open
 from simstudy.parts import Estimand, Generator, Values
 from simstudy.sample import Sample
 from simstudy.settings import Names, Settings
@@ -61,13 +62,14 @@ class ML(SemMethod):
 
     @property
     def keeps_incomplete_rows(self) -> bool:
-        """FIML leaves out only the rows that have none of the model's variables."""
         return self.missing == "fiml"
 
     @property
     def revision(self) -> int:
         observed_mlm = self.estimator == "mlm" and self.uses_observed_information
         if self.missing == "fiml" or observed_mlm or (self.estimator == "mlr" and self.indices):
+            return 2
+        if may_leave_signs_open(self.model):
             return 2
         models = self, *self.rivals().values()
         return max(table_revision(m.model, m.equal, m.partial) for m in models)
@@ -85,6 +87,14 @@ class ML(SemMethod):
             name: self.model_copy(update=rival.model_dump(exclude_none=True) | {"compare": {}})
             for name, rival in self.compare.items()
         }
+
+    def models(self) -> list[str]:
+        return [self.model, *(rival.model for rival in self.compare.values() if rival.model)]
+
+    def on_moments(self) -> Self:
+        plain = {"estimator": "ml", "missing": "listwise", "information": None, "indices": ()}
+        search = {"meanstructure": self.has_means(), "max_iterations": 1000}
+        return self.model_copy(update=plain | search)
 
     def check(self, table: Table) -> None:
         check_identified(table)
@@ -141,10 +151,12 @@ class ML(SemMethod):
         saturated = Saturated(observed.covariance, best.covariance, meat)
         return [as_if_complete(fit.table, fit.theta, data, saturated) for fit in fits]
 
+    def model_tests(self, solved: Any, sample: Sample) -> dict[str, Test]:
+        fits = {name: rival.solve(sample, ()) for name, rival in self.rivals().items()}
+        return solved.tests | {name: likelihood_ratio(solved, fit) for name, fit in fits.items()}
+
     def results(self, solved: Any, sample: Sample) -> Estimates:
         estimates = super().results(solved, sample)
-        for name, rival in self.rivals().items():
-            estimates.tests[name] = likelihood_ratio(solved, rival.solve(sample, ()))
         if not self.indices:
             return estimates
         indices = self.fit_indices(solved, sample)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -67,6 +67,9 @@ class TSLS(SemMethod):
         """The names of the free parameters that the equations estimate."""
         equations = self.equations(table)
         return tuple(table.free_names[f] for e in equations for f in e.parameters if f >= 0)
+
+    def on_moments(self) -> Self:
+        return self.model_copy(update={"se": "groupwise"}) if self.needs_rows else self
 
     def check(self, table: Table) -> None:
         wanted = free_parameters(table, self.names_needed(table))

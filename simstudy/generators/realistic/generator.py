@@ -8,8 +8,9 @@ import numpy as np
 
 from simstudy.errors import located
 from simstudy.generators.realistic import cases, missing, selection
-from simstudy.generators.realistic.cases import Cases
+from simstudy.generators.realistic.cases import ByVariable, Cases
 from simstudy.model.ram import Ram
+from simstudy.model.truth import Thresholds
 from simstudy.parts import Generator, Values
 from simstudy.sample import Rows, Sample
 from simstudy.streams import Streams
@@ -23,6 +24,8 @@ class Group:
     selected: selection.Draw
     mechanisms: Sequence[missing.ByChance | missing.ByPlan]
     plain: bool
+    thresholds: ByVariable
+    keeps_moments: bool
 
     @classmethod
     def under(cls, rules: Mapping[str, Any], ram: Ram, group: int, values: Values) -> "Group":
@@ -46,8 +49,9 @@ class Group:
         with located("selection"):
             selector = selection.in_force(rules["selection"], values)
             selected = selection.selecting(selector, source)
-        plain = not (any(shaped) or thresholds or selector or by_chance or by_plan)
-        return cls(source, selected, [*by_chance, *by_plan], plain)
+        keeps_moments = not (thresholds or selector or by_chance or by_plan)
+        plain = keeps_moments and not any(shaped)
+        return cls(source, selected, [*by_chance, *by_plan], plain, thresholds, keeps_moments)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +60,15 @@ class RealisticGenerator(Generator):
 
     members: Sequence[Group]
     random_sizes: bool
+
+    @property
+    def cuts(self) -> Thresholds:
+        members = enumerate(self.members)
+        return {(g, name): cut for g, member in members for name, cut in member.thresholds.items()}
+
+    @property
+    def keeps_moments(self) -> bool:
+        return all(member.keeps_moments for member in self.members)
 
     def draw(self, streams: Streams, replications: range) -> Sample:
         shape = len(replications), sum(self.sizes)
