@@ -1,5 +1,7 @@
 """Fast, reproducible Monte Carlo studies for psychometrics."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -43,6 +45,11 @@ _PUBLIC = {
     "summarize": "performance.summarize",
 }
 __all__ = list(_PUBLIC)
+
+# Redirected on Windows, a script's output lacks the Greek letters of our tables. Escape them, as
+# Python does on standard error, so that printing a result never raises.
+if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.encoding.lower().startswith("utf"):
+    sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ import builtins
 import io
 import os
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -101,6 +102,14 @@ def test_every_command_writes_whole_text_with_single_line_ends(tmp_path, monkeyp
     assert "β₁" in Path("table.csv").read_text(encoding="utf-8")
     visible = {name for name, command in main.commands.items() if not command.hidden}
     assert {command.split()[0] for command in COMMANDS} == visible
+
+
+def test_a_script_can_print_our_results(tmp_path):
+    (tmp_path / "study.toml").write_text(DESIGN, encoding="utf-8")
+    code = "import simstudy as s; print(s.anova(s.run('study.toml'), 'empirical_se', order=1))"
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    assert r"\u03b7²" in printed.decode("cp1252")
 
 
 def test_an_error_names_a_file_in_any_script():

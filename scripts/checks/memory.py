@@ -14,7 +14,6 @@ import pandas as pd
 
 import simstudy
 from simstudy import memory
-from simstudy.execution import footprint
 
 
 def factor_model(n, p, groups=1, rules=None, replications=1, **method):
@@ -69,10 +68,8 @@ def measure(name, folder):
     """Print the largest estimate, and this process's peak."""
     with mock.patch.object(memory, "require", wraps=memory.require) as require:
         if name == FILE:
-            memory.require_for_file(folder / "data.csv")
             simstudy.fit(folder / "data.csv", "a ~ b")
         else:
-            footprint.of_design(DESIGNS[name](), None).require()
             simstudy.run(DESIGNS[name](), folder / "out", workers=1, progress=False)
     foreseen = max(call.args[0] for call in require.call_args_list) + memory.PROCESS_BYTES
     peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])

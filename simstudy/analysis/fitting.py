@@ -11,6 +11,7 @@ from simstudy.analysis.dataset import Data, Dataset, Reading, Source
 from simstudy.analysis.fitted import Fit
 from simstudy.errors import InputError, located
 from simstudy.estimators.sem import SemMethod
+from simstudy.execution import footprint
 
 
 def fit(
@@ -55,6 +56,7 @@ def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     with located(listed) if len(groups) > 1 else nullcontext():
         table = method.table(len(groups))
     dataset = source.dataset(table, methods.keeps_incomplete_rows(method))
+    footprint.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
     return methods.completed(method, table), dataset
 
 

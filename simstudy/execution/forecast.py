@@ -11,7 +11,7 @@ import pandas as pd
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
 from simstudy.design.study import Study
-from simstudy.execution import inputs, room
+from simstudy.execution import footprint, inputs, room
 from simstudy.execution.driver import WorkersKeepDying, refuse_if_always_raising, workers_for
 from simstudy.execution.gaps import Gap
 from simstudy.execution.machine import usable_cpus
@@ -77,6 +77,7 @@ def check(
     """
     design = load_design(design).replace(replications=replications, seed=seed)
     inputs.declared(design)  # raises if a file is missing
+    footprint.of_design(design, only).require()
     with workers_for(design, 1) as workers:
         study = prepare(workers, only)
         seconds, size = _measured(study, workers)

@@ -15,6 +15,7 @@ from simstudy.design.factors import Condition, find_level
 from simstudy.design.files import load_design
 from simstudy.errors import InputError, located, unknown
 from simstudy.estimates import Estimates, Status
+from simstudy.execution import footprint
 from simstudy.execution.power_task import Question, Task, solve
 from simstudy.execution.running import worker_count
 from simstudy.execution.simulate import simulate
@@ -102,6 +103,7 @@ def power(
         choices=Choices(alpha=alpha, drop_improper=drop_improper),
     )
     _check(design, question, only or {})
+    count = footprint.workers_that_fit(footprint.of_design(design, only), count)
     conditions = design.conditions(only)
     keys = _tests(design, conditions, method, estimand or "", question)
     others = [{k: v for k, v in c.levels.items() if k != solve} for c in conditions]

@@ -1,5 +1,6 @@
 """Run a design: compute what its results folder lacks, then summarise the folder."""
 
+import math
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from simstudy.design.design import MAX_REPLICATIONS, Design
 from simstudy.design.files import load_design
 from simstudy.errors import InputError, unknown
-from simstudy.execution import gaps, room, shards
+from simstudy.execution import footprint, gaps, room, shards
 from simstudy.execution.driver import Incomplete, WorkersKeepDying, fill, workers_for
 from simstudy.execution.gaps import Gap
 from simstudy.execution.machine import usable_cpus
@@ -72,7 +73,11 @@ def run(
     with workers_for(design, count, scheduler, here=workers == 1) as pool:
         if first and not Folder.has_requests(path):
             pool.expect(size, first)
-        room.check_design(path, design, size, first)
+        if scheduler is None:
+            need = footprint.of_design(design, only, path)
+            pool.slots = footprint.workers_that_fit(need, pool.slots)
+        # A shard's estimates may be summarised on another machine.
+        room.check_design(path, design, size, first, math.inf if parts > 1 else None)
         folder, wanted = open_request(design, path, only, by_condition, replace, pool)
         if parts > 1:
             wanted = shards.deal(design, wanted, parts)[number - 1]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy import memory
 from simstudy.errors import InputError, located
 from simstudy.performance.assembly import Rows, assemble
 from simstudy.performance.foreign import summarize_table
@@ -110,6 +111,7 @@ def _summarize_folder(path: Path, choices: Choices, mapper: Callable[..., Any]) 
     folder = Folder(path)
     factors, methods, described = folder.factors, folder.methods, (folder.design, folder.provenance)
     choices.check_reference(methods)
+    _check_memory(folder)
     conditions = pd.DataFrame([p.levels for p in folder.conditions], columns=list(factors))
     parts = _named(_measured(folder.batches(), choices, mapper), folder.conditions)
     del folder  # a large plan is freed as soon as the last part is read
@@ -118,6 +120,12 @@ def _summarize_folder(path: Path, choices: Choices, mapper: Callable[..., Any]) 
         raise InputError(f"{path}: no replication is stored yet")
     partial = bool((frame.n_attempted < frame.n_planned).any())
     return Summary(frame, factors, *described, partial=partial, **choices.model_dump())
+
+
+def _check_memory(folder: Folder) -> None:
+    largest = max(folder.conditions, key=lambda planned: sum(planned.replications.values()))
+    stored = min(folder.stored(largest, method) for method in largest.replications)
+    memory.require_for_summary(stored, sum(map(len, largest.estimands.values())))
 
 
 def _measured(batches: list[Batch], choices: Choices, mapper: Callable[..., Any]) -> Iterator[Rows]:

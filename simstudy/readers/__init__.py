@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from simstudy import memory
 from simstudy.errors import InputError, located, unknown
 from simstudy.readers.grid import as_frame, tidy_text
 from simstudy.readers.options import FileOptions
@@ -38,9 +39,10 @@ def read_table(source: Source, sheet: str | None = None, **options: Any) -> pd.D
     with located(path):
         if path.is_dir() or not path.exists():
             raise InputError("this is a folder, not a file" if path.is_dir() else "no such file")
+        memory.require_for_file(path)
         try:
             table = _read(path, given)
-        except InputError:
+        except (InputError, MemoryError):
             raise
         except Exception as error:  # each library has its own errors for a damaged file
             raise InputError(f"it cannot be read as a {path.suffix} file: {error}") from error

@@ -1,10 +1,12 @@
 """A real Dask cluster, on loopback."""
 
 import os
+import pickle
 import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import PosixPath, WindowsPath
 
 import pytest
 from click.testing import CliRunner
@@ -41,6 +43,19 @@ def test_threads_at_an_address_give_the_same_bits(tmp_path, client):
     for out, how in ("here", "--workers=1"), ("there", f"--scheduler={client.scheduler.address}"):
         assert CliRunner().invoke(main, [*run, f"--out={tmp_path / out}", how]).exit_code == 0
     assert contents(tmp_path / "there") == contents(tmp_path / "here")
+
+
+def test_a_client_on_windows_can_use_workers_on_linux(tmp_path, client, monkeypatch):
+    """A path that is pickled on Windows is a WindowsPath, which Linux refuses to load."""
+    design = study_file(tmp_path, replications=10)
+    calm = expected(design, tmp_path / "calm")
+    monkeypatch.setattr(PosixPath, "__reduce__", lambda path: (WindowsPath, path.parts))
+    with pytest.raises(NotImplementedError):
+        pickle.loads(pickle.dumps(tmp_path))
+    simstudy.run(design, tmp_path / "out", scheduler=client)
+    assert contents(tmp_path / "out") == calm
+    simstudy.run("mipi", tmp_path / "mipi", replications=2, only={"n": 250}, scheduler=client)
+    assert simstudy.status(tmp_path / "mipi").complete
 
 
 def test_a_run_survives_the_loss_of_a_worker(tmp_path, client):

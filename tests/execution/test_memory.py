@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from joblib import cpu_count
@@ -153,6 +154,33 @@ def test_a_run_whose_results_cannot_be_held_is_refused(tmp_path, one_gibibyte, d
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("command", [simstudy.run, simstudy.check, simstudy.power])
+def test_a_data_set_that_cannot_be_held_is_refused(tmp_path, monkeypatch, one_gibibyte, command):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="30,000,000 rows needs at least"):
+        command(factor_model([50, 30_000_000], rules=SKEW))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_goes_on_with_the_workers_that_fit(tmp_path, one_gibibyte):
+    design = factor_model([4_000_000], rules=SKEW, replications=1)
+    with pytest.warns(UserWarning, match="1 of the 2 workers"):
+        assert not simstudy.run(design, tmp_path, workers=2, progress=False).partial
+
+
+def test_a_fit_that_cannot_be_held_is_refused(one_gibibyte):
+    data = pd.DataFrame(np.random.default_rng(1).normal(size=(200, 70))).add_prefix("x")
+    with pytest.raises(InputError, match="under MLR, the saturated model of 70 variables"):
+        simstudy.fit(data, "f =~ " + " + ".join(data), estimator="mlr")
+
+
+def test_a_summary_that_cannot_be_held_is_refused(tmp_path, monkeypatch):
+    simstudy.run(factor_model([50], replications=5000), tmp_path, workers=1, progress=False)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "96")
+    with pytest.raises(InputError, match="summarising 5,000 replications"):
+        simstudy.summarize(tmp_path)
+
+
 def test_a_submission_is_held_to_the_memory_that_it_asks_for(tmp_path, one_gibibyte):
     design = factor_model([10**8], rules=SKEW)
     with pytest.raises(InputError, match=r"rows needs at least 6.50GB of memory, but 2.15GB"):
@@ -165,7 +193,7 @@ def test_a_file_that_cannot_be_held_is_refused(tmp_path, one_gibibyte):
     with (tmp_path / "data.csv").open("wb") as file:
         file.truncate(GIBIBYTE // 2)
     with pytest.raises(InputError, match="reading this file needs at least"):
-        memory.require_for_file(tmp_path / "data.csv")
+        simstudy.fit(tmp_path / "data.csv", "y ~ x")
 
 
 def test_a_shortage_that_was_not_foreseen_is_explained(tmp_path, monkeypatch):
