@@ -96,7 +96,8 @@ class OLS(SemMethod):
         # A product for each replication, so that its rounding does not depend on the batch.
         means = (weights @ means[..., None])[..., 0]
         moments = Moments(counts, means, weights @ covariances @ weights.T)
-        return replace(sample, variables=scores, known_moments=moments, make_rows=rows)
+        groups, span = sample.groups, sample.replications
+        return Sample(scores, groups, span, moments, rows, sample.streams, sample.values)
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedSystem:
         table, scored = self.table(len(sample.groups)), self.scored(sample)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simstudy.errors import InputError, located
-from simstudy.execution.running import summarized
 from simstudy.store.combining import combined, disagreement, unverified
 from simstudy.store.folder import Folder
 
@@ -21,6 +20,8 @@ def merge(folders: Sequence[str | Path], out: str | Path) -> "Summary":
     A replication that is in several of them counts once. Folders whose results must not be
     mixed are refused before anything is copied.
     """
+    from simstudy.performance.summarize import summarize
+
     sources = [Folder(path) for path in ([folders] if isinstance(folders, str | Path) else folders)]
     if not sources:
         raise InputError("there is no folder to merge")
@@ -37,7 +38,7 @@ def merge(folders: Sequence[str | Path], out: str | Path) -> "Summary":
     merged.record()
     for source in sources:
         source.copy_estimates(merged.path)
-    return summarized(merged.path)
+    return summarize(merged.path)
 
 
 def _check_alike(one: Folder, other: Folder) -> None:

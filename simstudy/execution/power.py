@@ -13,13 +13,16 @@ from tqdm import tqdm
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition, find_level
 from simstudy.design.files import load_design
+from simstudy.design.trials import try_functions
 from simstudy.errors import InputError, located, unknown
 from simstudy.estimates import Estimates, Status
 from simstudy.execution import footprint
+from simstudy.execution.driver import workers_for
+from simstudy.execution.pieces import Parcel, has_own_code, unpacked
 from simstudy.execution.power_task import Question, Task, solve
 from simstudy.execution.running import worker_count
 from simstudy.execution.simulate import simulate
-from simstudy.execution.workers import Processes, Workers
+from simstudy.execution.workers import Workers
 from simstudy.parts import Level
 from simstudy.performance.columns import apart
 from simstudy.performance.display import Shown
@@ -104,16 +107,35 @@ def power(
     )
     _check(design, question, only or {})
     count = footprint.workers_that_fit(footprint.of_design(design, only), count)
-    conditions = design.conditions(only)
-    keys = _tests(design, conditions, method, estimand or "", question)
-    others = [{k: v for k, v in c.levels.items() if k != solve} for c in conditions]
-    combinations = {Condition(levels, {}).key: levels for levels in others}.values()
-    tasks = [Task(question, levels, key) for levels in combinations for key in keys]
-    tasks[0].axis(design)  # a bad range is refused before any worker starts
-    solved = tqdm(_solved(design, tasks, count), total=len(tasks), disable=not progress, delay=2)
-    rows = dict(iter(solved))
+    with workers_for(design, count, here=workers == 1) as pool:
+        here = pool if has_own_code(design) else Workers(design)
+        try:
+            tasks = here.tolerating(_tasks, question, only, method, estimand or "")
+            solved = _solved(pool if len(tasks) > 1 else here, tasks)
+            rows = dict(iter(tqdm(solved, total=len(tasks), disable=not progress, delay=2)))
+        except pool.death:
+            raise InputError("a worker died, by a crash or for lack of memory") from None
     title = f"The {solve} for power {target:g} at alpha = {alpha:g}, with its 95% interval"
     return Solution(_frame(tasks, [rows[number] for number in range(len(tasks))], solve), title)
+
+
+def _tasks(
+    parcel: Design | Parcel,
+    question: Question,
+    only: Mapping[str, Any] | None,
+    methods: str | Sequence[str],
+    estimand: str,
+) -> list[Task]:
+    """What there is to solve. Finding that out calls users' functions."""
+    with unpacked(parcel) as design:
+        conditions = design.conditions(only)
+        try_functions(design, conditions[0])
+        keys = _tests(design, conditions, methods, estimand, question)
+        others = [{k: v for k, v in c.levels.items() if k != question.solve} for c in conditions]
+        combinations = {Condition(levels, {}).key: levels for levels in others}.values()
+        tasks = [Task(question, levels, key) for levels in combinations for key in keys]
+        tasks[0].axis(design)  # a bad range is refused before the search
+        return tasks
 
 
 def _check(design: Design, question: Question, only: Mapping[str, Any]) -> None:
@@ -190,17 +212,16 @@ def _check_tested(results: Estimates, key: Key, alpha: float) -> None:
         )
 
 
-def _solved(design: Design, tasks: list[Task], count: int) -> Iterator[tuple[int, dict[str, Any]]]:
+def _solved(pool: Workers, tasks: list[Task]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each task's number and row, as they are finished."""
     todo = list(enumerate(tasks))[::-1]
     running: dict[Future[Any], int] = {}
-    with Processes(design, count) if min(count, len(tasks)) > 1 else Workers(design) as pool:
-        while todo or running:
-            while todo and len(running) < pool.slots:
-                number, task = todo.pop()
-                running[pool.submit(solve, task)] = number
-            for call in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(call), call.result()
+    while todo or running:
+        while todo and len(running) < pool.slots:
+            number, task = todo.pop()
+            running[pool.submit(solve, task)] = number
+        for call in wait(running, return_when=FIRST_COMPLETED).done:
+            yield running.pop(call), call.result()
 
 
 def _frame(tasks: list[Task], rows: list[dict[str, Any]], solve: str) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import math
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Integral
 from pathlib import Path
@@ -88,20 +88,13 @@ def run(
         del folder, wanted  # a large plan is read again for the summary
         summary = None
         if _is_to_be_summarised(path, shard is not None, bool(fatal)):
-            summary = summarized(path, pool.map)
+            from simstudy.performance.summarize import summarize
+
+            summary = summarize(path, mapper=pool.map)
     if fatal:
         raise WorkersKeepDying(fatal)
     if summary is None or summary.partial:
         _check_stored(path, todo)
-    return summary
-
-
-def summarized(path: Path, mapper: Callable[..., Any] = map) -> "Summary":
-    from simstudy.performance.keeping import renew
-    from simstudy.performance.outcomes import Choices
-    from simstudy.performance.summarize import _summarize_folder
-
-    renew(summary := _summarize_folder(path, Choices(), mapper), path)
     return summary
 
 

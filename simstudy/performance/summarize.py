@@ -12,6 +12,7 @@ from simstudy import memory
 from simstudy.errors import InputError, located
 from simstudy.performance.assembly import Rows, assemble
 from simstudy.performance.foreign import summarize_table
+from simstudy.performance.keeping import renew
 from simstudy.performance.layout import Layout
 from simstudy.performance.outcomes import UNKNOWN, Choices, Key
 from simstudy.performance.stored import NAMELESS, measure_batch
@@ -77,7 +78,9 @@ def summarize(
         summary = _summarize_folder(folder, choices, mapper)
     else:
         summary = _summarize_file(source, reading, columns, choices)
-    if destination:
+    if folder and destination and folder.resolve() == destination.resolve():
+        renew(summary, folder)
+    elif destination:
         summary.write(destination / FILE_NAME)
     return summary
 

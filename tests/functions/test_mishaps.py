@@ -80,7 +80,7 @@ def test_check_survives_a_generator_that_crashes_on_its_trial_data():
         return {"x": x, "y": x + rng.normal(size=n)}
 
     with pytest.warns(UserWarning, match="population on a trial data set crashed its worker"):
-        forecast = simstudy.check(design({"use": "ml", "model": "y ~ x"}, table))
+        forecast = simstudy.check(design({"use": "ols", "model": "y ~ x"}, table))
     assert "y~x" in {*forecast.true.estimand}
 
 
@@ -111,6 +111,16 @@ def test_a_call_that_takes_long_is_named(monkeypatch, capsys, workers):
     study = design(lambda x: time.sleep(1.5 * (x[0] == slow)) or x[0], replications=6)
     assert not simstudy.run(study, "out", workers=workers, progress=False).frame.n_warnings[0]
     assert "methods.m on replication 6 at n=100 has been running" in capsys.readouterr().err
+
+
+def test_power_names_a_crash_and_survives_it():
+    def fragile(x):
+        return os._exit(1) if x[0] > 2 else {"estimate": x.mean(), "se": len(x) ** -0.5}
+
+    study = design(fragile, lambda n, rng: rng.normal(0.3, 1, n))
+    named = pytest.warns(UserWarning, match="methods.m on replication .* crashed its worker")
+    with named, pytest.raises(simstudy.InputError, match="a worker died"):
+        simstudy.power(study, progress=False)
 
 
 def test_a_run_whose_results_are_not_in_the_folder_fails(tmp_path, monkeypatch):
