@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from simstudy.cli.options import data_file
+
 _FILE = click.Path(path_type=Path, dir_okay=False)
 
 
@@ -70,7 +72,7 @@ def _priors(_context: Any, _option: Any, given: str | None) -> str | dict[str, f
 @click.option("--priors", metavar="paper|NAME=SCALE,...", callback=_priors, help="Other priors.")
 @click.option("--draws", type=int, metavar="N", help="In each of 4 chains.  [default: 5000]")
 @click.option("--seed", type=int, default=0, help="Of draws and bands.  [default: 0]")
-@click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
+@data_file
 @click.option("--json", is_flag=True, help="Print one JSON object.")
 @click.option("--out", type=_FILE, help="Also write the tables to a new .md, .tex, .docx... file.")
 @click.option("--plot", type=_FILE, help="Draw the curves in a .png, .svg or .pdf file.")

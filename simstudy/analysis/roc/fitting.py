@@ -44,7 +44,7 @@ def roc(
     priors: str | Mapping[str, float] | None = None,
     draws: int | None = None,
     seed: int = 0,
-    sheet: str | None = None,
+    **reading: Any,
 ) -> RocResults:
     """How well scores separate the two classes of `status`, and whether their curves differ.
 
@@ -69,7 +69,7 @@ def roc(
         priors: "paper", or the scales that differ from the defaults, by name.
         draws: Posterior draws in each of four chains; by default, up to 5,000.
         seed: Of the posterior draws and of the bootstrap bands of empirical curves.
-        sheet: The worksheet, in a workbook that has several.
+        **reading: The file's `sheet`, `na`, `names`, `skip` and `encoding`.
 
     Raises:
         InputError: If a column cannot be used, or a curve cannot be fitted to these data.
@@ -85,7 +85,7 @@ def roc(
     options = {key: value for key, value in options.items() if value is not None}
     options |= {"score": columns.scores, "method": method, "boxcox": boxcox, "bayes": bayes}
     ROC(**options, clusters=cluster)  # refuses bad options before any file is read
-    people = read_table(data, sheet)
+    people = read_table(data, **reading)
     scores, notes = scores_of(people, columns, boxcox, seed)
     used = scores.values.shape[-1]
     count = len(scores.layout.curves)

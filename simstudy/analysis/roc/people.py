@@ -11,7 +11,8 @@ from simstudy.estimates import Status
 from simstudy.estimators.roc.data import Layout, Scores
 from simstudy.estimators.roc.method import ROC
 from simstudy.estimators.roc.ordinal import MOST_CATEGORIES
-from simstudy.readers.columns import Levels, column, levels, numbers, place
+from simstudy.readers.columns import Levels, cells, column, levels, numbers, place
+from simstudy.readers.screening import screen
 from simstudy.sample import ONE_GROUP
 from simstudy.streams import Streams
 
@@ -48,8 +49,12 @@ def scores_of(
     table: pd.DataFrame, columns: Columns, boxcox: bool, seed: int
 ) -> tuple[Scores, list[str]]:
     """The complete rows as a batch of one, and sentences that say what was used."""
+    values = np.array([_score(table, name) for name in columns.scores])
+    scores = dict(zip(columns.scores, values, strict=True))
+    screen(table, scores)
+    if boxcox:
+        _check_positive(table, scores)
     status = _status(table, columns.status, columns.positive)
-    values = np.array([_score(table, name, boxcox) for name in columns.scores])
     values[[name in columns.reversed for name in columns.scores]] *= -1
     cluster, group = (
         _strata(table, columns.cluster),
@@ -81,12 +86,15 @@ def scores_of(
 
 def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
     """The negative level, then the positive one."""
-    found = levels(table, name).names
+    found = levels(table, name, keep_na=False).names
     shown = ", ".join(f"'{level}'" for level in found[:6]) + ", ..." * (len(found) > 6)
     if len(found) < 2:
         raise InputError(f"column '{name}' needs two classes, but holds {shown or 'nothing'} only")
     if len(found) > 2:
-        raise InputError(f"column '{name}' must have two values, not {len(found):,} ({shown})")
+        raise InputError(
+            f"column '{name}' must have two values, not {len(found):,} ({shown}); "
+            "--na names values that mean missing, and --skip rows that are no data"
+        )
     for plain in _PLAIN_STATUSES if positive is None else ():
         if sorted(level.casefold() for level in found) == list(plain):
             positive = max(found, key=str.casefold)
@@ -97,21 +105,26 @@ def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
             f"column '{name}' holds {shown}: which is the positive class? "
             "Name it with --positive (in Python, positive=...)"
         )
-    names, codes = levels(table, name, first=positive)
+    names, codes = levels(table, name, first=positive, keep_na=False)
     return Levels(names[::-1], np.where(codes < 0, codes, 1 - codes))
 
 
-def _score(table: pd.DataFrame, name: str, boxcox: bool) -> np.ndarray:
-    cells = column(table, name)
-    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
-        return np.where(cells.isna(), np.nan, cells.cat.codes + 1.0)
-    values = numbers(table, name)
-    if boxcox and (values <= 0).any():
-        at = int((values <= 0).argmax())
-        raise InputError(
-            f"column '{name}', {place(table, at)}: Box-Cox needs scores above 0, not {values[at]:g}"
-        )
-    return values
+def _score(table: pd.DataFrame, name: str) -> np.ndarray:
+    stored = cells(table, name)
+    if isinstance(stored.dtype, pd.CategoricalDtype) and stored.cat.ordered:
+        ratings = column(table, name)
+        return np.where(ratings.isna(), np.nan, ratings.cat.codes + 1.0)
+    return numbers(table, name)
+
+
+def _check_positive(table: pd.DataFrame, scores: dict[str, np.ndarray]) -> None:
+    for name, values in scores.items():
+        if (values <= 0).any():
+            at = int((values <= 0).argmax())
+            raise InputError(
+                f"column '{name}', {place(table, at)}: "
+                f"Box-Cox needs scores above 0, not {values[at]:g}"
+            )
 
 
 def _strata(table: pd.DataFrame, name: str | None, first: object = None) -> Levels:
