@@ -20,6 +20,8 @@ from simstudy.design.factors import (
 )
 from simstudy.errors import InputError, located, unknown
 from simstudy.expressions import CONSTANTS, compared_texts, names_in, parse
+from simstudy.generators.sem import SemPopulation
+from simstudy.model.population import LABELS
 from simstudy.parts import Level, Method, Options, Population
 from simstudy.settings import Names, Settings
 from simstudy.streams import Streams
@@ -118,7 +120,8 @@ class Design(Settings):
             with located(place):
                 used |= part.names()
                 for name in sorted(part.names() - {*known, *CONSTANTS}):
-                    raise InputError(unknown("name", name, known))
+                    hint = LABELS if isinstance(part, SemPopulation) else ""
+                    raise InputError(unknown("name", name, known) + hint)
         settings: list[tuple[str, float | str]] = [("exclude", rule) for rule in self.exclude]
         settings += [(f"true.{name}", value) for name, value in self.true.items()]
         settings += [(f"null.{name}", value) for name, value in self.null.items()]

@@ -35,3 +35,9 @@ def test_another_encoding_is_refused_with_the_cure(tmp_path, encoding):
     (tmp_path / "design.toml").write_bytes(TEXT.encode(encoding))
     with pytest.raises(InputError, match="save it as UTF-8"):
         load_design(tmp_path / "design.toml")
+
+
+def test_a_label_beside_a_value_in_a_population_is_refused_with_the_cure(tmp_path):
+    (tmp_path / "design.toml").write_text(TEXT.replace("0.5*x", "0.5*b*x"), encoding="utf-8")
+    with pytest.raises(InputError, match=r"unknown name 'b'.*delete any label"):
+        load_design(tmp_path / "design.toml")
