@@ -44,3 +44,10 @@ def test_partial_frees_a_markers_loading_as_in_lavaan():
     options = {"group": expected["group_column"], "equal": ["loadings", "intercepts"]}
     test = simstudy.fit(data, model, partial="visual=~x1", **options).tests.loc["chisq"]
     assert (test.statistic, test.df) == pytest.approx((162.15, 59), abs=0.005)
+
+
+def test_real_data_keep_the_rows_that_lack_a_covariate():
+    theirs = next(fit for fit in FITS if fit["name"] == "missing_covariate-ML-ml-observed")
+    ours = simstudy.fit(ROWS, theirs["model"], missing="fiml")
+    assert (ours.details["n"], ours.details["n_left_out"]) == (theirs["n"], 0)
+    assert ours.tests.statistic["chisq"] == pytest.approx(theirs["chisq"], rel=1e-4)
