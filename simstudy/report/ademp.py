@@ -9,7 +9,7 @@ from simstudy.performance.columns import MEASURES, PAIRED
 from simstudy.performance.summary import Summary
 from simstudy.report.formats.typography import typeset
 from simstudy.report.layout import Table
-from simstudy.report.view import View, listed, span, uncapitalised
+from simstudy.report.view import View, listed, span, true_values, uncapitalised
 
 MAX_LEVELS = 12
 
@@ -73,7 +73,8 @@ def _factors(view: View) -> Table:
 def _estimands(view: View) -> Table:
     """Each estimand or test: its true and null values, and the methods that aim at it."""
     rows = []
-    for (name,), part in view.parts(view.rows, ["estimand"]):
+    shown = view.rows.assign(true=true_values(view.summary))
+    for (name,), part in view.parts(shown, ["estimand"]):
         true, null = (_some(view, "true", _distinct(part[key])) for key in ("true", "null"))
         methods = _some(view, "method", part.method.unique().tolist())
         what = "Test" if (part.kind == "test").all() else "Estimate"
