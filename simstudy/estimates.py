@@ -67,6 +67,7 @@ class Estimates:
     errors: np.ndarray | None = None  # object: a traceback, or None
     warnings: np.ndarray | None = None  # object: the warnings' text, or None
     rows_left_out: np.ndarray | None = None  # for missing values; None where none can be missing
+    p_null: np.ndarray | None = None  # the value that `p` tests, if it cannot follow the design's
 
     def __len__(self) -> int:
         return len(self.status)
@@ -152,7 +153,7 @@ class Estimates:
 
 TEXTS = ("errors", "warnings")
 _PER_REPLICATION = ("status", *TEXTS, "rows_left_out")
-_PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p")
+_PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p", "p_null")
 
 
 def limits(

@@ -11,6 +11,7 @@ from pydantic import Field
 from simstudy.errors import InputError, unknown
 from simstudy.estimates import OWN_LEVEL, Estimates, Status, is_level, limits
 from simstudy.parts import Estimand
+from simstudy.performance.columns import same
 from simstudy.performance.critical import chi_square_rejects, t_critical
 from simstudy.settings import Settings
 
@@ -123,15 +124,18 @@ def outcomes_of(
     def stacked(rows: list[Any]) -> np.ndarray | None:
         return None if rows[0] is None else np.array(rows, float)
 
+    null = np.array([[aim.null] for aim in aims], float)
     arrays: dict[str, Any] = {}
     if kind == "test":
         for position, field in enumerate(("estimate", "df", "p")):
             arrays[field] = stacked([result.tests[name][position] for result in results])
     else:
         column = results[0].names.index(name)
-        for field in ("estimate", "se", "df", "lower", "upper", "p"):
+        for field in ("estimate", "se", "df", "lower", "upper", "p", "p_null"):
             if getattr(results[0], field) is not None:
                 arrays[field] = stacked([getattr(result, field)[:, column] for result in results])
+        if "p_null" in arrays:  # a p value for another null leaves the decision to the interval
+            arrays["p"] = np.where(same(arrays.pop("p_null"), null), arrays["p"], np.nan)
     if results[0].warnings is not None:
         arrays["warned"] = np.array([result.warnings for result in results]).astype(bool)
     return Outcomes(
@@ -139,14 +143,14 @@ def outcomes_of(
         status=np.array([result.status for result in results]),
         rows_left_out=stacked([result.rows_left_out for result in results]),
         true=np.array([[aim.true] for aim in aims], float),
-        null=np.array([[aim.null] for aim in aims], float),
+        null=null,
         **arrays,
     )
 
 
 def form(results: Estimates) -> Hashable:
     """Equal for results that have the same arrays."""
-    optional = [results.df, results.lower, results.upper, results.p]
+    optional = [results.df, results.lower, results.upper, results.p, results.p_null]
     optional += [results.warnings, results.rows_left_out]
     tests = tuple((name, test.df is None, test.p is None) for name, test in results.tests.items())
     return results.names, tests, *(array is None for array in optional)

@@ -83,6 +83,13 @@ def test_another_alpha_has_a_rejection_rate_and_only_walds_coverage(summary_of, 
     assert list(wald.coverage) == approx(list(1 - wald.rejection_rate))
 
 
+def test_a_designs_own_null_is_left_to_the_interval_even_when_stated_later(summary_of):
+    for true in (1.8, 2.9):  # the second run only restates the null of the stored estimates
+        rows = summary_of("separated-auc", null={"auc": float(ndtr(true / 2**0.5))})
+        holds = rows[rows.a == true]
+        assert list(holds.rejection_rate) == approx(list(1 - holds.coverage))
+
+
 def test_one_separated_site_does_not_stop_the_analysis():
     found, _ = command("one-site-separated.csv", "--group", "site")
     assert [found[f"auc[{site}]"]["estimate"] for site in ("east", "west")] == approx([8 / 9, 1])

@@ -175,5 +175,6 @@ def estimates(rule: Wald, contrasts: Contrasts, status: np.ndarray) -> Estimates
         lower=lower.T,
         upper=upper.T,
         p=2 * ndtr(-np.abs(deviate.T)),
+        p_null=np.broadcast_to([term.null(rule.part) for term in terms.values()], deviate.T.shape),
         tests=tests,
     )

@@ -117,7 +117,7 @@ class ROC(Method):
         data, valid, incomplete = self._scores(sample, layout)
         found = self.estimates(data, self.fit(data))
         if self.interval == "wald":  # a summary makes these itself, at any alpha and null
-            found = replace(found, lower=None, upper=None, p=None)
+            found = replace(found, lower=None, upper=None, p=None, p_null=None)
         status = np.where(valid, found.status, np.int8(Status.INVALID_DATA))
         left_out = incomplete if sample.known_moments is None else None
         return replace(found, status=status, rows_left_out=left_out)
