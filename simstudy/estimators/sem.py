@@ -214,8 +214,7 @@ class SemMethod(Method):
         for name in table.layout.observed if generator.variables else ():
             if name not in generator.variables:
                 raise InputError(f"model: {unknown('variable', name, generator.variables)}")
-        for model in self.models():
-            _check_labels(model, values)
+        self._check_labels(table, values)
         self.check(table)
         free_parameters(table, self.names_needed(table))
         if generator.ram is not None:
@@ -224,6 +223,24 @@ class SemMethod(Method):
         moments = generic_point(table)[1]
         any_sample = Sample(table.layout.observed, generator.groups, known_moments=moments)
         return stated_targets(self, generator, any_sample).estimands
+
+    def _check_labels(self, table: Table, values: Values) -> None:
+        """A population reads `rho*y` as the value of rho, where an analysis would free it.
+
+        A label that is an estimand, or that a `:=` line or a joint test reads, is clearly meant.
+        """
+        for model in self.models():
+            for label in sorted(values.keys() & _labels(model).keys()):
+                joint = [name for names in self.wald.values() for name in names]
+                if label in table.reads([*self.estimands, *table.defined, *joint]):
+                    continue
+                term = _labels(model)[label]
+                with located("model"):
+                    term.place.fail(
+                        f"'{label}' is one of the design's values, but here it would label a free "
+                        f"parameter. To estimate the parameter, give it another label, as in "
+                        f"{label}_est*{term.rhs}; to fix it, write the number, as in 0.3*{term.rhs}"
+                    )
 
     def models(self) -> list[str]:
         """The text of every model that it fits."""
@@ -235,18 +252,6 @@ class SemMethod(Method):
         fit = self.on_moments().at(generator)
         estimates = fit(exact_sample(generator, np.array(generator.sizes)))
         return dict(zip(estimates.names, estimates.estimate[0].tolist(), strict=True))
-
-
-def _check_labels(model: str, values: Values) -> None:
-    """A population reads `rho*y` as the value of rho, and an analysis would make it a label."""
-    for label, term in _labels(model).items():
-        if label in values:
-            with located("model"):
-                term.place.fail(
-                    f"'{label}' is one of the design's values, but here it would label a free "
-                    f"parameter. To estimate the parameter, give it another label, as in "
-                    f"{label}_est*{term.rhs}; to fix it, write the number, as in 0.3*{term.rhs}"
-                )
 
 
 @lru_cache(maxsize=64)

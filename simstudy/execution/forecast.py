@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 
 from simstudy.design.design import Design
+from simstudy.design.factors import Condition
 from simstudy.design.files import load_design
 from simstudy.design.study import Study
 from simstudy.execution import footprint, inputs, room
 from simstudy.execution.driver import WorkersKeepDying, refuse_if_always_raising, workers_for
 from simstudy.execution.gaps import Gap
 from simstudy.execution.machine import usable_cpus
-from simstudy.execution.pieces import Outcome, Piece, compute
+from simstudy.execution.pieces import Outcome, Parcel, Piece, compute, unpacked
 from simstudy.execution.preparing import prepare
 from simstudy.execution.shards import cost
 from simstudy.execution.workers import Workers
+from simstudy.performance.columns import apart, hypothesis
 from simstudy.performance.display import ROWS, Shown, counted
 
 _TIMED_CONDITIONS = 5
@@ -30,7 +32,8 @@ class Forecast(Shown):
     """A design that is ready to run.
 
     `conditions` has the levels and derived values of each condition, and `true` the true and
-    null value of each condition, method and estimand.
+    null value of each condition, method and estimand or test, with the method's `limit` in
+    infinitely large samples.
     """
 
     design: Design
@@ -48,12 +51,20 @@ class Forecast(Shown):
         if not self.conditions.empty:
             levels = (f"{f}: {_listed(self.conditions[f])}" for f in self.conditions)
             parts.append("\n".join(levels) if len(self.conditions) > ROWS else self.conditions)
-        if not self.true.empty:
-            values = self.true.groupby(["method", "estimand"], sort=False)[["true", "null"]]
+        if not (estimates := self.true[self.true.kind == "estimate"]).empty:
+            values = estimates.groupby(["method", "estimand"], sort=False)[
+                ["true", "limit", "null"]
+            ]
             parts += [
-                "True values, and those that the tests reject:",
+                "True values, the methods' limits in large samples, and the tests' null values:",
                 values.agg(_listed).reset_index(),
             ]
+        if not (tests := self.true[self.true.kind == "test"]).empty:
+            states = tests.assign(state=hypothesis(tests)).groupby(
+                ["method", "estimand"], sort=False
+            )
+            holds = states.state.agg(_where_null_holds).rename_axis(["method", "test"])
+            parts += [holds.reset_index(name="null holds in")]
         fits = "of" if self.disk_bytes < free else "MORE THAN"
         return [
             *parts,
@@ -81,19 +92,40 @@ def check(
     with workers_for(design, 1) as workers:
         study = prepare(workers, only)
         seconds, size = _measured(study, workers)
+        limits = workers.tolerating(_limits, study.conditions)
     true = [
-        [*condition.levels.values(), method, name, estimand.true, estimand.null]
-        for condition, by_method in zip(study.conditions, study.estimands, strict=True)
-        for method, estimands in by_method.items()
+        [
+            *condition.levels.values(),
+            method,
+            name,
+            "test" if estimand.is_test else "estimate",
+            estimand.true,
+            limit[method].get(name, np.nan),
+            estimand.null,
+        ]
+        for condition, found, limit in zip(study.conditions, study.estimands, limits, strict=True)
+        for method, estimands in found.items()
         for name, estimand in estimands.items()
     ]
+    own = ["method", "estimand", "kind", "true", "limit", "null"]
+    columns = [*(apart(factor, own) for factor in design.factors), *own]
     return Forecast(
         study.design,
         pd.DataFrame([condition.values for condition in study.conditions]),
-        pd.DataFrame(true, columns=[*study.design.factors, "method", "estimand", "true", "null"]),
+        pd.DataFrame(true, columns=columns),
         seconds,
         size,
     )
+
+
+def _limits(
+    parcel: Design | Parcel, conditions: list[Condition]
+) -> list[dict[str, dict[str, float]]]:
+    """What each method's estimates tend to in each condition."""
+    with unpacked(parcel) as design:
+        methods = design.built_methods.items()
+        generators = (design.built_population.at(condition.values) for condition in conditions)
+        return [{name: method.limits_in(g) for name, method in methods} for g in generators]
 
 
 def _measured(study: Study, workers: Workers) -> tuple[float, float]:
@@ -127,10 +159,19 @@ def _tried(workers: Workers, gap: Gap, pace: float | None) -> Outcome:
 def _listed(values: pd.Series) -> str:
     if values.dtype.kind not in "if":
         return ", ".join(map(str, values.unique()))
-    distinct = values.dropna().round(10).unique() + 0.0
+    distinct = values.dropna().round(7).unique() + 0.0
     if len(distinct) > 6:
         return f"{len(distinct)} values from {distinct.min():.6g} to {distinct.max():.6g}"
     return ", ".join([f"{value:.6g}" for value in distinct] + ["unknown"] * values.hasnans)
+
+
+def _where_null_holds(states: pd.Series) -> str:
+    held, unknown = (states == "null").sum(), (states == "unknown").sum()
+    if unknown == len(states):
+        return "unknown"
+    return f"{held:,} of {counted(len(states), 'condition')}" + (
+        f", unknown in {unknown:,}" if unknown else ""
+    )
 
 
 def _duration(seconds: float) -> str:

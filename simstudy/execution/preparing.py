@@ -6,7 +6,7 @@ from typing import Any
 
 from simstudy.design import study
 from simstudy.design.design import Design
-from simstudy.design.estimands import Estimands
+from simstudy.design.estimands import Estimands, warn_of_doubts
 from simstudy.design.study import Study
 from simstudy.errors import InputError
 from simstudy.execution.pieces import Parcel, has_own_code, unpacked
@@ -14,6 +14,13 @@ from simstudy.execution.workers import Workers
 
 
 def prepare(workers: Workers, only: Mapping[str, Any] | None) -> Study:
+    """The design, checked at each condition that `only` keeps."""
+    checked = _checked(workers, only)
+    warn_of_doubts({id(found): found for found in checked.estimands}.values())
+    return checked
+
+
+def _checked(workers: Workers, only: Mapping[str, Any] | None) -> Study:
     """If the trial keeps crashing it is left out, and the run names the replications."""
     design = workers.design
     if not has_own_code(design):

@@ -62,7 +62,8 @@ def check_design(
     estimands, bytes_each = len(design.methods), 9 * len(design.methods)
     if first and not has_own_code(design):
         with suppress(InputError):
-            estimands = sum(map(len, estimands_at(design, first).values()))
+            by_method = estimands_at(design, first).values()
+            estimands = sum(not aim.is_test for found in by_method for aim in found.values())
             bytes_each = len(design.methods) + 16 * estimands
     if replications * bytes_each > free_bytes(path):
         stored = sum(file.stat().st_size for file in path.glob(f"{ESTIMATES}/*/*.parquet"))

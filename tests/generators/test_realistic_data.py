@@ -172,8 +172,9 @@ def test_rules_that_are_switched_off_leave_the_normal_generator():
     )
     off, on = (study.built_population.at(condition.values) for condition in study.conditions())
     assert isinstance(off, NormalGenerator) and on.normal is None
-    truths = [estimands["ml"]["loading"].true for estimands in prepare(study).estimands]
-    assert truths == pytest.approx([0.75, 0.75])
+    assert prepare(study, {"on": 0}).estimands[0]["ml"]["loading"].true == pytest.approx(0.75)
+    with pytest.raises(InputError, match=r"on=1: .* cut into categories"):
+        prepare(study)
 
 
 def test_a_replication_does_not_depend_on_which_others_are_drawn():

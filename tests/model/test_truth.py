@@ -6,7 +6,6 @@ import pytest
 import simstudy
 from simstudy import Design, InputError
 from simstudy.design.estimands import estimands_at
-from simstudy.design.study import prepare
 from simstudy.execution.simulate import simulate
 
 ERRORS = "x1 ~~ .5*x1; x2 ~~ .5*x2; x3 ~~ .5*x3; y ~~ .5*y"
@@ -177,9 +176,8 @@ def test_a_parameter_over_unequal_values_has_none_unless_each_group_is_named():
 def test_a_doubt_about_what_is_only_reported_by_default_stops_nothing():
     population = "f =~ 1*x1 + 1*x2 + c(1, .5)*x3; f ~~ 1*f"
     with pytest.warns(UserWarning, match="left blank where the true value of 'f=~x3'"):
-        study = prepare(design_of(population, "f =~ x1 + x2 + x3", 2, equal="loadings"))
-    found = study.estimands[0]["m"]
-    assert [name for name, aim in found.items() if np.isnan(aim.true)] == ["f=~x3"]
+        found = simstudy.check(design_of(population, "f =~ x1 + x2 + x3", 2, equal="loadings")).true
+    assert list(found.estimand[found.true.isna()]) == ["f=~x3"]
 
 
 def test_cut_variables_leave_only_the_values_that_have_no_scale():
@@ -265,3 +263,15 @@ def test_a_sign_that_can_be_neither_trusted_nor_oriented_is_refused():
     assert truths(ONE_FACTOR, analysis, "f=~x2", "x2~1") == [0.1, -5]
     with pytest.raises(InputError, match="sign of 'f' would follow its first loading"):
         aims("f =~ -1*x1 + 1*x2 + 1*x3; f ~~ 1*f", analysis)
+
+
+@pytest.mark.parametrize("table", ["factors", "derived"])
+def test_a_designs_value_is_a_label_only_where_it_is_estimated_by_name(table):
+    def study(**method):
+        population = {"size": 50, "model": "y ~ b*x; x ~~ 1*x; y ~~ 1*y"}
+        design = {"population": population, "methods": {"ml": method}, table: {"b": 0.3}}
+        return simstudy.check(Design(seed=1, replications=1, **design))
+
+    with pytest.raises(InputError, match="'b' is one of the design's values"):
+        study(model="y ~ b*x; y ~~ v*y", estimands="v")
+    assert list(study(model="y ~ b*x; slope := b").true.true) == [0.3]

@@ -257,7 +257,7 @@ class ROC(Method):
                 truth.null_fails([value(t, quantities) - t.null(part) for t in terms])
                 for quantities in (true, observed)
             )
-            return Estimand(latent if latent == rated else np.nan)
+            return Estimand(latent if latent == rated else np.nan, is_test=True)
 
         contrasts = Contrasts(layout, self._quantities())
         found = {name: estimand(term) for name, term in contrasts.estimands().items()}
