@@ -12,7 +12,7 @@ from simstudy.estimators.ols import OLS
 from simstudy.estimators.sem import SemMethod
 from simstudy.estimators.tsls import TSLS
 from simstudy.model.table import Table
-from simstudy.readers.delimited import read_text
+from simstudy.readers.text import read_text
 
 METHODS: dict[str, type[SemMethod]] = {"ml": ML, "2sls": TSLS, "ols": OLS}
 _ERRORS = {

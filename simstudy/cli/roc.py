@@ -94,8 +94,9 @@ def roc(
     if out:
         found.save(out)
     if save_draws:
-        save_draws.parent.mkdir(parents=True, exist_ok=True)
-        found.draws_frame().to_csv(save_draws)
+        from simstudy.store import outputs
+
+        outputs.save(save_draws, found.draws_frame().to_csv(lineterminator="\n").encode())
     if plot:
         found.plot().save(plot)
 

@@ -56,6 +56,8 @@ class Design(Settings):
         super().__init__(**fields)
         for key in self.analysis.keys() - {"model", "estimands"}:
             raise InputError(f"analysis: {unknown('key', key, ['model', 'estimands'])}")
+        if len({name.casefold() for name in self.methods}) < len(self.methods):
+            raise InputError("methods: names must differ in more than capitals, as folders' do")
         self._check_names()
         self._check_compared_levels()
         check_declared(self.tables, self.plots, self.levels)
