@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from simstudy import Design, Sample
-from simstudy.sample import Rows
+from simstudy.core.sample import Rows
 from support import DATA, SHARED
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from simstudy.sample import ONE_GROUP, Rows, Sample
+from simstudy.core.sample import ONE_GROUP, Rows, Sample
 from support import DATA, SHARED
 
 FOLDERS = {

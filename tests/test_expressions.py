@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simstudy import InputError
-from simstudy.expressions import FUNCTIONS, count, number, parse
+from simstudy.core.expressions import FUNCTIONS, count, number, parse
 
 
 @pytest.mark.parametrize(

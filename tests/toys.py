@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from simstudy import Design, Estimates, Sample, Status, run
-from simstudy.estimates import Test as ModelTest
-from simstudy.parts import Estimand, Generator, Method, Population
-from simstudy.sample import Rows
+from simstudy.core.estimates import Test as ModelTest
+from simstudy.core.interfaces import Estimand, Generator, Method, Population
+from simstudy.core.sample import Rows
 from simstudy.store.folder import Folder
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 import simstudy
 from benchmarks.harness import ROOT, SIMSTUDY, Row, cpu_seconds, process, r_peer
-from simstudy.sample import Rows, Sample
+from simstudy.core.sample import Rows, Sample
 
 ABILITIES = "visual =~ x1 + x2 + x3\ntextual =~ x4 + x5 + x6\nspeed =~ x7 + x8 + x9\n"
 TESTS = [f"x{i}" for i in range(1, 10)]

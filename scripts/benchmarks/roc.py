@@ -11,8 +11,8 @@ from arviz_stats.base import array_stats
 
 import simstudy
 from benchmarks.harness import ROOT, SIMSTUDY, Row, cpu_seconds, process, r_peer
-from simstudy.analysis.roc.people import Columns, scores_of
 from simstudy.design.drawing import draw
+from simstudy.real_data.roc.people import Columns, scores_of
 
 # In each of four chains, for both samplers: enough that JAGS's start-up does not count against it.
 DRAWS = {"one": 50_000, "two": 2000, "ordinal": 10_000}

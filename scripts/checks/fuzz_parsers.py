@@ -14,11 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from simstudy import InputError, load_design
+from simstudy.core.expressions import number
 from simstudy.design.estimands import estimands_at
 from simstudy.design.files import SHIPPED
-from simstudy.expressions import number
-from simstudy.model.defaults import parameter_table
-from simstudy.model.population import population_model
+from simstudy.sem.defaults import parameter_table
+from simstudy.sem.population.model import population_model
 
 MOST_SECONDS, MOST_BYTES = 5, 4 << 30
 ODD = [

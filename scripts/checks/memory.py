@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import simstudy
-from simstudy import memory
+from simstudy.core import memory
 
 
 def factor_model(n, p, groups=1, rules=None, replications=1, **method):

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import chi2, ncx2
 
-from simstudy.execution.power_axis import Axis
-from simstudy.execution.power_search import Search
+from simstudy.power_analysis.axis import Axis
+from simstudy.power_analysis.search import Search
 
 SIZES = Axis(2, 15000, 1, is_size=True)
 

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import chisquare
 
-from simstudy.estimators.roc import posterior, two_level
-from simstudy.estimators.roc.data import Layout, Scores
-from simstudy.estimators.roc.method import PRIORS
+from simstudy.roc_models import posterior, two_level
+from simstudy.roc_models.data import Layout, Scores
+from simstudy.roc_models.method import PRIORS
 
 BINS = 10
 KEPT, THINNING = 49, 10  # ranks from 0 to 49

@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 
 
 class _Commands(click.Group):
@@ -41,7 +41,7 @@ class _Commands(click.Group):
             click.echo(f"Error: {error}", err=True)
             ctx.exit(2)
         except MemoryError as error:
-            from simstudy.memory import shortage
+            from simstudy.core.memory import shortage
 
             click.echo(f"Error: {shortage(error)}", err=True)
             ctx.exit(2)

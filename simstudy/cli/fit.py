@@ -101,7 +101,7 @@ def fit(compare: str | None, **options: Any) -> None:
 
     DATA is a CSV, TSV, Excel, Parquet, SPSS or Stata file of rows, or of published moments.
     """
-    from simstudy.analysis.methods import model_text
+    from simstudy.real_data.methods import model_text
 
     rivals = {"compare": {"model": model_text(compare)}} if compare else None
     _analyse("fit", compare=rivals, **options)

@@ -102,7 +102,7 @@ def roc(
 
 
 def _check_files(out: Path | None, plot: Path | None, draws: Path | None) -> None:
-    from simstudy.errors import InputError
+    from simstudy.core.errors import InputError
     from simstudy.report import formats
 
     for path in (out, draws):

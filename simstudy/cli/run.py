@@ -78,7 +78,7 @@ def run(design: str, target_mcse: float | None, target_measure: str, **choices: 
         if target_mcse is None:
             summary = running.run(loaded, **choices)
         else:
-            from simstudy.execution.power_precision import run_until
+            from simstudy.execution.run_until import run_until
 
             summary = run_until(loaded, target_mcse, measure=target_measure, **choices)
     folder = running.results_path(loaded, choices["out"])

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.estimates import TEXTS, Estimates, Status
-from simstudy.functions import marker
-from simstudy.functions.function import OwnPart
-from simstudy.parts import Method
+from simstudy.core.estimates import TEXTS, Estimates, Status
+from simstudy.core.interfaces import Method
+from simstudy.user_functions import marker
+from simstudy.user_functions.function import OwnPart
 
 # Processors and libraries differ in the last digits, and an optimiser magnifies that.
 _ROUNDING = 1e-5

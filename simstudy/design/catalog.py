@@ -5,10 +5,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from simstudy.errors import InputError, located, unknown
-from simstudy.estimators.own import OwnMethod
-from simstudy.functions.fingerprint import is_users
-from simstudy.functions.function import (
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.interfaces import Method, Options, Population
+from simstudy.user_functions.fingerprint import is_users
+from simstudy.user_functions.function import (
     Call,
     FileFunction,
     LiveFunction,
@@ -16,19 +16,19 @@ from simstudy.functions.function import (
     compiled_identity,
     own_function,
 )
-from simstudy.generators.own import OwnPopulation
-from simstudy.parts import Method, Options, Population
+from simstudy.user_functions.method import OwnMethod
+from simstudy.user_functions.population import OwnPopulation
 
 # Classes are named in text so that a study imports only the ones that it uses.
 POPULATIONS = {
-    "sem": "simstudy.generators.sem:SemPopulation",
-    "binormal": "simstudy.generators.roc:BinormalPopulation",
+    "sem": "simstudy.sem.population:SemPopulation",
+    "binormal": "simstudy.roc_models.population:BinormalPopulation",
 }
 METHODS = {
-    "ml": "simstudy.estimators.ml:ML",
-    "2sls": "simstudy.estimators.tsls:TSLS",
-    "ols": "simstudy.estimators.ols:OLS",
-    "roc": "simstudy.estimators.roc.method:ROC",
+    "ml": "simstudy.sem.ml:ML",
+    "2sls": "simstudy.sem.tsls:TSLS",
+    "ols": "simstudy.sem.ols:OLS",
+    "roc": "simstudy.roc_models.method:ROC",
 }
 
 

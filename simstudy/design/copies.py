@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from simstudy.core.errors import InputError, unknown
 from simstudy.design.files import SHIPPED, read_text, shipped_designs
-from simstudy.errors import InputError, unknown
 
 STARTER = "mediation"
 

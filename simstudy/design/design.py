@@ -9,6 +9,11 @@ from typing import Any
 
 from pydantic import Field, StrictInt
 
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.expressions import CONSTANTS, compared_texts, names_in, parse
+from simstudy.core.interfaces import Level, Method, Options, Population
+from simstudy.core.settings import Names, Settings
+from simstudy.core.streams import Streams
 from simstudy.design import catalog
 from simstudy.design.displays import Published, check_declared
 from simstudy.design.factors import (
@@ -18,13 +23,8 @@ from simstudy.design.factors import (
     derive,
     restricted,
 )
-from simstudy.errors import InputError, located, unknown
-from simstudy.expressions import CONSTANTS, compared_texts, names_in, parse
-from simstudy.generators.sem import SemPopulation
-from simstudy.model.population import LABELS
-from simstudy.parts import Level, Method, Options, Population
-from simstudy.settings import Names, Settings
-from simstudy.streams import Streams
+from simstudy.sem.population import SemPopulation
+from simstudy.sem.population.model import LABELS
 
 MAX_CONDITIONS = 1_000_000
 MAX_REPLICATIONS = 1_000_000_000

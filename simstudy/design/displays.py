@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import Field
 
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.settings import Names, Settings
 from simstudy.design.factors import RESULT_COLUMNS
-from simstudy.errors import InputError, located, unknown
-from simstudy.settings import Names, Settings
 
 DIMENSIONS = ("method", "estimand", "true", "hypothesis")
 """What results can be laid out by, besides the factors."""

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from simstudy.core.interfaces import Generator
+from simstudy.core.sample import Sample
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.parts import Generator
-from simstudy.sample import Sample
 
 
 def draw(

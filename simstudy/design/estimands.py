@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Iterable
 from math import nan
 
+from simstudy.core.errors import InputError, unknown
+from simstudy.core.expressions import number
+from simstudy.core.interfaces import Estimand, Generator, Values
 from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.errors import InputError, unknown
-from simstudy.estimators.own import OwnMethod
-from simstudy.expressions import number
-from simstudy.parts import Estimand, Generator, Values
+from simstudy.sem.population.model import SemGenerator
+from simstudy.user_functions.method import OwnMethod
 
 Estimands = dict[str, dict[str, Estimand]]
 """By method, then by estimand."""
@@ -28,7 +29,7 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
         estimands = {}
         for name, method in design.built_methods.items():
             place = f"methods.{name}"
-            found = method.estimands_in(generator, values)
+            found = method.at(values, generator).estimands()
             if isinstance(method, OwnMethod):  # it may return any name that the design knows
                 found = dict.fromkeys(true | null, Estimand(nan)) | found
                 found |= _of_analysis(design, generator, values)
@@ -44,9 +45,11 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
 
 def _of_analysis(design: Design, generator: Generator, values: Values) -> dict[str, Estimand]:
     """The estimands of the `[analysis]` model, with their true values in the population."""
-    if "model" not in design.analysis or generator.ram is None:
+    if "model" not in design.analysis or not isinstance(generator, SemGenerator):
         return {}
-    found = catalog.method("ml", {}, design.analysis, design.folder).estimands_in(generator, values)
+    found = (
+        catalog.method("ml", {}, design.analysis, design.folder).at(values, generator).estimands()
+    )
     return {name: estimand for name, estimand in found.items() if not estimand.is_test}
 
 

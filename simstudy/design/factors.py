@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.errors import InputError, located, unknown
-from simstudy.expressions import NAME, names_in, number, parse
-from simstudy.parts import Level
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.expressions import NAME, names_in, number, parse
+from simstudy.core.interfaces import Level
 
 RESULT_COLUMNS = frozenset(
     """method estimand measure kind true null replication status

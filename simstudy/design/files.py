@@ -5,8 +5,8 @@ import tomllib
 import unicodedata
 from pathlib import Path
 
+from simstudy.core.errors import InputError, located, pointing, unknown
 from simstudy.design.design import Design
-from simstudy.errors import InputError, located, pointing, unknown
 
 MAX_BYTES = 10_000_000
 

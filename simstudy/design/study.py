@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from simstudy.core.errors import located
 from simstudy.design.design import Design
 from simstudy.design.estimands import Estimands, estimands_at
 from simstudy.design.factors import Condition
-from simstudy.design.trials import try_functions
-from simstudy.errors import located
+from simstudy.design.function_checks import try_functions
 
 
 @dataclass(frozen=True)

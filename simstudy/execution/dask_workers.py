@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
+from simstudy.core.errors import InputError
 from simstudy.design.design import Design
-from simstudy.errors import InputError
 from simstudy.execution.workers import Workers
 
 try:

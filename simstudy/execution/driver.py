@@ -11,18 +11,18 @@ from typing import Any
 
 from tqdm import tqdm
 
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Status
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.errors import InputError
-from simstudy.estimates import Status
 from simstudy.execution import room
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.gaps import Gap, size
 from simstudy.execution.pieces import Outcome, Parcel, Piece, compute, constant_error, has_own_code
 from simstudy.execution.rechecking import recheck
 from simstudy.execution.workers import Processes, Workers, in_a_process
-from simstudy.functions.pickling import Unsendable
 from simstudy.store.folder import Folder, save
+from simstudy.user_functions.pickling import Unsendable
 
 _PILOT_SECONDS = 0.1
 _WORTH_WORKERS_SECONDS = 2.0  # of work; starting them takes about half of that

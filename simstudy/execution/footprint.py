@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy import memory
+from simstudy.core import memory
+from simstudy.core.errors import InputError
+from simstudy.core.expressions import count
+from simstudy.core.interfaces import Method, Values
+from simstudy.core.sample import Rows, Sample
 from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
 from simstudy.design.factors import Condition, restricted
-from simstudy.errors import InputError
-from simstudy.expressions import count
-from simstudy.generators.own import OwnPopulation
-from simstudy.parts import Method, Values
-from simstudy.sample import Rows, Sample
 from simstudy.store.folder import Folder
+from simstudy.user_functions.population import OwnPopulation
 
 _NUMBER = 8  # bytes
 _LANES = 16 * _NUMBER  # the kernels hold each number for 16 replications, even for one

@@ -123,9 +123,11 @@ def _limits(
 ) -> list[dict[str, dict[str, float]]]:
     """What each method's estimates tend to in each condition."""
     with unpacked(parcel) as design:
-        methods = design.built_methods.items()
-        generators = (design.built_population.at(condition.values) for condition in conditions)
-        return [{name: method.limits_in(g) for name, method in methods} for g in generators]
+        limits = []
+        for values in (condition.values for condition in conditions):
+            generator, methods = design.built_population.at(values), design.built_methods.items()
+            limits.append({name: method.at(values, generator).limits() for name, method in methods})
+        return limits
 
 
 def _measured(study: Study, workers: Workers) -> tuple[float, float]:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from simstudy.functions import marker
+from simstudy.user_functions import marker
 
 LONG_SECONDS = 30.0
 

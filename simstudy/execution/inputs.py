@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from simstudy.core.errors import InputError
 from simstudy.design import catalog
 from simstudy.design.design import Design
-from simstudy.errors import InputError
-from simstudy.functions import watching
 from simstudy.store import provenance
 from simstudy.store.parquet import DRAWS, Inputs
+from simstudy.user_functions import watching
 
 
 def declared(design: Design) -> Inputs:

@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simstudy.errors import InputError, located
+from simstudy.core.errors import InputError, located
 from simstudy.store.combining import combined, disagreement, unverified
 from simstudy.store.folder import Folder
 

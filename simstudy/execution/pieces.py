@@ -16,22 +16,22 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Estimates, Status
+from simstudy.core.streams import BLOCK
 from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.errors import InputError
-from simstudy.estimates import Estimates, Status
 from simstudy.execution import inputs
 from simstudy.execution.gaps import Gap
 from simstudy.execution.hangs import Hangs
 from simstudy.execution.simulate import simulate
-from simstudy.functions import marker, watching
-from simstudy.functions.pickling import with_users_code
 from simstudy.store import parquet, provenance
 from simstudy.store.combining import changed_input
 from simstudy.store.folder import save
 from simstudy.store.parquet import Inputs
-from simstudy.streams import BLOCK
+from simstudy.user_functions import marker, watching
+from simstudy.user_functions.pickling import with_users_code
 
 _STEP_SECONDS = 1.0  # between looks at the clock
 _GROWTH = 16

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from simstudy.core.errors import InputError
 from simstudy.design import study
 from simstudy.design.design import Design
 from simstudy.design.estimands import Estimands, warn_of_doubts
 from simstudy.design.study import Study
-from simstudy.errors import InputError
 from simstudy.execution.pieces import Parcel, has_own_code, unpacked
 from simstudy.execution.workers import Workers
 

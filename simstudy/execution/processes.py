@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from simstudy.functions import marker
+from simstudy.user_functions import marker
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

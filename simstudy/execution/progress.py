@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from simstudy.estimates import Status
+from simstudy.core.estimates import Status
 from simstudy.performance.display import Shown, counted, share_stored
 from simstudy.store import parquet
 from simstudy.store.folder import Folder

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from simstudy.core.errors import InputError, located, unknown
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
-from simstudy.errors import InputError, located, unknown
 from simstudy.execution import inputs
 from simstudy.store import trust
 from simstudy.store.combining import changed_input, derived_differences, differences

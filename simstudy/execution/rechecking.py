@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from simstudy.core.estimates import Estimates
 from simstudy.design.agreement import differing, is_repeatable
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.estimates import Estimates
 from simstudy.execution import inputs
 from simstudy.execution.pieces import Parcel, has_own_code, unpacked
 from simstudy.execution.simulate import simulate

@@ -9,21 +9,21 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.estimates import Estimates, Status
 from simstudy.design.agreement import differing, is_repeatable
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
 from simstudy.design.factors import Condition, restricted
-from simstudy.errors import InputError, located, unknown
-from simstudy.estimates import Estimates, Status
 from simstudy.execution.driver import workers_for
 from simstudy.execution.pieces import Parcel, unpacked
 from simstudy.execution.rebuild import REVISED, design_of, revised
 from simstudy.execution.simulate import simulate
-from simstudy.functions.files import PREFIX
 from simstudy.performance.display import Shown
 from simstudy.store import outputs
 from simstudy.store.folder import Folder
 from simstudy.store.plan import Planned
+from simstudy.user_functions.files import PREFIX
 
 FAILED = "failed"
 _FORMATS = (".csv", ".tsv", ".parquet")

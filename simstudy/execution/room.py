@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from simstudy import memory
+from simstudy.core import memory
+from simstudy.core.errors import InputError
+from simstudy.core.memory import in_bytes
 from simstudy.design.design import MAX_CONDITIONS, Design
 from simstudy.design.estimands import estimands_at
 from simstudy.design.factors import Condition, restricted
-from simstudy.errors import InputError
 from simstudy.execution.gaps import Gap, size
 from simstudy.execution.pieces import has_own_code
-from simstudy.memory import in_bytes
 from simstudy.store.parquet import ESTIMATES
 
 

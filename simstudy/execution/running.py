@@ -9,9 +9,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from simstudy.core.errors import InputError, unknown
 from simstudy.design.design import MAX_REPLICATIONS, Design
 from simstudy.design.files import load_design
-from simstudy.errors import InputError, unknown
 from simstudy.execution import footprint, gaps, room, shards
 from simstudy.execution.driver import Incomplete, WorkersKeepDying, fill, workers_for
 from simstudy.execution.gaps import Gap

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 
 _USUAL_MAX_ARRAY_SIZE = 1001
 _NOT_PASSED_ON = (

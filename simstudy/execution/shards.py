@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from simstudy.core.errors import InputError
 from simstudy.design.design import Design
-from simstudy.errors import InputError
 from simstudy.execution.gaps import Gap
-from simstudy.generators.own import OwnPopulation
+from simstudy.user_functions.population import OwnPopulation
 
 MAX_SHARDS = 100_000
 _ROUNDS = 11  # a prime, so as not to fall in step with a factor

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from simstudy.core.estimates import Estimates
+from simstudy.core.interfaces import Generator, Options
+from simstudy.core.streams import BLOCK
 from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
 from simstudy.design.factors import Condition
-from simstudy.estimates import Estimates
-from simstudy.estimators.own import with_mishaps
-from simstudy.functions import calling, marker
-from simstudy.functions.function import OwnPart
-from simstudy.parts import Generator, Options
-from simstudy.streams import BLOCK
+from simstudy.user_functions import calling, marker
+from simstudy.user_functions.function import OwnPart
+from simstudy.user_functions.method import with_mishaps
 
 _BATCH_NUMBERS = 1_000_000  # the numbers in one batch of data, to bound memory
 _MOST_REPLICATIONS = 10 * BLOCK
@@ -28,7 +28,7 @@ def simulate(
         generator = population.at(condition.values)
     with_rows = generator.draws_rows or any(method.needs_rows for method in chosen.values())
     parts: dict[str, list[Estimates]] = {name: [] for name in chosen}
-    fitters = {name: method.at(generator) for name, method in chosen.items()}
+    fitters = {name: method.at(condition.values, generator) for name, method in chosen.items()}
     for batch in _batches(replications, generator, with_rows):
         with _watched(population, "population", condition, batch):
             sample = draw(design, condition, batch, generator)

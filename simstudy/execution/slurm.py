@@ -15,10 +15,11 @@ from typing import Any
 
 from pydantic import Field
 
-from simstudy import memory
+from simstudy.core import memory
+from simstudy.core.errors import InputError, located
+from simstudy.core.settings import Names, Settings
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
-from simstudy.errors import InputError, located
 from simstudy.execution import footprint, gaps, room, shards
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.driver import WorkersKeepDying, fill, run_pilot, workers_for
@@ -27,7 +28,6 @@ from simstudy.execution.machine import usable_cpus
 from simstudy.execution.rebuild import rebuilt
 from simstudy.execution.running import open_request, results_path, still_missing
 from simstudy.execution.sbatch import Job, checked_option, most_tasks, option
-from simstudy.settings import Names, Settings
 from simstudy.store import files
 from simstudy.store.folder import Folder
 

@@ -13,7 +13,7 @@ from simstudy.design.factors import Condition
 from simstudy.execution.hangs import Hangs
 from simstudy.execution.pieces import Parcel, has_own_code, opened
 from simstudy.execution.processes import Process
-from simstudy.functions import marker, watching
+from simstudy.user_functions import marker, watching
 
 _REPLICATIONS_WORTH_A_PROCESS = 500_000
 _BATCHES_WORTH_PROCESSES = 30

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from simstudy.errors import InputError, unknown
+from simstudy.core.errors import InputError, unknown
 from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, hypothesis
 from simstudy.performance.summary import Summary
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from simstudy.core.errors import InputError, located
 from simstudy.design.displays import Published
-from simstudy.errors import InputError, located
 from simstudy.performance.averages import average
 from simstudy.performance.columns import RATES, apart
 from simstudy.performance.display import ROWS, Shown

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.estimates import Status
 from simstudy.design.factors import RESULT_COLUMNS
-from simstudy.errors import InputError, located, unknown
-from simstudy.estimates import Status
 from simstudy.performance.assembly import Rows, assemble
 from simstudy.performance.columns import apart, same
 from simstudy.performance.layout import Layout, key_column, with_row_numbers

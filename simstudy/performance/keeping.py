@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.performance.summary import FILE_NAME, Summary
 from simstudy.store.folder import has_made, keep_summary
 

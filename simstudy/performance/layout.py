@@ -9,9 +9,9 @@ import pyarrow as pa
 from pydantic import Field, FiniteFloat
 from scipy.special import ndtr, stdtr
 
-from simstudy.errors import InputError, located
+from simstudy.core.errors import InputError, located
+from simstudy.core.settings import Names, Settings
 from simstudy.readers.columns import cells, column, levels, numbers
-from simstudy.settings import Names, Settings
 
 # The names that R's broom and lavaan, rsimsum and Stata give these columns, in plain letters.
 _USUAL_NAMES = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.estimates import Status
+from simstudy.core.estimates import Status
 from simstudy.performance.columns import same
 from simstudy.performance.outcomes import ABSENT, Choices, Inference, Key, Outcomes
 from simstudy.performance.statistics import Among, Figure, Spread, count, dot

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from simstudy.errors import InputError, unknown
-from simstudy.estimates import OWN_LEVEL, Estimates, Status, is_level, limits
-from simstudy.parts import Estimand
+from simstudy.core.errors import InputError, unknown
+from simstudy.core.estimates import OWN_LEVEL, Estimates, Status, is_level, limits
+from simstudy.core.interfaces import Estimand
+from simstudy.core.settings import Settings
 from simstudy.performance.columns import same
 from simstudy.performance.critical import chi_square_rejects, t_critical
-from simstudy.settings import Settings
 
 ABSENT = -1
 """The status of a replication that this method has no result for, though another has."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.core.errors import InputError, located, unknown
 from simstudy.design.displays import Published
 from simstudy.design.factors import find_level
-from simstudy.errors import InputError, located, unknown
 from simstudy.performance.columns import MEASURES, PAIRED, RATES, same
 from simstudy.performance.layout import with_row_numbers
 from simstudy.performance.summary import Summary

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.estimates import Estimates
+from simstudy.core.estimates import Estimates
 from simstudy.performance.measures import Columns, measure
 from simstudy.performance.outcomes import (
     ABSENT,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy import memory
-from simstudy.errors import InputError, located
+from simstudy.core import memory
+from simstudy.core.errors import InputError, located
 from simstudy.performance.assembly import Rows, assemble
 from simstudy.performance.foreign import summarize_table
 from simstudy.performance.keeping import renew

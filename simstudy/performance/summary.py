@@ -12,12 +12,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.performance.display import share_stored
 from simstudy.store import files
 
 if TYPE_CHECKING:  # tables need none of what it imports
-    from simstudy.parts import Level
+    from simstudy.core.interfaces import Level
 
 FILE_NAME = files.SUMMARY
 _KEY = b"simstudy.summary"

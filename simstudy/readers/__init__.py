@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from simstudy import memory
-from simstudy.errors import InputError, located, unknown
+from simstudy.core import memory
+from simstudy.core.errors import InputError, located, unknown
 from simstudy.readers.grid import as_frame, tidy_text
 from simstudy.readers.options import FileOptions
 

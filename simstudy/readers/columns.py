@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.errors import InputError, unknown
+from simstudy.core.errors import InputError, unknown
 from simstudy.readers.grid import tidy_text
 from simstudy.readers.numerals import (
     BLANKS,

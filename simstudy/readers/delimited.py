@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.readers.grid import HEAD_ROWS, Header, find_header, tidy
 from simstudy.readers.numerals import BLANKS, is_numeral
 from simstudy.readers.options import FileOptions

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.readers.numerals import (
     BLANKS,
     EVIDENCE_ROWS,

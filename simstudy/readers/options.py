@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import field_validator
 
-from simstudy.errors import InputError
-from simstudy.settings import Settings
+from simstudy.core.errors import InputError
+from simstudy.core.settings import Settings
 
 
 class FileOptions(Settings):

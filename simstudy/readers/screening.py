@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.readers.columns import declared_missing, place, skipping
 from simstudy.readers.summaries import FEWEST_CASES, summary_row
 

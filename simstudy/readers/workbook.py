@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
 
-from simstudy.errors import InputError, unknown
+from simstudy.core.errors import InputError, unknown
 from simstudy.readers.grid import HEAD_ROWS, find_header, numeric_columns, tidy
 from simstudy.readers.numerals import BLANKS
 from simstudy.readers.options import FileOptions

@@ -14,8 +14,8 @@ from pydantic import Field
 from scipy.special import fdtrc
 from threadpoolctl import threadpool_limits
 
+from simstudy.core.errors import InputError
 from simstudy.design.displays import Selection
-from simstudy.errors import InputError
 from simstudy.performance.summary import Summary
 from simstudy.report.layout import Cell, Number, Table
 from simstudy.report.sums_of_squares import Term, type_two

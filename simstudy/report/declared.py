@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from simstudy.core.errors import InputError, located, unknown
 from simstudy.design.displays import Selection
-from simstudy.errors import InputError, located, unknown
 from simstudy.performance.summary import Summary
 from simstudy.report.layout import Table, Tables
 from simstudy.report.tables import table

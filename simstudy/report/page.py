@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.performance.summary import Summary
 from simstudy.report import ademp, declared, headline
 from simstudy.report.anova import anova

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.report.plots.style import GREY, Plot, legend, panels, series, styled
 
 MOST_PANELS = 48

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.core.errors import InputError
 from simstudy.design.displays import NAMED_RATES, TableOptions
-from simstudy.errors import InputError
 from simstudy.performance.columns import RATES
 from simstudy.performance.summary import Summary
 from simstudy.report.layout import Cell, Number, Table

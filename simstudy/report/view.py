@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.core.errors import InputError, unknown
 from simstudy.design.displays import NAMED_RATES, Selection
 from simstudy.design.factors import restricted
-from simstudy.errors import InputError, unknown
 from simstudy.performance.averages import average
 from simstudy.performance.columns import COUNTS, MEASURES, OF_REJECTIONS, PAIRED, hypothesis
 from simstudy.performance.signs import SIGNED, has_both_signs, root_mean_square

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from simstudy.core.errors import InputError, located
+from simstudy.core.expressions import number
+from simstudy.core.interfaces import Estimand, Level
 from simstudy.design.factors import checked_levels, derivation_order, derive, level_key
-from simstudy.errors import InputError, located
-from simstudy.expressions import number
-from simstudy.parts import Estimand, Level
 from simstudy.store import provenance
 from simstudy.store.parquet import DRAWS, Inputs
 from simstudy.store.plan import Plan, Planned

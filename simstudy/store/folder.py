@@ -14,8 +14,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from simstudy.errors import InputError, located
-from simstudy.parts import Level
+from simstudy.core.errors import InputError, located
+from simstudy.core.interfaces import Level
 from simstudy.store import files, parquet, provenance, reading
 from simstudy.store.combining import Conflict, adds_nothing, combined, disagreement, unverified
 from simstudy.store.files import SUMMARY

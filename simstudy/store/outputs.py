@@ -13,7 +13,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 from xxhash import xxh3_128_hexdigest
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.store import files
 
 RECORD = ".written"

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.estimates import TEXTS, Estimates, Status
-from simstudy.parts import Level
+from simstudy.core.estimates import TEXTS, Estimates, Status
+from simstudy.core.interfaces import Level
 from simstudy.store import files
 from simstudy.store.plan import FORMAT
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
+from simstudy.core.errors import InputError
+from simstudy.core.interfaces import Estimand, Level
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition, level_key
 from simstudy.design.study import Study
-from simstudy.errors import InputError
-from simstudy.parts import Estimand, Level
 from simstudy.store import provenance
 
 FORMAT = 1

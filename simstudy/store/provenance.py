@@ -9,7 +9,7 @@ from importlib.metadata import version
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from simstudy.streams import Streams
+from simstudy.core.streams import Streams
 
 _PACKAGES = ("simstudy", "numpy", "scipy", "numba", "pyarrow")
 _DISTRIBUTIONS = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.estimates import Estimates
+from simstudy.core.estimates import Estimates
 from simstudy.store import files, parquet, spans
 from simstudy.store.parquet import Segment
 from simstudy.store.plan import Planned

@@ -8,7 +8,7 @@ from simstudy.kernels import compiling
 
 _FIT = """
 import numpy as np
-from simstudy.sample import Rows, moments_of
+from simstudy.core.sample import Rows, moments_of
 print(moments_of(Rows(np.arange(4.0).reshape(1, 4, 1), np.zeros((1, 4))), 1).covariances.item())
 """
 

@@ -10,11 +10,12 @@ from click.testing import CliRunner
 from joblib import cpu_count
 
 import simstudy
-from simstudy import InputError, memory
+from simstudy import InputError
 from simstudy.cli import main
+from simstudy.core import memory
+from simstudy.core.sample import Rows
 from simstudy.execution import footprint
 from simstudy.execution.machine import usable_cpus
-from simstudy.sample import Rows
 from toys import study_file
 
 GIBIBYTE = 2**30

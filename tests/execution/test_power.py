@@ -10,8 +10,8 @@ from scipy.special import ndtr, ndtri
 
 from simstudy import Design, InputError, batched, power, run_until
 from simstudy.cli import main
-from simstudy.execution.power_axis import Axis, axis_for
-from simstudy.execution.power_search import Search
+from simstudy.power_analysis.axis import Axis, axis_for
+from simstudy.power_analysis.search import Search
 
 SHIFT = ndtri(0.975) + ndtri(0.8)  # the effect, in standard errors, that has power .8
 

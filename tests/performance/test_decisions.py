@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import simstudy
-from simstudy.errors import InputError
-from simstudy.estimates import Estimates
-from simstudy.parts import Estimand
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Estimates
+from simstudy.core.interfaces import Estimand
 from simstudy.performance.outcomes import outcomes_of
 
 

@@ -8,10 +8,10 @@ from scipy.optimize import brentq
 from scipy.stats import chi2, ncx2
 
 import simstudy
-from simstudy.errors import InputError
-from simstudy.estimates import Estimates
-from simstudy.estimates import Test as ModelTest
-from simstudy.parts import Estimand, Method
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Estimates
+from simstudy.core.estimates import Test as ModelTest
+from simstudy.core.interfaces import Estimand, Method
 from simstudy.report.headline import overview
 
 

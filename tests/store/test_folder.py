@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import simstudy
 from simstudy import Estimates, InputError
+from simstudy.core.estimates import Test as ModelTest
 from simstudy.design.study import prepare
-from simstudy.estimates import Test as ModelTest
 from simstudy.execution.simulate import simulate
 from simstudy.store import files, parquet, provenance, spans
 from simstudy.store.folder import Folder, save

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.store import files, outputs
 
 

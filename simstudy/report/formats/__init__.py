@@ -5,7 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
-from simstudy.errors import InputError, unknown
+from simstudy.core.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from simstudy.report.layout import Table

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
+from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
-from simstudy.errors import InputError
 from simstudy.performance.summary import Summary
 from simstudy.report.formats.typography import typeset
 from simstudy.report.plots import style

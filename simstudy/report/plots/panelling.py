@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from simstudy.errors import InputError
+from simstudy.core.errors import InputError
 from simstudy.report.formats.typography import symbol_and_rest, typeset
 from simstudy.report.plots import style
 from simstudy.report.view import View

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
 from simstudy.design.factors import Condition
-from simstudy.errors import InputError
 from simstudy.performance.measures import used_in
 from simstudy.performance.outcomes import Choices
 from simstudy.performance.stored import stack_of

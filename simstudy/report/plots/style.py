@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.image import imread
 
-from simstudy.errors import InputError, unknown
+from simstudy.core.errors import InputError, unknown
 from simstudy.store import outputs
 
 PAGE_WIDTH = 6.5  # inches of text on a manuscript's page

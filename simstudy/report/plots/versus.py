@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
-from simstudy.errors import InputError
 from simstudy.performance.summary import Summary
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import MAX_PANELS, caption, title

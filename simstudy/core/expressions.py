@@ -1,0 +1,350 @@
+"""Arithmetic on names: one small language for derived values, modifiers and `:=`.
+
+Text is parsed once into postfix steps. They run on numbers or arrays, and can carry
+derivatives along for the delta method.
+"""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from simstudy.core.errors import InputError, pointing, unknown
+
+MAX_LENGTH = 10_000
+MAX_NESTING = 50
+
+NAME = r"[^\W\d][\w.]*"
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NAMED, _TEXT = rf"(?P<name>{NAME})", r"""(?P<text>"[^"]*"|'[^']*')"""
+_TOKEN = re.compile(rf"(?P<number>{NUMBER})|{_NAMED}|{_TEXT}|(?P<symbol>\*\*|[<>=!]=|&&|\|\||\S)")
+_TEXT_COMPARISONS = rf"(?<![\w.]){_NAMED}\s*[=!]=\s*{_TEXT}", rf"{_TEXT}\s*[=!]=\s*{_NAMED}"
+_SPELLINGS = {"**": "^", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
+CONSTANTS = {"pi": math.pi, "true": True, "false": False}
+
+# What word processors, PDF files and East Asian keyboards put in place of plain characters.
+_TYPESET = {
+    "-": "\u2010\u2011\u2012\u2013\u2014\u2212",
+    "~": "\u02dc\u2053\u223c\u301c",
+    "*": "\u00d7\u2217\u22c5",
+    "^": "\u02c6",
+    "'": "\u2018\u2019",
+    '"': "\u201c\u201d\u201e",
+    ":=": "\u2254",
+    "<=": "\u2264",
+    ">=": "\u2265",
+    "!=": "\u2260",
+    " ": "\u00a0\u2009\u202f\u3000",
+    "": "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff",
+}
+_TYPED = {ord(character): plain for plain, typeset in _TYPESET.items() for character in typeset}
+_TYPED |= {  # ligatures, and full-width punctuation
+    code: unicodedata.normalize("NFKC", chr(code))
+    for code in (*range(0xFB00, 0xFB07), *range(0xFF01, 0xFF5F))
+    if code < 0xFF00 or not chr(code).isalnum()
+}
+
+
+class _Function(NamedTuple):
+    arity: int
+    apply: Callable[..., Any]
+    slopes: Callable[..., tuple[Any, ...]] | None = None  # None: flat wherever it is smooth
+    takes_text: bool = False
+
+
+def _equal(x: Any, y: Any) -> Any:
+    if isinstance(x, str) or isinstance(y, str):
+        return x == y
+    return abs(1.0 * x - y) <= 1e-12 * np.maximum(abs(x), abs(y))  # so that 0.1 * 3 == 0.3
+
+
+def _all_text(values: Iterable[Any]) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
+def _pnorm(x: Any) -> Any:
+    from scipy.special import ndtr
+
+    return ndtr(x)
+
+
+def _qnorm(p: Any) -> Any:
+    from scipy.special import ndtri
+
+    return ndtri(p)
+
+
+def _dnorm(x: Any) -> Any:
+    return np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+def _choose(test: Any, yes: Any, no: Any) -> Any:
+    return np.where(test, yes, no) if np.ndim(test) else yes if test else no
+
+
+_OPERATORS = {
+    "+": _Function(2, lambda x, y: 1.0 * x + y, lambda x, y: (1.0, 1.0)),
+    "-": _Function(2, lambda x, y: 1.0 * x - y, lambda x, y: (1.0, -1.0)),
+    "*": _Function(2, lambda x, y: 1.0 * x * y, lambda x, y: (y, x)),
+    "/": _Function(2, np.divide, lambda x, y: (np.divide(1, y), np.divide(-x, y * y))),
+    "^": _Function(
+        2,
+        np.float_power,
+        lambda x, y: (y * np.float_power(x, y - 1), np.float_power(x, y) * np.log(x)),
+    ),
+    "negate": _Function(1, lambda x: -1.0 * x, lambda x: (-1.0,)),
+    "<": _Function(2, np.less),
+    "<=": _Function(2, np.less_equal),
+    ">": _Function(2, np.greater),
+    ">=": _Function(2, np.greater_equal),
+    "==": _Function(2, _equal, takes_text=True),
+    "!=": _Function(2, lambda x, y: np.logical_not(_equal(x, y)), takes_text=True),
+    "and": _Function(2, np.logical_and),
+    "or": _Function(2, np.logical_or),
+    "not": _Function(1, np.logical_not),
+}
+FUNCTIONS = {
+    "sqrt": _Function(1, np.sqrt, lambda x: (0.5 / np.sqrt(x),)),
+    "exp": _Function(1, np.exp, lambda x: (np.exp(x),)),
+    "log": _Function(1, np.log, lambda x: (np.divide(1, x),)),
+    "abs": _Function(1, np.abs, lambda x: (np.sign(x),)),
+    "tanh": _Function(1, np.tanh, lambda x: (1 - np.tanh(x) ** 2,)),
+    "atanh": _Function(1, np.arctanh, lambda x: (np.divide(1, 1 - x * x),)),
+    "pnorm": _Function(1, _pnorm, lambda x: (_dnorm(x),)),
+    "qnorm": _Function(1, _qnorm, lambda p: (1 / _dnorm(_qnorm(p)),)),
+    "round": _Function(1, np.rint),
+    "floor": _Function(1, np.floor),
+    "ceiling": _Function(1, np.ceil),
+    "min": _Function(2, np.minimum, lambda x, y: (1.0 * (x <= y), 1.0 * (x > y))),
+    "max": _Function(2, np.maximum, lambda x, y: (1.0 * (x >= y), 1.0 * (x < y))),
+    "ifelse": _Function(
+        3, _choose, lambda test, x, y: (0.0, 1.0 * (test != 0), 1.0 * (test == 0)), takes_text=True
+    ),
+}
+_BINDING = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}
+_BINDING |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 4)
+_HINTS = {
+    "=": "; write == to compare",
+    ",": "; write decimals with a point",
+    "L": "; write whole numbers without R's L",
+}
+_NOT, _COMPARISON, _SIGN = 3, 4, 7
+
+
+class _Step(NamedTuple):
+    kind: str  # "value", "name" or "call"; while parsing also "number", "text", "symbol", "end"
+    what: Any
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Parsed arithmetic. `names` are the names that it reads, in order of appearance."""
+
+    text: str
+    names: tuple[str, ...]
+    steps: tuple[_Step, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse, (self.text,)
+
+    def check(self, known: Iterable[str]) -> None:
+        """Raise at the first name that is not `known`."""
+        known = list(known)
+        for step in self.steps:
+            if step.kind == "name" and step.what not in known and step.what not in CONSTANTS:
+                self._fail(unknown("name", step.what, known), step)
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        """The value, given a number, text or array for each name. May be NaN or infinite."""
+        return self.differentiate(values, {})[0]
+
+    def differentiate(
+        self, values: Mapping[str, Any], gradients: Mapping[str, dict[Any, Any]]
+    ) -> tuple[Any, dict[Any, Any]]:
+        """The value and its gradient, by the chain rule from the names' own `gradients`.
+
+        A gradient maps each underlying quantity to a partial derivative, and omits zeros.
+        """
+        stack: list[tuple[Any, dict[Any, Any]]] = []
+        for step in self.steps:
+            if step.kind == "value":
+                stack.append((step.what, {}))
+            elif step.kind == "name":
+                if step.what not in values and step.what not in CONSTANTS:
+                    self.check(values)
+                value = values[step.what] if step.what in values else CONSTANTS[step.what]
+                stack.append((value, gradients.get(step.what, {})))
+            else:
+                arguments = stack[-step.what.arity :]
+                stack[-step.what.arity :] = [self._call(step, *zip(*arguments, strict=True))]
+        return stack[0]
+
+    def _call(
+        self, step: _Step, values: tuple[Any, ...], gradients: tuple[dict[Any, Any], ...]
+    ) -> tuple[Any, dict[Any, Any]]:
+        function = step.what
+        for value in values:
+            if isinstance(value, str) and not function.takes_text:
+                self._fail(f"this needs a number, but got the text '{value}'", step)
+            if isinstance(value, str) and len(values) == 2 and not _all_text(values):
+                self._fail(f"this compares the text '{value}' with a number", step)
+        # NumPy would compute on truth values in half precision, and on huge integers not at all.
+        values = tuple(v if isinstance(v, str | float) else 1.0 * v for v in values)
+        gradient: dict[Any, Any] = {}
+        with np.errstate(all="ignore"):
+            if function.slopes and any(gradients):
+                for slope, inner in zip(function.slopes(*values), gradients, strict=True):
+                    for key, partial in inner.items():
+                        gradient[key] = gradient.get(key, 0.0) + slope * partial
+            return function.apply(*values), gradient
+
+    def _fail(self, message: str, step: _Step) -> NoReturn:
+        raise InputError(pointing(message, self.text, step.start, step.end))
+
+
+class _Parser:
+    """Precedence climbing, with R's rules: -a^2 is -(a^2), and a^b^c is a^(b^c)."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.steps: list[_Step] = []
+        self.tokens = [_Step("end", "", len(text), len(text))]
+        for match in reversed(list(_TOKEN.finditer(text))):
+            word = _SPELLINGS.get(match[0], match[0])
+            kind = "symbol" if word in ("and", "or", "not") else str(match.lastgroup)
+            self.tokens.append(_Step(kind, word, *match.span()))
+
+    def fail(self, message: str, token: _Step) -> NoReturn:
+        raise InputError(pointing(message, self.text, token.start, token.end))
+
+    def take(self, symbol: str) -> bool:
+        return self.tokens[-1].what == symbol and bool(self.tokens.pop())
+
+    def expect(self, symbol: str) -> None:
+        token = self.tokens[-1]
+        if not self.take(symbol):
+            wanted = f"'{symbol}'" if symbol else "an operator"
+            self.fail(f"expected {wanted}{_HINTS.get(token.what, '')}", token)
+
+    def call(self, function: _Function, token: _Step) -> None:
+        self.steps.append(token._replace(kind="call", what=function))
+
+    def expression(self, binding: int, depth: int) -> None:
+        if depth > MAX_NESTING:
+            self.fail(f"nested more than {MAX_NESTING} deep", self.tokens[-1])
+        self.operand(depth)
+        previous = 0
+        while (strength := _BINDING.get(self.tokens[-1].what, 0)) > binding:
+            token = self.tokens.pop()
+            if strength == previous == _COMPARISON:
+                self.fail("comparisons do not chain; join them with 'and'", token)
+            self.expression(strength - (token.what == "^"), depth + 1)
+            self.call(_OPERATORS[token.what], token)
+            previous = strength
+
+    def operand(self, depth: int) -> None:
+        token = self.tokens.pop()
+        if token.kind == "number":
+            self.steps.append(token._replace(kind="value", what=float(token.what)))
+        elif token.kind == "text":
+            self.steps.append(token._replace(kind="value", what=token.what[1:-1]))
+        elif token.kind == "name" and self.take("("):
+            self.function(token, depth)
+        elif token.kind == "name":
+            self.steps.append(token)
+        elif token.what == "(":
+            self.expression(0, depth + 1)
+            self.expect(")")
+        elif token.what in ("-", "+", "not"):
+            self.expression(_NOT if token.what == "not" else _SIGN, depth + 1)
+            if token.what != "+":
+                self.call(_OPERATORS["not" if token.what == "not" else "negate"], token)
+        else:
+            self.fail("expected a number, a name or '('", token)
+
+    def function(self, token: _Step, depth: int) -> None:
+        if token.what not in FUNCTIONS:
+            self.fail(unknown("function", token.what, FUNCTIONS), token)
+        function, count = FUNCTIONS[token.what], 0
+        while count == 0 or self.take(","):
+            self.expression(0, depth + 1)
+            count += 1
+        self.expect(")")
+        if count != function.arity:
+            self.fail(f"{token.what} takes {function.arity} argument(s), not {count}", token)
+        self.call(function, token)
+
+
+def as_typed(text: str) -> str:
+    """Pasted text as a keyboard would give it. What stands in plain quotes is left alone."""
+    if text.isascii():
+        return text
+    parts = re.split(_TEXT, text)
+    parts[::2] = [unicodedata.normalize("NFC", part.translate(_TYPED)) for part in parts[::2]]
+    return "".join(parts)
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> Expression:
+    """Parse `text`, or raise an InputError that points at the mistake."""
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"an expression may have {MAX_LENGTH:,} characters, not {len(text):,}")
+    text = as_typed(text)
+    parser = _Parser(text)
+    parser.expression(0, 0)
+    parser.expect("")
+    names = dict.fromkeys(step.what for step in parser.steps if step.kind == "name")
+    return Expression(text, tuple(names), tuple(parser.steps))
+
+
+def names_in(*settings: object) -> set[str]:
+    """The names read by settings that are numbers, expressions, or lists and tables of them."""
+    names: set[str] = set()
+    for setting in settings:
+        if isinstance(setting, str):
+            names.update(parse(setting).names)
+        elif isinstance(setting, Mapping):
+            names |= names_in(*setting.values())
+        elif isinstance(setting, list | tuple):
+            names |= names_in(*setting)
+    return names
+
+
+def compared_texts(*settings: object) -> Iterator[tuple[str, str]]:
+    """Each name and the text that it is compared with, in any texts, lists and tables."""
+    for setting in settings:
+        if isinstance(setting, str):
+            for pattern in _TEXT_COMPARISONS:
+                matches = re.finditer(pattern, as_typed(setting))
+                yield from ((m["name"], m["text"][1:-1]) for m in matches)
+        elif isinstance(setting, Mapping):
+            yield from compared_texts(*setting.values())
+        elif isinstance(setting, list | tuple):
+            yield from compared_texts(*setting)
+
+
+def number(setting: float | str, values: Mapping[str, Any]) -> float:
+    """The finite number that a setting, itself a number or an expression, stands for."""
+    value = parse(setting)(values) if isinstance(setting, str) else setting
+    if isinstance(value, str):
+        raise InputError(f"'{setting}' is the text '{value}', not a number")
+    if not math.isfinite(value):
+        raise InputError(f"'{setting}' is {value}, not a finite number")
+    return float(value)
+
+
+def count(setting: float | str, values: Mapping[str, Any]) -> int:
+    """The whole number, at least 1, that a setting stands for."""
+    value = number(setting, values)
+    if abs(value - round(value)) > 1e-9 * max(1, value):
+        raise InputError(f"'{setting}' is {value:g}, not a whole number; use round()")
+    if value < 1:
+        raise InputError(f"'{setting}' is {value:g}, but must be at least 1")
+    return round(value)

@@ -1,0 +1,128 @@
+"""The parts that a design plugs together: a population, its generators, and methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import isnan, nan
+from typing import Any, NamedTuple
+
+from simstudy.core.estimates import Estimates
+from simstudy.core.sample import ONE_GROUP, Moments, Sample
+from simstudy.core.settings import Settings
+from simstudy.core.streams import Streams
+
+Level = bool | int | float | str
+Values = Mapping[str, Level]
+"""A condition's factor levels and derived values, by name."""
+
+
+class Options(Settings):
+    """A part's settings. The same fields validate TOML and identify stored results."""
+
+    def names(self) -> set[str]:
+        """The names that this reads from a condition, so that unused factors can be refused."""
+        return set()
+
+    @property
+    def revision(self) -> int:
+        """Raised whenever the same options come to give other results, so that none are mixed."""
+        return 1
+
+    def identity(self) -> dict[str, Any]:
+        """Whatever decides the results, as JSON. A run with another identity is refused.
+
+        Defaults are left out so that a new option does not orphan stored results.
+        """
+        options = self.model_dump(mode="json", exclude_defaults=True)
+        return options if self.revision == 1 else options | {"revision": self.revision}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generator(ABC):
+    """A population at one condition: it draws samples, and says what is true of them."""
+
+    variables: tuple[str, ...]
+    groups: tuple[str, ...] = ONE_GROUP
+    sizes: tuple[int, ...] = ()  # rows per group, or the most that there can be
+    draws_rows: bool = True  # False if moments come first and rows only on demand
+    batch: int = 0  # replications to draw at a time, if their size cannot be told beforehand
+    normal: Moments | None = None  # the population's moments, as a batch of one, if it is normal
+    true: Mapping[str, float] = field(default_factory=dict)  # true values that it knows by name
+
+    @abstractmethod
+    def draw(self, streams: Streams, replications: range) -> Sample:
+        """These replications, each the same whichever others are drawn with it."""
+
+
+class Population(Options):
+    """A design's `[population]`."""
+
+    @property
+    def drawn_together(self) -> int:
+        """Replications come in whole batches of this size, so fewer cost no less."""
+        return 1
+
+    @abstractmethod
+    def at(self, values: Values) -> Generator:
+        """The generator for one condition. Raises InputError if there can be none."""
+
+
+class Estimand(NamedTuple):
+    """What a method's estimate aims at in one condition.
+
+    A test is listed as one too, whose `true` is 0 where its null hypothesis holds, and else 1.
+    """
+
+    true: float  # NaN if unknown
+    null: float = 0.0  # the value that its test rejects
+    doubt: str = ""  # why the true value cannot be told, if the design must give it
+    is_asked_for: bool = True  # False if it is reported by default, so that a doubt stops nothing
+    is_test: bool = False
+    joint: Mapping[str, float] = {}  # for a test that several quantities are 0, their true values
+
+    @classmethod
+    def jointly_zero(cls, joint: Mapping[str, float]) -> "Estimand":
+        """The test that these true values are all 0."""
+        is_false = any(abs(true) > 1e-10 for true in joint.values())
+        is_unknown = not is_false and any(map(isnan, joint.values()))
+        return cls(nan if is_unknown else float(is_false), is_test=True, joint=joint)
+
+
+class Method(Options):
+    """One of a design's `[methods]`: it fits a batch, or a real data set as a batch of one."""
+
+    @property
+    def needs_rows(self) -> bool:
+        return False
+
+    @abstractmethod
+    def __call__(self, sample: Sample) -> Estimates:
+        """Fit every replication. One that fails gets a status, and does not raise."""
+
+    @abstractmethod
+    def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
+        """What this estimates in one condition. Raises InputError if it cannot run there."""
+
+    def at(self, values: Values, generator: Generator) -> "Fitter":
+        """The method bound to one condition. A study uses a method only through this."""
+        return Fitter(self, values, generator)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """A method at one condition. A subclass may use what it knows of the population."""
+
+    method: Method
+    values: Values
+    generator: Generator
+
+    def __call__(self, sample: Sample) -> Estimates:
+        return self.method(sample)
+
+    def estimands(self) -> dict[str, Estimand]:
+        """What it estimates and tests. Raises InputError if it cannot run in this condition."""
+        return self.method.estimands_in(self.generator, self.values)
+
+    def limits(self) -> dict[str, float]:
+        """What its estimates tend to as the samples grow, where that is known."""
+        return {}

@@ -1,0 +1,125 @@
+"""Try users' functions on a few data sets, for mistakes that would otherwise raise nothing."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from simstudy.core.errors import InputError, unknown
+from simstudy.design.agreement import differing
+from simstudy.design.design import Design
+from simstudy.design.drawing import draw
+from simstudy.design.factors import Condition
+from simstudy.user_functions.data import OwnSample
+from simstudy.user_functions.fingerprint import Fingerprint
+from simstudy.user_functions.method import OwnMethod
+from simstudy.user_functions.population import OwnPopulation
+
+_BATCH = 7  # unlikely to be the length of any other axis
+_SEEDING = {"default_rng", "RandomState", "seed"}
+_REPEATS, _REPEAT_SECONDS = 5, 0.2  # one result could be equal by chance, as a p value can
+_ALIKE = 50  # data sets; rare events can make a few of them equal by chance
+
+
+def try_functions(design: Design, condition: Condition) -> None:
+    """Raise an InputError if the design's own functions would give wrong or useless results."""
+    if isinstance(design.built_population, OwnPopulation):
+        _check_repeatable(design, condition)
+        _check_fresh(design.built_population, design, condition)
+    methods = {name: m for name, m in design.built_methods.items() if isinstance(m, OwnMethod)}
+    for name, method in methods.items():
+        if method.repeatable:
+            _check_same_twice(name, method, design, condition)
+            if method.call.batch:
+                _check_apart(name, method, design, condition)
+    if methods and (design.true or design.null):
+        _check_returned(design, list(methods.values()), condition)
+
+
+def _digests(design: Design, condition: Condition, span: range) -> set[str]:
+    """A digest of each distinct data set in `span`; failed draws have none."""
+    sample = draw(design, condition, span)
+    assert isinstance(sample, OwnSample)
+    return {Fingerprint(drawn.value).digest for drawn in sample.drawn if not drawn.error}
+
+
+def _check_repeatable(design: Design, condition: Condition) -> None:
+    """A generator with random numbers of its own would repeat its data sets in every worker."""
+    drawn = (r for r in range(_REPEATS) if _digests(design, condition, range(r, r + 1)))
+    span = range(first := next(drawn, 0), first + 1)
+    if _digests(design, condition, span) != _digests(design, condition, span):
+        raise InputError(
+            "population: the same seed gave two different data sets. Give the generator a "
+            "parameter `rng` and draw from that, not from a generator of your own"
+        )
+
+
+def _check_fresh(population: OwnPopulation, design: Design, condition: Condition) -> None:
+    """A generator that sets its own seed would give one data set in every replication."""
+    code = getattr(population.call.function.callable, "__code__", None)
+    seeds = code and _SEEDING.intersection(code.co_names)
+    if seeds and all(len(_digests(design, condition, range(n))) == 1 for n in (2, _ALIKE)):
+        raise InputError(
+            "population: every replication has the same data. Set no seed in the generator; "
+            "give it a parameter `rng` and draw from that"
+        )
+
+
+def _check_same_twice(name: str, method: OwnMethod, design: Design, condition: Condition) -> None:
+    """A method with random numbers of its own would repeat them in every worker."""
+    for replication in range(_REPEATS):
+        sample = draw(design, condition, range(replication, replication + 1))
+        first, began = method(sample), time.monotonic()
+        if found := differing(method, method(sample), first):
+            raise InputError(
+                f"methods.{name}: the same data and seed gave two different results "
+                f"({found[0].description}). Give the method a parameter `rng` and draw from that, "
+                "not from a generator of your own, and keep nothing between calls. If it cannot "
+                "repeat itself, as when it reports its own time, set `repeatable = false`"
+            )
+        if first.succeeded[0] and time.monotonic() - began > _REPEAT_SECONDS / _REPEATS:
+            return
+
+
+def _check_apart(name: str, method: OwnMethod, design: Design, condition: Condition) -> None:
+    """A batched method that forgets an `axis` mixes replications, and still has the right shape."""
+    together = method(draw(design, condition, range(_BATCH))).columns()
+    alone = method(draw(design, condition, range(1))).columns()
+    for key in sorted((together.keys() & alone.keys()) - {"errors", "warnings"}):
+        if not np.isclose(together[key][0], alone[key][0], 1e-3, 1e-6, equal_nan=True):
+            raise InputError(
+                f"methods.{name}: a replication's {key.partition(':')[0]} depends on the others "
+                "in its batch. Is an `axis` missing, or are random numbers not drawn from `rngs`?"
+            )
+
+
+def _check_returned(design: Design, methods: list[OwnMethod], first: Condition) -> None:
+    """Every name in `[true]` and `[null]` is returned somewhere, or else is misspelt."""
+    generator = design.built_population.at(first.values)
+    parts = design.built_methods.values()
+    known = [name for method in parts for name in method.at(first.values, generator).estimands()]
+    given = dict.fromkeys(design.null, "null") | dict.fromkeys(design.true, "true")
+    if given.keys() <= {*known}:
+        return
+    silent = set(range(len(methods)))
+    for replications in (range(1), range(1, 5)):
+        for condition in _each_level(design, first):
+            sample = draw(design, condition, replications)
+            results = [method(sample) for method in methods]
+            known += [name for result in results for name in (*result.names, *result.tests)]
+            silent -= {i for i, result in enumerate(results) if result.succeeded.any()}
+            if given.keys() <= {*known}:
+                return
+    # A method that always failed proves nothing, and the run will show its traceback.
+    for name in [] if silent else sorted(given.keys() - known):
+        raise InputError(f"{given[name]}: {unknown('estimand', name, known)}")
+
+
+def _each_level(design: Design, first: Condition) -> Iterator[Condition]:
+    """`first`, then a few conditions that between them have the other levels."""
+    yield first
+    seen = {*first.levels.items()}
+    for condition in reversed(design.conditions()):
+        if not seen >= {*condition.levels.items()}:
+            seen |= {*condition.levels.items()}
+            yield condition

@@ -1,1 +1,0 @@
-"""Draw samples from populations."""

@@ -1,1 +1,0 @@
-"""Data as they really are: non-normal, ordinal, selected and incomplete."""

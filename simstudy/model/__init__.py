@@ -1,1 +1,0 @@
-"""lavaan syntax -> parameter table -> implied moments."""

@@ -1,0 +1,234 @@
+"""Solve for the sample size, or the smallest effect, that reaches a target power."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.estimates import Estimates, Status
+from simstudy.core.interfaces import Level
+from simstudy.design.design import Design
+from simstudy.design.factors import Condition, find_level
+from simstudy.design.files import load_design
+from simstudy.design.function_checks import try_functions
+from simstudy.execution import footprint
+from simstudy.execution.driver import workers_for
+from simstudy.execution.pieces import Parcel, has_own_code, unpacked
+from simstudy.execution.running import worker_count
+from simstudy.execution.simulate import simulate
+from simstudy.execution.workers import Workers
+from simstudy.performance.columns import apart
+from simstudy.performance.display import Shown
+from simstudy.performance.outcomes import UNKNOWN, Choices, Key, outcomes_of
+from simstudy.power_analysis.task import Question, Task, solve
+
+_TRIAL = range(10)
+_RESULTS = [
+    *("solution", "lower", "upper", "reached", "power", "power_mcse", "type1_error"),
+    *("type1_error_mcse", "null_at", "holds_level", "failure_rate", "n_attempted", "note"),
+]
+_UNSHOWN = ["reached", "power_mcse", "type1_error_mcse", "holds_level", "failure_rate", "null_at"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Solution(Shown):
+    """`frame` has a row for each combination of the other factors, method and estimand.
+
+    The answer is in the column named for the factor that was solved for, with its 95% interval in
+    `lower` and `upper`. It is NaN where the target is not `reached`, and `note` says why.
+    """
+
+    frame: pd.DataFrame
+    title: str
+
+    _most_rows = None
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        """The table, with each distinct note as a numbered footnote."""
+        notes = {note: f"[{n}]" for n, note in enumerate(filter(None, self.frame.note.unique()), 1)}
+        table = self.frame.drop(columns=_UNSHOWN).round({"power": 3, "type1_error": 3})
+        table["note"] = table["note"].map(notes)
+        footnotes = (f"{mark} {note}" for note, mark in notes.items())
+        return [self.title, table.dropna(axis="columns", how="all"), *footnotes]
+
+    def _number(self, value: float) -> str:
+        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def power(
+    design: Design | str | Path,
+    solve: str = "n",
+    *,
+    target: float = 0.8,
+    between: tuple[float, float] | None = None,
+    step: float | None = None,
+    estimand: str | None = None,
+    method: str | Sequence[str] = (),
+    only: Mapping[str, Any] | None = None,
+    null_at: Mapping[str, Level] | None = None,
+    alpha: float = 0.05,
+    drop_improper: bool = False,
+    mcse: float = 0.0025,
+    seed: int | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Solution:
+    """The weakest value of one factor at which a test has the target power. Nothing is stored.
+
+    Power is the share of all replications that reject: one that fails does not.
+
+    Args:
+        solve: The factor: a sample size, or one that sets an effect.
+        between: Where to search. By default, sizes up to 100 times the design's largest, and
+            effects from none to 4 times its largest.
+        step: Allow only its multiples. By default, sizes are whole and effects are continuous.
+        estimand: The estimand or model test, if there are several.
+        method: The methods to solve for; all by default.
+        only: The levels to keep of the other factors.
+        null_at: Levels at which the null hypothesis is true, if the true values do not show it.
+        mcse: The Monte Carlo standard error wanted for the power at the answer.
+        workers: Processes to spread the combinations over. Results do not depend on it.
+    """
+    design, count = load_design(design).replace(seed=seed), worker_count(workers)
+    question = Question(
+        solve=solve,
+        between=between,
+        step=step,
+        target=target,
+        mcse=mcse,
+        null_at=_null_levels(design, null_at or {}),
+        choices=Choices(alpha=alpha, drop_improper=drop_improper),
+    )
+    _check(design, question, only or {})
+    count = footprint.workers_that_fit(footprint.of_design(design, only), count)
+    with workers_for(design, count, here=workers == 1) as pool:
+        here = pool if has_own_code(design) else Workers(design)
+        try:
+            tasks = here.tolerating(_tasks, question, only, method, estimand or "")
+            solved = _solved(pool if len(tasks) > 1 else here, tasks)
+            rows = dict(iter(tqdm(solved, total=len(tasks), disable=not progress, delay=2)))
+        except pool.death:
+            raise InputError("a worker died, by a crash or for lack of memory") from None
+    title = f"The {solve} for power {target:g} at alpha = {alpha:g}, with its 95% interval"
+    return Solution(_frame(tasks, [rows[number] for number in range(len(tasks))], solve), title)
+
+
+def _tasks(
+    parcel: Design | Parcel,
+    question: Question,
+    only: Mapping[str, Any] | None,
+    methods: str | Sequence[str],
+    estimand: str,
+) -> list[Task]:
+    """What there is to solve. Finding that out calls users' functions."""
+    with unpacked(parcel) as design:
+        conditions = design.conditions(only)
+        try_functions(design, conditions[0])
+        keys = _tests(design, conditions, methods, estimand, question)
+        others = [{k: v for k, v in c.levels.items() if k != question.solve} for c in conditions]
+        combinations = {Condition(levels, {}).key: levels for levels in others}.values()
+        tasks = [Task(question, levels, key) for levels in combinations for key in keys]
+        tasks[0].axis(design)  # a bad range is refused before the search
+        return tasks
+
+
+def _check(design: Design, question: Question, only: Mapping[str, Any]) -> None:
+    name = question.solve
+    if name not in design.levels:
+        raise InputError(f"solve: {unknown('factor', name, design.levels)}")
+    if isinstance(design.levels[name][0], bool | str):
+        raise InputError(f"solve: the levels of {name} are not numbers")
+    if name in only:
+        raise InputError(f"only: {name} is solved for; --between limits its range")
+    if question.target <= question.choices.alpha:
+        raise InputError("target: the power must be above alpha")
+
+
+def _null_levels(design: Design, given: Mapping[str, Level]) -> dict[str, Level]:
+    """A number need not be one of the design's levels."""
+    levels: dict[str, Level] = {}
+    for name, level in given.items():
+        if name not in design.levels:
+            raise InputError(f"null_at: {unknown('factor', name, design.levels)}")
+        candidates = design.levels[name]
+        if not isinstance(candidates[0], bool | str):
+            with suppress(ValueError):
+                candidates = [*candidates, float(level)]
+        with located(f"null_at: {name}"):
+            levels[name] = find_level(level, candidates)
+    return levels
+
+
+def _tests(
+    design: Design,
+    conditions: list[Condition],
+    methods: str | Sequence[str],
+    estimand: str,
+    question: Question,
+) -> list[Key]:
+    """What to solve for in each method. Only its results tell what a user's function estimates."""
+    methods = [methods] if isinstance(methods, str) else methods
+    for name in sorted(set(methods) - design.methods.keys()):
+        raise InputError(f"method: {unknown('method', name, design.methods)}")
+    keys, known = [], []
+    for method in methods or design.methods:
+        results = _trial(design, conditions, method)
+        known += [*results.names, *results.tests]
+        usual = [name for name in results.names or results.tests if name == question.solve]
+        names = [estimand] if estimand else usual or list(results.names or results.tests)
+        if len(names) > 1:
+            raise InputError(f"say which to test, with --estimand: {', '.join(known)}")
+        if names[0] in (*results.names, *results.tests):
+            keys.append(Key(method, names[0], "estimate" if names[0] in results.names else "test"))
+            _check_tested(results, keys[-1], question.choices.alpha)
+    if not keys:
+        raise InputError(f"estimand: {unknown('estimand', estimand, known)}")
+    return keys
+
+
+def _trial(design: Design, conditions: list[Condition], method: str) -> Estimates:
+    """A few replications, at the first corner of the design where the method gives results."""
+    for condition in conditions[0], conditions[len(conditions) // 2], conditions[-1]:
+        with located(f"methods.{method}, at {condition}"):
+            results = simulate(design, condition, _TRIAL, [method])[method]
+        if (results.names or results.tests) and (results.status != Status.ERROR).any():
+            return results
+    traceback = "" if results.errors is None else f"\n{results.errors[0]}".rstrip()
+    raise InputError(f"methods.{method}: all of the first replications failed{traceback}")
+
+
+def _check_tested(results: Estimates, key: Key, alpha: float) -> None:
+    outcomes = outcomes_of([results], key.estimand, key.kind, [UNKNOWN])
+    if outcomes.succeeded.any() and not outcomes.inference(alpha).tested.any():
+        raise InputError(
+            f"methods.{key.method}: '{key.estimand}' has no test at alpha = {alpha:g}; "
+            "that takes a p value, an interval at this level, or a standard error alone"
+        )
+
+
+def _solved(pool: Workers, tasks: list[Task]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each task's number and row, as they are finished."""
+    todo = list(enumerate(tasks))[::-1]
+    running: dict[Future[Any], int] = {}
+    while todo or running:
+        while todo and len(running) < pool.slots:
+            number, task = todo.pop()
+            running[pool.submit(solve, task)] = number
+        for call in wait(running, return_when=FIRST_COMPLETED).done:
+            yield running.pop(call), call.result()
+
+
+def _frame(tasks: list[Task], rows: list[dict[str, Any]], solve: str) -> pd.DataFrame:
+    labels = pd.DataFrame(
+        task.levels | {"method": task.key.method, "estimand": task.key.estimand} for task in tasks
+    )
+    results = pd.DataFrame([{"n_attempted": 0, "null_at": ""} | r for r in rows], columns=_RESULTS)
+    results = results.astype({"holds_level": "boolean"})
+    free = {name: apart(name, _RESULTS) for name in (*labels, solve)}
+    return labels.rename(columns=free).join(results.rename(columns={"solution": free[solve]}))

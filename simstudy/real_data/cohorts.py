@@ -1,0 +1,277 @@
+"""One model fitted to every cohort in one batch, with the case study's summary."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Estimates, Status
+from simstudy.real_data import methods, results
+from simstudy.real_data.dataset import Dataset
+from simstudy.real_data.differences import OBSERVED, Difference, differences_in, explained, sd_units
+from simstudy.real_data.results import Shown
+from simstudy.report.layout import Cell, Number, Table, Tables
+from simstudy.sem.method import SemMethod
+from simstudy.sem.ml import ML
+from simstudy.sem.ml.fit import INDICES
+from simstudy.sem.ols import OLS
+from simstudy.sem.tsls import TSLS
+from simstudy.sem.tsls.strength import WEAK, first_stage
+
+STRICT = 0.01  # the case study tests measurement invariance at this level
+_MOST_SHOWN = 4  # estimates of each cohort
+_MOST_WARNINGS = 10
+_STATUSES = {status: str(status) for status in Status}
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Cohorts(Shown):
+    """`cohorts` has each one's status, sizes and fit; `estimates` and `tests` their results.
+
+    `summary` has a row for each `:=` line (or else each parameter), and `test_summary` one for
+    each test. They cover the cohorts that have a solution, proper or not.
+    """
+
+    title: str
+    cohorts: pd.DataFrame
+    estimates: pd.DataFrame  # by cohort and name
+    tests: pd.DataFrame  # by cohort and name
+    summary: pd.DataFrame
+    test_summary: pd.DataFrame
+    notes: tuple[str, ...]
+    details: dict[str, Any]
+    alpha: float
+
+    @classmethod
+    def of(
+        cls,
+        method: SemMethod,
+        data: Dataset,
+        alpha: float,
+        observed: SemMethod | None = None,
+        notes: Sequence[str] = (),
+    ) -> "Cohorts":
+        """`observed` is the analysis of observed scores; by default OLS of the same model."""
+        names, table = data.source.cohorts.names, method.table(len(data.groups))
+        if len(data.problems) == len(names):
+            first = f"In '{names[0]}', {data.problems[0].message}"
+            raise InputError(f"{data.source.name}: no cohort can be fitted. {first}")
+        indices = {"indices": INDICES} if isinstance(method, ML) else {}
+        found = fit_each(method.model_copy(update=indices), data)
+        own = method.estimands
+        columns = {k: a[:, : len(own)] for k, a in results.estimate_columns(found, alpha).items()}
+        differences = [d for d in differences_in(table, data.groups) if d.name in own]
+        if differences:
+            columns["in_sd"] = columns["estimate"] / sd_units(differences, own, data)
+            columns |= _observed(observed or _on_composites(method, data), own, data)
+        tests = _test_columns(found)
+        cohorts = _cohorts(found, data, method)
+        _warn(cohorts.problem.dropna())
+        summarised = [name for name in own if name in table.defined] or own
+        return cls(
+            title=methods.describe(method),
+            cohorts=cohorts,
+            estimates=_long(columns, names, own),
+            tests=_long(tests, names, list(found.tests)),
+            summary=_summary(_wide(columns, own, summarised), differences, alpha),
+            test_summary=_rejections(pd.DataFrame(tests["p"], columns=list(found.tests)), alpha),
+            notes=(_count(cohorts), *data.notes(), *methods.untested(method, table), *notes),
+            details={"method": methods.name_of(method), **data.details()},
+            alpha=alpha,
+        )
+
+    @property
+    def status(self) -> str:
+        """It is ok if any cohort has a solution. Each one's own is in `cohorts`."""
+        return "ok" if self.cohorts.problem.isna().any() else self.cohorts.status.iloc[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("status", "estimates", "tests", "cohorts", "summary", "test_summary", "notes")
+        return results.plain({key: getattr(self, key) for key in keys} | self.details)
+
+    def tables(self) -> Tables:
+        tables = Tables(cohorts=self._cohorts_table(), summary=self._summary_table())
+        if "observed_significant" in self.summary:
+            tables["observed"] = self._observed_table()
+        if len(self.test_summary):
+            shown = pd.DataFrame(self._rejection_cells(self.test_summary))
+            title = "Tests across cohorts"
+            tables["tests"] = Table.from_frame(shown, title, frame=self.test_summary)
+        return tables
+
+    def _cohorts_table(self) -> Table:
+        cells: dict[tuple[str, str], Any] = {("", "n"): self.cohorts.n}
+        cells["", "Status"] = self.cohorts.status
+        for name in self.summary.index[:_MOST_SHOWN]:
+            rows = self.estimates.xs(name, level="name")
+            typical = [rows.se.median()] * len(rows)
+            cells[name, "Estimate"] = results.precise(rows.estimate, typical)
+            cells[name, "SE"] = results.precise(rows.se, typical)
+            cells[name, "p"] = rows.p.map(results.p_cell)
+        notes = [f"{name}: {problem}." for name, problem in self.cohorts.problem.dropna().items()]
+        if len(self.summary) > _MOST_SHOWN:
+            notes.append("The other estimates are in --json, and in `.estimates`.")
+        return Table.from_frame(pd.DataFrame(cells), self.title, notes=notes, frame=self.cohorts)
+
+    def _rejection_cells(self, rows: pd.DataFrame) -> dict[tuple[str, str], Any]:
+        cells: dict[tuple[str, str], Any] = {("", "Cohorts"): rows.cohorts}
+        for level, key in {self.alpha: "rejecting", STRICT: "rejecting_at_01"}.items():
+            cells["Share rejecting", f"at {level:g}"] = [Number(x, bounded=True) for x in rows[key]]
+        return cells
+
+    def _summary_table(self) -> Table:
+        rows = self.summary
+        cells: dict[tuple[str, str], Any] = {
+            ("", "Mean"): results.precise(rows["mean"], rows.sd),
+            ("", "SD"): results.precise(rows.sd, rows.sd),
+        }
+        notes = self.notes
+        if "mean_in_sd" in rows:
+            cells["", "In SD"], notes = rows.mean_in_sd, (*explained(rows.meaning), *notes)
+        shown = pd.DataFrame(cells | self._rejection_cells(rows))
+        return Table.from_frame(shown, "Estimates across cohorts", notes=notes, frame=rows)
+
+    def _observed_table(self) -> Table:
+        rows = self.summary[self.summary.observed_mean.notna()]
+        vanishing = "Vanishing"
+        cells: dict[tuple[str, str], Sequence[Cell]] = {
+            ("Mean", "Latent"): results.precise(rows["mean"], rows.sd),
+            ("Mean", "Observed"): results.precise(rows.observed_mean, rows.sd),
+            ("", "Observed significant"): rows.observed_significant.astype(int),
+            (vanishing, "Cohorts"): rows.vanishing.astype(int),
+            (vanishing, "Share"): [Number(x, bounded=True) for x in rows.vanishing_share],
+        }
+        title = "Significant observed differences that vanish at the latent level"
+        notes = [f"Counts are of cohorts, with both tests at {self.alpha:g}."]
+        return Table.from_frame(pd.DataFrame(cells, rows.index), title, notes=notes, frame=rows)
+
+
+def fit_each(method: SemMethod, data: Dataset) -> Estimates:
+    """One replication for each cohort, in order. Those that cannot be fitted are singular."""
+    batches = [(at, method(sample)) for at, sample in data.batches(method.needs_rows)]
+    unfit = Estimates.from_columns(
+        {"status": np.full(len(data.problems), np.int8(Status.SINGULAR))}
+    )
+    positions = np.concatenate([*(at for at, _ in batches), list(data.problems)])
+    return Estimates.join([*(found for _, found in batches), unfit]).take(np.argsort(positions))
+
+
+def _on_composites(method: SemMethod, data: Dataset) -> SemMethod | None:
+    """The observed-score twin of a latent model, if OLS can fit its regressions."""
+    twin = methods.observed_twin(method, method.model)
+    table = twin.table(len(data.groups))
+    with suppress(InputError):
+        if table.layout.latent and not isinstance(method, OLS) and twin.defined(table):
+            return twin
+    return None
+
+
+def _observed(method: SemMethod | None, names: Sequence[str], data: Dataset) -> dict[str, Any]:
+    if method is None:
+        return {}
+    found = fit_each(method, data)
+    columns = results.estimate_columns(found)
+    frames = {key: pd.DataFrame(columns[key], columns=found.names) for key in OBSERVED}
+    return {f"observed_{key}": f.reindex(columns=names).to_numpy() for key, f in frames.items()}
+
+
+def _test_columns(found: Estimates) -> dict[str, np.ndarray]:
+    values = np.array([(t.statistic, t.df, t.p_value()) for t in found.tests.values()])
+    values = values.reshape(-1, 3, len(found))
+    return {key: values[:, i].T for i, key in enumerate(("statistic", "df", "p"))}
+
+
+def _long(
+    columns: dict[str, np.ndarray], cohorts: Sequence[str], names: Sequence[str]
+) -> pd.DataFrame:
+    """A row for each cohort and name, from arrays (cohorts, names)."""
+    codes = np.indices((len(cohorts), len(names))).reshape(2, -1)
+    index = pd.MultiIndex([cohorts, names], codes, names=["cohort", "name"])
+    return pd.DataFrame({key: array.ravel() for key, array in columns.items()}, index)
+
+
+def _cohorts(found: Estimates, data: Dataset, method: SemMethod) -> pd.DataFrame:
+    status = [_STATUSES[code] for code in found.status.tolist()]
+    problems = [None if ok else "no solution was found" for ok in found.succeeded.tolist()]
+    for at, problem in data.problems.items():
+        status[at], problems[at] = problem
+    counts = data.counts.astype(int)
+    columns = {"status": status, "n": counts.sum(axis=1)}
+    if len(data.groups) > 1:
+        columns |= {f"n_{group}": n for group, n in zip(data.groups, counts.T, strict=True)}
+    if isinstance(method, ML):
+        indices = np.where(found.succeeded, found.estimate[:, -len(INDICES) :].T, np.nan)
+        columns |= dict(zip(INDICES, indices, strict=True))
+    if isinstance(method, TSLS):
+        columns["least_f"] = _least_f(method, data)
+    index = pd.Index(data.source.cohorts.names, name="cohort")
+    return pd.DataFrame(columns | {"problem": problems}, index)
+
+
+def _least_f(method: TSLS, data: Dataset) -> np.ndarray:
+    """Each cohort's weakest first stage, over equations and groups."""
+    least = np.full(len(data.counts), np.nan)
+    for at, sample in data.batches(with_rows=False):
+        for equation in method.equations(method.table(len(data.groups))):
+            f = first_stage(equation, data.variables, sample.moments(data.variables)).f
+            least[at] = np.fmin(least[at], np.fmin.reduce(f, axis=(1, 2), initial=np.nan))
+    return least
+
+
+def _warn(problems: pd.Series) -> None:
+    for name, problem in problems.head(_MOST_WARNINGS).items():
+        warnings.warn(f"cohort '{name}' is left out: {problem}", stacklevel=4)
+    if len(problems) > _MOST_WARNINGS:
+        warnings.warn(f"in all, {len(problems):,} cohorts are left out", stacklevel=4)
+
+
+def _count(cohorts: pd.DataFrame) -> str:
+    each = ", ".join(f"{n} {s.replace('_', ' ')}" for s, n in cohorts.status.value_counts().items())
+    weak = (cohorts.least_f < WEAK).sum() if "least_f" in cohorts else 0
+    return f"Cohorts: {each}." + f" Instruments are weak (F < {WEAK:g}) in {weak}." * bool(weak)
+
+
+def _rejections(p: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """From the p values of cohorts by names."""
+    values = p.to_numpy()
+    count = np.isfinite(values).sum(axis=0)
+    levels = {"rejecting": alpha, "rejecting_at_01": STRICT}
+    with np.errstate(invalid="ignore"):
+        shares = {key: (values < level).sum(axis=0) / count for key, level in levels.items()}
+    return pd.DataFrame({"cohorts": count} | shares, results.names_index(p.columns))
+
+
+def _wide(
+    columns: dict[str, np.ndarray], names: Sequence[str], chosen: Sequence[str]
+) -> dict[str, pd.DataFrame]:
+    """A table of cohorts by the `chosen` names, for each of the arrays (cohorts, names)."""
+    at, index = [names.index(name) for name in chosen], results.names_index(chosen)
+    return {key: pd.DataFrame(array[:, at], columns=index) for key, array in columns.items()}
+
+
+def _summary(
+    wide: dict[str, pd.DataFrame], differences: Sequence[Difference], alpha: float
+) -> pd.DataFrame:
+    summary = _rejections(wide["p"], alpha)
+    summary["mean"], summary["sd"] = wide["estimate"].mean(), wide["estimate"].std()
+    if differences:
+        meanings = {difference.name: difference.label for difference in differences}
+        summary["meaning"] = [meanings.get(name, "") for name in summary.index]
+        summary["mean_in_sd"] = wide["in_sd"].mean()
+    if "observed_p" in wide:
+        solved = wide["p"].notna()
+        significant = (wide["observed_p"] < alpha) & solved
+        summary["observed_mean"] = wide["observed_estimate"].where(solved).mean()
+        counts = {
+            "observed_significant": significant,
+            "vanishing": significant & (wide["p"] >= alpha),
+        }
+        for key, cohorts in counts.items():
+            summary[key] = cohorts.sum().where(summary.observed_mean.notna())
+        summary["vanishing_share"] = summary.vanishing / summary.observed_significant
+    return summary

@@ -1,0 +1,282 @@
+"""One model fitted to one data set."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.core.estimates import Estimates, Status
+from simstudy.real_data import results
+from simstudy.real_data.dataset import Dataset
+from simstudy.real_data.methods import describe, name_of, untested
+from simstudy.real_data.results import Results
+from simstudy.real_data.standardized import standardized
+from simstudy.report import layout
+from simstudy.report.layout import Number, Tables
+from simstudy.sem.method import SemMethod
+from simstudy.sem.ml import ML
+from simstudy.sem.ml.fit import SolvedML
+from simstudy.sem.solved import Solved
+from simstudy.sem.syntax import CONSTANT
+from simstudy.sem.table import Parameter, ParameterTable
+from simstudy.sem.tsls import TSLS
+from simstudy.sem.tsls.equations import Equation
+from simstudy.sem.tsls.strength import WEAK, first_stage
+
+SECTIONS = ("Loadings", "Regressions", "Intercepts and means", "Covariances", "Variances")
+INDEX_LABELS = {
+    "loglik": "Log-likelihood",
+    "npar": "Parameters",
+    "aic": "AIC",
+    "bic": "BIC",
+    "cfi": "CFI",
+    "tli": "TLI",
+    "rmsea": "RMSEA",
+    "srmr": "SRMR",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Fit(Results):
+    """`estimates` has the `:=` lines and the free parameters, by label or by lavaan's name.
+
+    `parameters` has every parameter of every group, `indices` the fit of an ML model, and
+    `instruments` and `first_stage` the equations of 2SLS.
+    """
+
+    indices: Mapping[str, float]
+    method: SemMethod
+    data: Dataset
+    solved: Solved
+    _standardized: np.ndarray  # (groups, entries)
+
+    @classmethod
+    def of(cls, method: SemMethod, data: Dataset, alpha: float) -> "Fit":
+        """The method's estimands must be chosen already, as `methods.completed` does."""
+        sample, table = data.only_sample(), method.table(len(data.groups))
+        solved = method.solve(sample, method.names_needed(table))
+        found = method.results(solved, sample)
+        indices, scaled = {}, np.full(table.free.shape, np.nan)
+        if found.succeeded[0]:
+            scaled = standardized(method, solved, sample)
+            if isinstance(method, ML) and isinstance(solved, SolvedML):
+                indices = _indices(solved, method.fit_indices(solved, sample))
+        with np.errstate(all="ignore"):
+            ratio = np.where(found.se[0] > 0, found.estimate[0] / found.se[0], np.nan)
+        added: dict[str, Any] = {
+            "statistic": ratio,
+            "standardized": _by_name(table, scaled, found.names),
+        }
+        notes = untested(method, table)
+        if isinstance(solved, SolvedML):
+            notes += _missing_notes(solved, data.groups)
+            if solved.df[0] <= 0:
+                found.tests.pop("chisq", None)
+        return cls(
+            title=describe(method),
+            status=str(Status(found.status[0])),
+            estimates=results.estimates_frame(found, alpha, **added),
+            tests=results.tests_frame(found.tests),
+            notes=(*data.notes(), *notes, *_status_notes(found, solved)),
+            details={"method": name_of(method), **data.details()},
+            alpha=alpha,
+            indices=indices,
+            method=method,
+            data=data,
+            solved=solved,
+            _standardized=scaled,
+        )
+
+    @cached_property
+    def parameters(self) -> pd.DataFrame:
+        """A row for each fixed or estimated parameter in each group, as in lavaan."""
+        table, rows = self.solved.table, []
+        found = self.estimates.to_dict("index")
+        for p, scaled in zip(table.parameters, self._standardized.flat, strict=True):
+            if p.free >= 0:
+                numbers = found.get(table.free_names[p.free])
+            else:
+                shown = isinstance(self.method, ML) or (p.op != "~~" and np.isfinite(scaled))
+                numbers = {"estimate": p.value} if shown else None
+            if numbers is not None:
+                place = {"name": p.name, "lhs": p.lhs, "op": p.op, "rhs": p.rhs}
+                place |= {"group": self.data.groups[p.group], "label": p.label}
+                rows.append(place | {"free": p.free >= 0} | numbers | {"standardized": scaled})
+        columns = ["name", "lhs", "op", "rhs", "group", "label", "free", *self.estimates]
+        return pd.DataFrame(rows, columns=columns).set_index("name")
+
+    @property
+    def _equations(self) -> tuple[Equation, ...]:
+        return self.method.equations(self.solved.table) if isinstance(self.method, TSLS) else ()
+
+    @property
+    def instruments(self) -> dict[str, tuple[str, ...]]:
+        """Each 2SLS equation's instruments. Each enters once per group, as does the constant."""
+        return {e.name: e.instruments for e in self._equations if e.instruments}
+
+    @cached_property
+    def first_stage(self) -> pd.DataFrame:
+        """The strength of the instruments, for each equation, instrumented regressor and group."""
+        rows = []
+        for equation in self._equations:
+            s = first_stage(equation, self.data.variables, self.data.moments)
+            rows += [
+                (equation.name, name, group, s.f[0, g, j], s.df, s.residual_df[0, g, 0], r2)
+                for j, name in enumerate(s.regressors)
+                for g, (group, r2) in enumerate(
+                    zip(self.data.groups, s.partial_r2[0, :, j], strict=True)
+                )
+            ]
+        columns = ["equation", "regressor", "group", "f", "df", "residual_df", "partial_r2"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        added: dict[str, Any] = {"parameters": self.parameters}
+        if self.indices:
+            added["fit"] = self.indices
+        if self.instruments:
+            added |= {"instruments": self.instruments, "first_stage": self.first_stage}
+        return super().to_dict() | results.plain(added)
+
+    def tables(self) -> Tables:
+        notes = [f"Status: {self.status}.", *self.notes]
+        if self.estimates.estimate.isna().all():
+            return Tables(fit=layout.Table(self.title, [("Status",)], [[self.status]], notes=notes))
+        tables = Tables(summary=self.summary_table(self.title, notes))
+        table = self.solved.table
+        own = self.estimates[~self.estimates.index.isin(table.free_names)]
+        if len(own):
+            tables["defined"] = results.estimates_table(own, "Defined parameters", self.alpha)
+        for g, group in enumerate(self.data.groups):
+            rows = self.parameters[self.parameters.group == group]
+            if len(rows):
+                title = (
+                    f"Parameters of group {g + 1}: {group}" if table.groups > 1 else "Parameters"
+                )
+                shown = results.estimates_table(_in_sections(rows), title, self.alpha)
+                tables[f"parameters{g + 1}"] = shown
+        if self.instruments:
+            tables["instruments"] = self.instruments_table()
+        return tables
+
+    def summary_table(self, title: str, notes: Sequence[str] = ()) -> layout.Table:
+        """The tests, then the indices of fit."""
+        rows: list[list[layout.Cell]] = [
+            [self._test_label(name), Number(statistic), results.df_cell(df), results.p_cell(p)]
+            for name, statistic, df, p in self.tests.itertuples()
+        ]
+        for key, label in INDEX_LABELS.items() if self.indices else ():
+            robust = key in ("cfi", "tli", "rmsea") and "scaling" in self.indices
+            value = Number(self.indices[key], 0 if key == "npar" else 3)
+            rows.append([label + ", robust" * robust, value, "", ""])
+        if "scaling" in self.indices:
+            rows.append(["Unscaled chi-square", Number(self.indices["chisq"]), "", ""])
+            rows.append(["Scaling factor", Number(self.indices["scaling"]), "", ""])
+        rows.append(["Cases", Number(self.details["n"], 0), "", ""])
+        columns = [("",), ("Value",), ("df",), ("p",)]
+        return layout.Table(title, columns, rows, notes=notes, frame=self.tests)
+
+    def _test_label(self, name: str) -> str:
+        if name in self.method.wald:
+            return f"{name}: Wald test of {_abridged(self.method.wald[name])}"
+        if name in getattr(self.method, "compare", ()):
+            return f"{name}: likelihood-ratio test"
+        meanings = {
+            "chisq": "scaled chi-square" if "scaling" in self.indices else "chi-square",
+            "j": "all instruments, calibrated",
+            "j_sum": "all instruments, plain sum",
+        }
+        return f"{name}: {meanings[name]}" if name in meanings else name
+
+    def instruments_table(self) -> layout.Table:
+        rows: list[list[layout.Cell]] = []
+        for name, instruments in self.instruments.items():
+            stub: list[layout.Cell] = [name, ", ".join(instruments)]
+            stages = self.first_stage[self.first_stage.equation == name]
+            rows += [[*stub, *_stage_cells(s)] for s in stages.itertuples()] or [stub + [""] * 5]
+        stage = [("First stage", h) for h in ("Regressor", "Group", "F", "df", "Partial R2")]
+        weak = {"w": f"Weak instruments (F < {WEAK:g}): expect bias and unreliable tests."}
+        return layout.Table(
+            *("Instruments", [("Equation",), ("Instruments",), *stage], rows, 4),
+            footnotes=weak if (self.first_stage.f < WEAK).any() else {},
+            frame=self.first_stage,
+        )
+
+
+def _stage_cells(stage: Any) -> list[layout.Cell]:
+    f = Number(stage.f, 1, marks="w" * (stage.f < WEAK))
+    df = f"{stage.df}, {stage.residual_df:.0f}"
+    return [stage.regressor, stage.group, f, df, Number(stage.partial_r2, bounded=True)]
+
+
+def _abridged(names: Sequence[str]) -> str:
+    return (
+        ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
+    )
+
+
+def _indices(solved: SolvedML, indices: dict[str, np.ndarray]) -> dict[str, float]:
+    values = {"chisq": float(solved.chisq[0]), "df": float(solved.df[0])}
+    if solved.scaling[0] != 1:
+        values["scaling"] = float(solved.scaling[0])
+    return values | {name: float(value[0]) for name, value in indices.items()}
+
+
+def _by_name(table: ParameterTable, scaled: np.ndarray, names: Sequence[str]) -> list[float]:
+    """A shared parameter has its first group's value. A `:=` line that spans groups has none."""
+
+    def defined(name: str) -> float:
+        reads = table.reads([name])
+        if len({table.parameters[row].group for row in reads.values()}) != 1:
+            return np.nan
+        with np.errstate(all="ignore"):
+            return table.quantities([name], {n: (flat[row], {}) for n, row in reads.items()})[0][0]
+
+    flat = scaled.ravel()
+    return [flat[table.rows[name]] if name in table.rows else defined(name) for name in names]
+
+
+def _missing_notes(solved: SolvedML, groups: Sequence[str]) -> list[str]:
+    if np.isnan(solved.data.least[0]) and not solved.data.singular[0]:
+        return ["Some variables are observed together in too few rows for a test or any index."]
+    if solved.data.unseen is None or not solved.data.unseen.any():
+        return []
+    names = solved.table.layout.observed
+    pairs = [
+        f"{names[j]} with {names[i]}" + (f" in {groups[g]}" if len(groups) > 1 else "")
+        for g, i, j in np.argwhere(solved.data.unseen[0])
+    ]
+    notes = [f"Never observed, and so in neither the df nor the indices: {_abridged(pairs)}."]
+    return notes if solved.df[0] else [*notes, "That leaves no degree of freedom for a test."]
+
+
+def _status_notes(found: Estimates, solved: Solved) -> list[str]:
+    table, status = solved.table, found.status[0]
+    if status == Status.IMPROPER:
+        values = zip(table.parameters, table.values(solved.theta[0]).flat, strict=True)
+        negative = [p.name for p, value in values if p.lhs == p.rhs and value < 0]
+        if negative:
+            return [f"The solution has a negative variance: {', '.join(negative)}."]
+        return ["The solution has a correlation beyond 1, or covariances that no data could have."]
+    if status == Status.NOT_CONVERGED:
+        return ["No maximum of the likelihood was found; the model may not suit these data."]
+    if status == Status.SINGULAR:
+        return ["These data do not determine all of the model's parameters."]
+    return []
+
+
+def _section(p: Parameter) -> int:
+    if p.op == "~~":
+        return 3 + (p.lhs == p.rhs)
+    return 0 if p.op == "=~" else 1 + (p.rhs == CONSTANT)
+
+
+def _in_sections(rows: pd.DataFrame) -> pd.DataFrame:
+    """One group's parameters by kind, named as the syntax writes them."""
+    section = np.array([_section(p) for p in rows.itertuples()])
+    names = [f"{p.lhs} {p.op} {p.rhs}" + f" ({p.label})" * bool(p.label) for p in rows.itertuples()]
+    index = pd.MultiIndex.from_arrays([np.take(SECTIONS, section), names])
+    return rows.set_axis(index).iloc[np.argsort(section, kind="stable")]

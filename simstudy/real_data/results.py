@@ -1,0 +1,153 @@
+"""The results of one real data set: in a terminal, in a notebook, as data frames and as JSON."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.core.estimates import Estimates, Test
+from simstudy.report.layout import Cell, Number, Table, Tables
+
+_TEST_COLUMNS = pd.Index(["statistic", "df", "p"])
+
+
+class Shown:
+    """Something that shows itself as its `tables()`, and is exported as its `to_dict()`."""
+
+    def tables(self) -> Tables:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_json(self) -> str:
+        """One JSON object, with null for a number that is missing or infinite."""
+        return json.dumps(plain(self.to_dict()), allow_nan=False)
+
+    def save(self, path: str | Path) -> Path:
+        """Write the tables to a .txt, .md, .csv, .tex, .html, .xlsx or .docx file."""
+        return self.tables().save(path)
+
+    def __repr__(self) -> str:
+        return self.tables().render()
+
+    def _repr_html_(self) -> str:
+        return self.tables()._repr_html_()
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Results(Shown):
+    """What an analysis found. The rows of `estimates` and `tests` are indexed by name."""
+
+    title: str
+    status: str  # "ok", "improper", "not_converged" or another named failure
+    estimates: pd.DataFrame  # estimate, se, lower, upper, p, and whatever the analysis adds
+    tests: pd.DataFrame  # statistic, df, p
+    notes: tuple[str, ...] = ()  # sentences on the data and the method
+    details: Mapping[str, Any] = field(default_factory=dict)  # further keys of the JSON object
+    alpha: float = 0.05
+
+    def tables(self) -> Tables:
+        notes = [f"Status: {self.status}.", *self.notes]
+        tables = Tables(estimates=estimates_table(self.estimates, self.title, self.alpha, notes))
+        if len(self.tests):
+            tables["tests"] = tests_table(self.tests, "Tests")
+        return tables
+
+    def to_dict(self) -> dict[str, Any]:
+        found = {"status": self.status, "estimates": self.estimates, "tests": self.tests}
+        return plain(found | dict(self.details) | {"notes": self.notes})
+
+
+def estimate_columns(
+    found: Estimates, alpha: float = 0.05, null: np.ndarray | float = 0.0
+) -> dict[str, np.ndarray]:
+    """The columns of `Results.estimates`, each (reps, names). A failed fit's are NaN."""
+    lower, upper = found.interval(alpha)
+    columns = {"estimate": found.estimate, "se": found.se, "lower": lower, "upper": upper}
+    columns["p"] = np.where(found.se == 0, np.nan, found.p_value(null))
+    if found.df is not None:
+        columns["df"] = found.df
+    return {key: np.where(found.succeeded[:, None], a, np.nan) for key, a in columns.items()}
+
+
+def estimates_frame(
+    found: Estimates, alpha: float = 0.05, null: np.ndarray | float = 0.0, **added: Any
+) -> pd.DataFrame:
+    """`Results.estimates` from a batch of one, with p values against `null`."""
+    columns = {key: array[0] for key, array in estimate_columns(found, alpha, null).items()}
+    return pd.DataFrame(columns | added, names_index(found.names), copy=False)
+
+
+def tests_frame(tests: Mapping[str, Test]) -> pd.DataFrame:
+    """`Results.tests` from a batch of one."""
+    rows = [(test.statistic[0], test.df[0], test.p_value()[0]) for test in tests.values()]
+    values = np.array(rows, float).reshape(-1, 3)
+    return pd.DataFrame(values, names_index(tests), _TEST_COLUMNS.copy())
+
+
+def names_index(names: Iterable[str]) -> pd.Index:
+    return pd.Index(list(names), object, name="name")  # a third of the time of Arrow's strings
+
+
+def p_cell(p: float) -> Cell:
+    return "<.001" if p < 0.001 else Number(p, bounded=True)
+
+
+def df_cell(df: float) -> Number:
+    return Number(df, 0 if abs(df - np.round(df)) < 1e-6 else 1)
+
+
+def precise(values: Iterable[float], errors: Iterable[float]) -> list[Number]:
+    """Three decimals, or as many as show two digits of a small standard error."""
+    return [
+        Number(value, min(12, 1 - math.floor(math.log10(se))) if 0 < se < 0.005 else 3)
+        for value, se in zip(values, errors, strict=True)
+    ]
+
+
+def estimates_table(frame: pd.DataFrame, title: str, alpha: float = 0.05, notes: Any = ()) -> Table:
+    """The index of `frame` is the stub."""
+    interval = f"{100 * (1 - alpha):g}% interval"
+    cells: dict[tuple[str, str], Any] = {
+        ("", "Estimate"): precise(frame.estimate, frame.se),
+        ("", "SE"): precise(frame.se, frame.se),
+    }
+    if "statistic" in frame:
+        label = "t" if "df" in frame else "z"
+        cells["", label] = [Number(value, 2) for value in frame.statistic]
+    if "df" in frame:
+        cells["", "df"] = [*map(df_cell, frame.df)]
+    if frame.p.notna().any():
+        cells["", "p"] = [*map(p_cell, frame.p)]
+    cells[interval, "Lower"] = precise(frame.lower, frame.se)
+    cells[interval, "Upper"] = precise(frame.upper, frame.se)
+    if "standardized" in frame and frame.standardized.notna().any():
+        cells["", "Std."] = [*map(Number, frame.standardized)]
+    shown = pd.DataFrame({key: list(column) for key, column in cells.items()}, frame.index)
+    shown = shown.rename_axis([None] * frame.index.nlevels)
+    return Table.from_frame(shown, title, notes=notes, frame=frame)
+
+
+def tests_table(frame: pd.DataFrame, title: str, notes: Any = ()) -> Table:
+    cells = {"Statistic": frame.statistic, "df": frame.df.map(df_cell), "p": frame.p.map(p_cell)}
+    shown = pd.DataFrame(cells).rename_axis([None] * frame.index.nlevels)
+    return Table.from_frame(shown, title, notes=notes, frame=frame)
+
+
+def plain(value: Any) -> Any:
+    """`value` in the types that JSON has. A data frame is a list of its rows."""
+    if isinstance(value, pd.DataFrame):
+        value = value.reset_index(drop=not any(value.index.names)).to_dict("records")
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

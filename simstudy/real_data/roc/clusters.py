@@ -1,0 +1,92 @@
+"""Groups compared within clusters, laid out like Tables 1 and 2 of the BROCA paper."""
+
+import itertools
+
+from simstudy.real_data.results import Results, p_cell
+from simstudy.real_data.roc.people import Columns
+from simstudy.report.layout import Cell, Number, Table
+from simstudy.roc_models.data import Layout
+
+OWN_DATA = (
+    "Estimates and intervals borrow from the other clusters. The chi-square tests use each "
+    "cluster's own class means, so that they hold their level however the clusters differ."
+)
+_FOOTNOTES = {
+    "a": "Tests that the group's AUC is .5 in every cluster.",
+    "b": "Tests that the group's AUC is the same in every cluster.",
+    "c": "Tests that c = 0 in every cluster.",
+}
+
+
+def cluster_tables(results: Results, layout: Layout, columns: Columns) -> dict[str, Table]:
+    """A table for each score and each group after the first; none without clusters."""
+    pairs = itertools.product(layout.scores, layout.groups[1:]) if columns.cluster else ()
+    return {
+        "clusters" + layout.subscript(score, "", group * (len(layout.groups) > 2)): _ByCluster(
+            results, layout, score, group
+        ).table(columns)
+        for score, group in pairs
+    }
+
+
+class _ByCluster:
+    def __init__(self, results: Results, layout: Layout, score: str, group: str) -> None:
+        self.estimates, self.tests, self.alpha = results.estimates, results.tests, results.alpha
+        self.notes, self.layout, self.score = results.notes, layout, score
+        self.groups, self.pair = (layout.groups[0], group), f"{group}-{layout.groups[0]}"
+        self.has_effects = self._name("all_c_zero", "", self.pair) in self.tests.index
+
+    def _name(self, kind: str, cluster: str, group: str) -> str:
+        return kind + self.layout.subscript(self.score, cluster, group)
+
+    def _test(self, kind: str, cluster: str, group: str, marks: str = "") -> tuple[Cell, Cell]:
+        statistic, _, p = self.tests.loc[self._name(kind, cluster, group)]
+        return Number(statistic, 2, marks=marks), p_cell(p)
+
+    def _row(self, cluster: str) -> list[Cell]:
+        row: list[Cell] = [cluster]
+        if self.has_effects:
+            c = self.estimates.loc[self._name("c", cluster, self.pair)]
+            digits = 2 if c.se >= 0.1 else 4
+            row += [Number(c.estimate, digits, se=c.se), Number(c.lower, digits)]
+            row += [Number(c.upper, digits), *self._test("c_zero", cluster, self.pair)]
+        areas = (self.estimates.estimate[self._name("auc", cluster, g)] for g in self.groups)
+        row += [Number(area, 2, bounded=True) for area in areas]
+        return [*row, *self._test("equal_auc", cluster, self.pair)]
+
+    def _overall(self, kind: str, marks: str, effect: tuple[Cell, Cell]) -> list[list[Cell]]:
+        """A row of statistics over all clusters, and a row of their p values."""
+        first, second = (self._test(kind, "", group, marks) for group in self.groups)
+        dfs = (self.tests.df[self._name(kind, "", group)] for group in self.groups)
+        df = ", ".join(dict.fromkeys(f"{df:g}" for df in dfs))  # an empty cell takes one away
+        return [
+            [label, *([effect[i], "", "", "", ""] * self.has_effects), first[i], second[i], "", ""]
+            for i, label in enumerate((f"χ²({df})", "p"))
+        ]
+
+    def table(self, named: Columns) -> Table:
+        cluster, groups = str(named.cluster), [named.spelled("group", g) for g in self.groups]
+        test, tail = ("χ²(1)", "p"), 50 * self.alpha
+        effects = ("c (SD)", f"{tail:g}%", f"{100 - tail:g}%", *test) * self.has_effects
+        columns = [(cluster,), *(("Group effect", name) for name in effects)]
+        columns += [("AUC", name) for name in (*groups, *test)]
+        all_zero = self._test("all_c_zero", "", self.pair, "c") if self.has_effects else ("", "")
+        rows = [self._row(name) for name in self.layout.clusters]
+        rows += self._overall("all_auc_half", "a", all_zero)
+        rows += self._overall("equal_clusters", "b", ("", ""))
+        meaning = (
+            f"c is the distance between the classes' mean scores for {groups[1]} less that "
+            f"for {groups[0]}; its chi-square tests c = 0. "
+        )
+        note = (
+            meaning * self.has_effects + "The chi-square beside the AUCs tests that they are equal."
+        )
+        own_data = [OWN_DATA] if OWN_DATA in self.notes else []
+        return Table(
+            f"Group effect and AUC of {self.score} by {cluster}",
+            columns,
+            rows,
+            notes=[note, *own_data],
+            footnotes={m: _FOOTNOTES[m] for m in ("abc" if self.has_effects else "ab")},
+            frame=self.estimates,
+        )

@@ -1,0 +1,158 @@
+"""From a table's columns to the scores that ROC models fit, and why some cannot be fitted."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simstudy.core.errors import InputError, unknown
+from simstudy.core.estimates import Status
+from simstudy.core.sample import ONE_GROUP
+from simstudy.core.streams import Streams
+from simstudy.readers.columns import Levels, cells, column, levels, numbers, place
+from simstudy.readers.screening import screen
+from simstudy.roc_models.data import Layout, Scores
+from simstudy.roc_models.method import ROC
+from simstudy.roc_models.ordinal import MOST_CATEGORIES
+
+_PLAIN_STATUSES = (("0", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"))
+
+
+class Columns(NamedTuple):
+    """Which columns play which part."""
+
+    status: str
+    scores: Sequence[str]
+    group: str | None
+    cluster: str | None
+    positive: object
+    reference: object
+    reversed: Sequence[str]
+
+    def spelled(self, part: str, level: str) -> str:
+        """A cluster or group for a heading. A bare code such as 1 gets its column's name."""
+        return level if any(map(str.isalpha, level)) else f"{getattr(self, part)} {level}"
+
+    def check(self) -> None:
+        named = [name for name in (self.status, *self.scores, self.group, self.cluster) if name]
+        for name in named:
+            if named.count(name) > 1:
+                raise InputError(f"column '{name}' is named twice")
+        for name in set(self.reversed) - set(self.scores):
+            raise InputError(f"reverse: {unknown('score', name, self.scores)}")
+        if self.reference is not None and self.group is None:
+            raise InputError("a reference level needs a group")
+
+
+def scores_of(
+    table: pd.DataFrame, columns: Columns, boxcox: bool, seed: int
+) -> tuple[Scores, list[str]]:
+    """The complete rows as a batch of one, and sentences that say what was used."""
+    values = np.array([_score(table, name) for name in columns.scores])
+    scores = dict(zip(columns.scores, values, strict=True))
+    screen(table, scores)
+    if boxcox:
+        _check_positive(table, scores)
+    status = _status(table, columns.status, columns.positive)
+    values[[name in columns.reversed for name in columns.scores]] *= -1
+    cluster, group = (
+        _strata(table, columns.cluster),
+        _strata(table, columns.group, columns.reference),
+    )
+    complete = (np.min([status.codes, cluster.codes, group.codes], 0) >= 0) & ~np.isnan(values).any(
+        0
+    )
+    if not complete.any():
+        raise InputError("no row has a value in every column that the analysis uses")
+    cell = (2 * (cluster.codes * len(group.names) + group.codes) + status.codes)[complete]
+    positives = int(status.codes[complete].sum())
+    notes = [
+        f"{positives:,} positives ({columns.status} = {status.names[1]}) and "
+        f"{len(cell) - positives:,} negatives."
+    ]
+    if not complete.all():
+        notes.append(f"Rows left out for a missing value: {(~complete).sum():,} of {len(table):,}.")
+    notes += [
+        f"{name} is analysed as {'1/' if boxcox else '-'}{name}: lower scores point to positives."
+        for name in dict.fromkeys(columns.reversed)
+    ]
+    layout = Layout(tuple(columns.scores), cluster.names, group.names)
+    if subscript := layout.subscript("score", str(columns.cluster), str(columns.group)):
+        notes.append(f"Subscripts are {subscript}; x-y is x less y.")
+    values, rng = np.ascontiguousarray(values[None, :, complete]), Streams(seed).rng
+    return Scores(layout, values, cell.astype(np.int32)[None], lambda r: rng("roc", r)), notes
+
+
+def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
+    """The negative level, then the positive one."""
+    found = levels(table, name, keep_na=False).names
+    shown = ", ".join(f"'{level}'" for level in found[:6]) + ", ..." * (len(found) > 6)
+    if len(found) < 2:
+        raise InputError(f"column '{name}' needs two classes, but holds {shown or 'nothing'} only")
+    if len(found) > 2:
+        raise InputError(
+            f"column '{name}' must have two values, not {len(found):,} ({shown}); "
+            "--na names values that mean missing, and --skip rows that are no data"
+        )
+    for plain in _PLAIN_STATUSES if positive is None else ():
+        if sorted(level.casefold() for level in found) == list(plain):
+            positive = max(found, key=str.casefold)
+    if positive is None and set(column(table, name).dropna().unique()) == {0, 1}:
+        positive = 1  # whatever the labels of an SPSS or Stata file call it
+    if positive is None:
+        raise InputError(
+            f"column '{name}' holds {shown}: which is the positive class? "
+            "Name it with --positive (in Python, positive=...)"
+        )
+    names, codes = levels(table, name, first=positive, keep_na=False)
+    return Levels(names[::-1], np.where(codes < 0, codes, 1 - codes))
+
+
+def _score(table: pd.DataFrame, name: str) -> np.ndarray:
+    stored = cells(table, name)
+    if isinstance(stored.dtype, pd.CategoricalDtype) and stored.cat.ordered:
+        ratings = column(table, name)
+        return np.where(ratings.isna(), np.nan, ratings.cat.codes + 1.0)
+    return numbers(table, name)
+
+
+def _check_positive(table: pd.DataFrame, scores: dict[str, np.ndarray]) -> None:
+    for name, values in scores.items():
+        if (values <= 0).any():
+            at = int((values <= 0).argmax())
+            raise InputError(
+                f"column '{name}', {place(table, at)}: "
+                f"Box-Cox needs scores above 0, not {values[at]:g}"
+            )
+
+
+def _strata(table: pd.DataFrame, name: str | None, first: object = None) -> Levels:
+    if name is None:
+        return Levels(ONE_GROUP, np.zeros(len(table), int))
+    found = levels(table, name, first)
+    if len(found.names) < 2:
+        raise InputError(f"column '{name}' needs at least two levels, not {len(found.names)}")
+    return found
+
+
+def refuse_unfit(data: Scores, status: np.ndarray, method: ROC) -> None:
+    """Raise for the first curve whose data are at fault."""
+    layout, two_level = data.layout, method.bayes and method.bayesian_model == "two-level"
+    pooling = "; the two-level model (binormal, bayes) allows such cells" * (
+        len(layout.clusters) > 1 and not two_level
+    )
+    causes = {
+        Status.ONE_CLASS: f"it needs at least two positives and two negatives{pooling}",
+        Status.CONSTANT_SCORE: "the scores are all the same in at least one class",
+        Status.SEPARATED: "the classes are separated (no rating of one lies beyond the nearest of "
+        "the other), so the likelihood has no maximum; use the empirical method, or bayes",
+        Status.TOO_FEW_CATEGORIES: "the ordinal model needs at least three rating categories",
+        Status.INVALID_DATA: f"ratings may have {MOST_CATEGORIES} categories; "
+        "use the empirical or the binormal method for continuous scores",
+    }
+    for (score, cluster, group), found in zip(layout.curves, status.tolist(), strict=True):
+        if found in causes:
+            where = f" in cluster '{cluster}'" * (len(layout.clusters) > 1 and not two_level)
+            where += f" in group '{group}'" * (len(layout.groups) > 1)
+            raise InputError(f"no ROC curve for '{score}'{where}: {causes[found]}")

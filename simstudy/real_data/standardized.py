@@ -1,0 +1,65 @@
+"""Completely standardised estimates: every variable has variance 1 within its group."""
+
+import numpy as np
+
+from simstudy.core.sample import Sample
+from simstudy.sem.method import SemMethod
+from simstudy.sem.ols import OLS
+from simstudy.sem.solved import Solved
+from simstudy.sem.table import ParameterTable
+from simstudy.sem.tsls import TSLS
+
+
+@np.errstate(all="ignore")  # a negative variance has no standard deviation
+def standardized(method: SemMethod, solved: Solved, sample: Sample) -> np.ndarray:
+    """(groups, entries) for one data set, as lavaan's `std.all`.
+
+    A path from j to i is multiplied by sd_j / sd_i. A residual variance becomes a share of the
+    total, and a residual covariance a correlation.
+    """
+    table = solved.table
+    is_path, row, column = table.positions.T
+    values, sd = table.values(solved.theta[0]), np.sqrt(_variances(method, solved, sample))
+    sd[:, table.layout.constant] = 1
+    residual = np.zeros_like(sd)
+    residual[:, row[row == column]] = np.sqrt(values[:, row == column])
+    covariance = np.where(row == column, sd[:, row] ** 2, residual[:, row] * residual[:, column])
+    return values * np.where(is_path, sd[:, column] / sd[:, row], 1 / covariance)
+
+
+def _variances(method: SemMethod, solved: Solved, sample: Sample) -> np.ndarray:
+    """(groups, variables): those that ML implies, or those of the scores that others regress."""
+    table = solved.table
+    if isinstance(method, OLS):
+        scored = method.scored(sample)
+        variances = np.full((table.groups, len(table.layout.names)), np.nan)
+        at = [table.layout.index[name] for name in scored.variables]
+        variances[:, at] = scored.moments(scored.variables).covariances[0].diagonal(0, 1, 2)
+        return variances
+    if isinstance(method, TSLS):
+        covariances = sample.moments(table.layout.observed).covariances[0]
+        effects = table.ram(np.nan_to_num(solved.theta)).implied.effects[0]
+        return np.array([_given_paths(table, g, effects[g], s) for g, s in enumerate(covariances)])
+    return table.ram(solved.theta).implied.covariances[0].diagonal(0, 1, 2)
+
+
+def _given_paths(
+    table: ParameterTable, group: int, effects: np.ndarray, sample: np.ndarray
+) -> np.ndarray:
+    """The observed variables' variances, then the latent ones' by least squares.
+
+    Given the paths, T S T' is linear in S. It is fitted to the correlations, so that the result
+    does not depend on units.
+    """
+    is_path, row, column = table.positions.T
+    row, column, fixed = row[is_path == 0], column[is_path == 0], table.fixed[group, is_path == 0]
+    p, free, sd = len(sample), np.isnan(fixed), np.sqrt(sample.diagonal())
+    t, halves = effects[:p] / sd[:, None], np.where(row == column, 0.5, 1)
+    products = t[:, None, row] * t[None, :, column] * halves
+    design = (products + products.swapaxes(0, 1)).reshape(p * p, -1)
+    target = (sample / np.outer(sd, sd)).ravel() - design @ np.nan_to_num(fixed)
+    norms = np.linalg.norm(design[:, free], axis=0) + 1e-300
+    solution, _, rank, _ = np.linalg.lstsq(design[:, free] / norms, target)
+    fixed[free] = solution / norms if rank == free.sum() else np.nan
+    variances = (2 * halves * effects[:, row] * effects[:, column]) @ fixed
+    return np.concatenate([sample.diagonal(), variances[p:]])

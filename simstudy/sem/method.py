@@ -1,0 +1,216 @@
+"""What the estimators of structural equation models share: options, results and true values."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BeforeValidator, model_validator
+
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.estimates import Estimates, Test
+from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
+from simstudy.core.sample import Moments, Sample
+from simstudy.core.settings import Names, listed
+from simstudy.sem.defaults import Equality, parameter_table
+from simstudy.sem.population.model import SemGenerator
+from simstudy.sem.solved import Solved
+from simstudy.sem.syntax import Term, canonical, read
+from simstudy.sem.table import ParameterTable
+from simstudy.sem.targets import check_orientable, exact_sample, stated_targets, targets
+from simstudy.sem.truth.signs import open_signs, orienting
+
+Equalities = Annotated[tuple[Equality, ...], BeforeValidator(listed)]
+_COVARIANCES_AT_ONCE = 4_000_000
+
+
+class SemMethod(Method):
+    """A method that fits a model in lavaan syntax."""
+
+    model: str
+    estimands: Names = ()
+    equal: Equalities = ()
+    partial: Names = ()
+    meanstructure: bool = False
+    wald: dict[str, Names] = {}
+
+    @model_validator(mode="after")
+    def _check_syntax(self) -> Self:
+        with located("model"):
+            read(self.model)
+        if self.partial and not self.equal:
+            raise InputError("partial: it lists exceptions to `equal`, which is not given")
+        return self
+
+    def has_means(self) -> bool:
+        return self.meanstructure
+
+    def table(self, groups: int) -> ParameterTable:
+        with located("model"):
+            return parameter_table(self.model, groups, self.equal, self.partial, self.has_means())
+
+    @abstractmethod
+    def check(self, table: ParameterTable) -> None:
+        """Raise an InputError if no data could identify the model, or the estimands."""
+
+    @abstractmethod
+    def solve(self, sample: Sample, names: Sequence[str]) -> Solved:
+        """Fit the model, with the covariances that the quantities `names` need."""
+
+    def estimable(self, table: ParameterTable) -> tuple[str, ...]:
+        """The names of the free parameters that this method estimates."""
+        return table.own_names
+
+    def defined(self, table: ParameterTable) -> tuple[str, ...]:
+        """The `:=` lines that concern this method."""
+        return table.defined
+
+    def estimand_names(self, table: ParameterTable) -> tuple[str, ...]:
+        return self.estimands or self.defined(table) or self.estimable(table)
+
+    def names_needed(self, table: ParameterTable) -> tuple[str, ...]:
+        """The estimands, and the quantities in joint tests."""
+        return self.estimand_names(table) + tuple(n for names in self.wald.values() for n in names)
+
+    def on_moments(self) -> Self:
+        """The method that gives the same estimates from complete data's moments alone."""
+        return self
+
+    def model_tests(self, solved: Any, sample: Sample) -> dict[str, Test]:
+        """The tests of the model's own constraints."""
+        return solved.tests
+
+    def results(self, solved: Any, sample: Sample) -> Estimates:
+        estimates = solved.estimates(self.estimand_names(solved.table))
+        wald = {test: solved.wald(names) for test, names in self.wald.items()}
+        return replace(estimates, tests=solved.tests | wald | self.model_tests(solved, sample))
+
+    def __call__(self, sample: Sample) -> Estimates:
+        return self.fitted(sample, None)
+
+    def at(self, values: Values, generator: Generator) -> Fitter:
+        if isinstance(generator, SemGenerator):
+            return SemFitter(self, values, generator)
+        return super().at(values, generator)
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"model": canonical(self.model)}
+
+    def fitted(self, sample: Sample, weights: np.ndarray | None) -> Estimates:
+        """With `weights`, latent variables whose signs are open are oriented by them."""
+        table = self.table(len(sample.groups))
+        names = self.names_needed(table)
+        size = max(1, _COVARIANCES_AT_ONCE // max(1, self.covariances_held(table, names)))
+        parts = []
+        for part in sample.split(size):
+            solved = self.solve(part, names)
+            if weights is not None:
+                solved = solved.reflected(orienting(table, solved.theta, weights))
+            parts.append(self.results(solved, part))
+        return replace(Estimates.join(parts), rows_left_out=self._rows_left_out(table, sample))
+
+    @property
+    def keeps_incomplete_rows(self) -> bool:
+        """Whether it uses every row that has any of the model's variables."""
+        return False
+
+    def _rows_left_out(self, table: ParameterTable, sample: Sample) -> np.ndarray | None:
+        if sample.known_moments is not None:
+            return None
+        values, group = sample.rows(table.layout.observed)
+        if not (missing := np.isnan(values)).any():
+            return np.zeros(len(sample))
+        left_out = missing.all(axis=2) if self.keeps_incomplete_rows else missing.any(axis=2)
+        return (left_out & (group >= 0)).sum(axis=1, dtype=float)
+
+    def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
+        """How many numbers one replication's covariances take."""
+        return table.groups * len(free_parameters(table, tuple(names))) ** 2
+
+    def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
+        table = self.table(len(generator.groups))
+        for name in table.layout.observed if generator.variables else ():
+            if name not in generator.variables:
+                raise InputError(f"model: {unknown('variable', name, generator.variables)}")
+        self._check_labels(table, values)
+        self.check(table)
+        free_parameters(table, self.names_needed(table))
+        if isinstance(generator, SemGenerator):
+            check_orientable(found := targets(self, generator), generator)
+            return found.estimands
+        moments = generic_point(table)[1]
+        any_sample = Sample(table.layout.observed, generator.groups, known_moments=moments)
+        return stated_targets(self, generator, any_sample).estimands
+
+    def _check_labels(self, table: ParameterTable, values: Values) -> None:
+        """A population reads `rho*y` as the value of rho, where an analysis would free it.
+
+        A label that is an estimand, or that a `:=` line or a joint test reads, is clearly meant.
+        """
+        for model in self.models():
+            for label in sorted(values.keys() & _labels(model).keys()):
+                joint = [name for names in self.wald.values() for name in names]
+                if label in table.reads([*self.estimands, *table.defined, *joint]):
+                    continue
+                term = _labels(model)[label]
+                with located("model"):
+                    term.place.fail(
+                        f"'{label}' is one of the design's values, but here it would label a free "
+                        f"parameter. To estimate the parameter, give it another label, as in "
+                        f"{label}_est*{term.rhs}; to fix it, write the number, as in 0.3*{term.rhs}"
+                    )
+
+    def models(self) -> list[str]:
+        """The text of every model that it fits."""
+        return [self.model]
+
+
+@dataclass(frozen=True)
+class SemFitter(Fitter):
+    """A latent variable whose sign the model leaves open is oriented like the population's."""
+
+    method: SemMethod
+    generator: SemGenerator
+
+    def __call__(self, sample: Sample) -> Estimates:
+        if not open_signs(self.method.table(len(sample.groups))):
+            return self.method(sample)
+        return self.method.fitted(sample, targets(self.method, self.generator).weights)
+
+    def limits(self) -> dict[str, float]:
+        if not self.generator.keeps_moments:
+            return {}
+        fit = replace(self, method=self.method.on_moments())
+        estimates = fit(exact_sample(self.generator, np.array(self.generator.sizes)))
+        return dict(zip(estimates.names, estimates.estimate[0].tolist(), strict=True))
+
+
+@lru_cache(maxsize=64)
+def _labels(model: str) -> dict[str, Term]:
+    terms = read(model).terms
+    return {item: term for term in terms for modifier in term.modifiers for item in modifier}
+
+
+@lru_cache(maxsize=64)
+def free_parameters(table: ParameterTable, names: tuple[str, ...]) -> tuple[int, ...]:
+    """The free parameters that the quantities `names` depend on."""
+    return tuple(sorted({table.parameters[row].free for row in table.reads(names).values()} - {-1}))
+
+
+@lru_cache(maxsize=64)
+def generic_point(table: ParameterTable) -> tuple[np.ndarray, Moments]:
+    """Arbitrary parameter values and their moments: what is singular there is so everywhere."""
+    is_path, row, column = table.positions.T
+    neighbours = np.bincount(2 * row + is_path)[2 * row + is_path]
+    largest = np.abs(np.nan_to_num(table.fixed[:, is_path == 0])).max()
+    size = np.where(is_path, 1 / neighbours**0.5, np.where(row == column, 2 + 4 * largest, 0.3))
+    size = size / np.where((is_path == 0) & (row != column), (is_path == 0).sum() ** 0.5, 1)
+    theta = np.zeros(table.size + 1)
+    theta[table.free] = size * np.random.default_rng(0).uniform(0.5, 1, table.free.shape)
+    implied, p = table.ram(theta[None, :-1]).implied, len(table.layout.observed)
+    counts = np.full((1, table.groups), 1000.0)
+    return theta[None, :-1], Moments(
+        counts, implied.means[..., :p], implied.covariances[..., :p, :p]
+    )

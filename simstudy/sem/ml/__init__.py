@@ -1,0 +1,228 @@
+"""Multigroup maximum likelihood for structural equation models."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.estimates import Estimates, Status, Test
+from simstudy.core.interfaces import Estimand, Generator, Values
+from simstudy.core.sample import Sample
+from simstudy.core.settings import Names, Settings
+from simstudy.sem.defaults import table_revision
+from simstudy.sem.method import Equalities, SemMethod, free_parameters
+from simstudy.sem.ml.checks import check_identified, check_nested
+from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
+from simstudy.sem.ml.fit import INDICES, Misfit, SolvedML, likelihood_ratio
+from simstudy.sem.ml.moment_space import Saturated, as_if_complete, observed_satorra_bentler
+from simstudy.sem.ml.optimiser import Solution
+from simstudy.sem.ml.optimum import is_improper, maximise
+from simstudy.sem.ml.robust import huber_white, satorra_bentler
+from simstudy.sem.table import ParameterTable
+from simstudy.sem.truth.signs import may_leave_signs_open
+
+_Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
+
+
+class Rival(Settings):
+    """Another model, by how it differs from the method's own."""
+
+    model: str | None = None
+    equal: Equalities | None = None
+    partial: Names | None = None
+
+
+class ML(SemMethod):
+    """Normal-theory ML with divisor n and unbounded variances, as in lavaan.
+
+    `information` is "observed" by default for MLR and FIML, and otherwise "expected". Each of
+    `compare` adds a likelihood-ratio test against a nested model, and `indices` adds estimates.
+    """
+
+    estimator: Annotated[Literal["ml", "mlm", "mlr"], _Lower] = "ml"
+    missing: Annotated[Literal["listwise", "fiml"], _Lower] = "listwise"
+    information: Literal["expected", "observed"] | None = None
+    max_iterations: int = Field(200, ge=1, le=100_000)
+    compare: dict[str, Rival] = {}
+    indices: Names = ()
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.estimator == "mlm" and self.missing == "fiml":
+            raise InputError("MLM needs complete rows; with FIML use the estimator mlr")
+        for name in set(self.indices) - set(INDICES):
+            raise InputError(f"indices: {unknown('index', name, INDICES)}")
+        return self
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.estimator != "ml" or self.missing == "fiml"
+
+    @property
+    def keeps_incomplete_rows(self) -> bool:
+        return self.missing == "fiml"
+
+    @property
+    def revision(self) -> int:
+        observed_mlm = self.estimator == "mlm" and self.uses_observed_information
+        if self.missing == "fiml" or observed_mlm or (self.estimator == "mlr" and self.indices):
+            return 2
+        if may_leave_signs_open(self.model):
+            return 2
+        models = self, *self.rivals().values()
+        return max(table_revision(m.model, m.equal, m.partial) for m in models)
+
+    @property
+    def uses_observed_information(self) -> bool:
+        by_default = self.estimator == "mlr" or self.missing == "fiml"
+        return self.information == "observed" if self.information else by_default
+
+    def has_means(self) -> bool:
+        return self.meanstructure or self.missing == "fiml"
+
+    def rivals(self) -> dict[str, "ML"]:
+        return {
+            name: self.model_copy(update=rival.model_dump(exclude_none=True) | {"compare": {}})
+            for name, rival in self.compare.items()
+        }
+
+    def models(self) -> list[str]:
+        return [self.model, *(rival.model for rival in self.compare.values() if rival.model)]
+
+    def on_moments(self) -> Self:
+        plain = {"estimator": "ml", "missing": "listwise", "information": None, "indices": ()}
+        search = {"meanstructure": self.has_means(), "max_iterations": 1000}
+        return self.model_copy(update=plain | search)
+
+    def check(self, table: ParameterTable) -> None:
+        check_identified(table)
+        for name, rival in self.rivals().items():
+            with located(f"compare.{name}"):
+                other = rival.table(table.groups)
+                check_identified(other)
+                check_nested(table, other)
+
+    def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
+        if self.estimator == "ml":
+            return len(free_parameters(table, tuple(names))) ** 2
+        fits_saturated = self.estimator == "mlr" or self.uses_observed_information
+        return 16 * (table.size + table.df * fits_saturated) ** 2
+
+    def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
+        indices = dict.fromkeys(self.indices, Estimand(np.nan))
+        return super().estimands_in(generator, values) | indices
+
+    def solve(self, sample: Sample, names: Sequence[str]) -> SolvedML:
+        table = self.table(len(sample.groups))
+        if self.missing == "fiml":
+            data = incomplete_data(table, sample)
+        else:
+            data = complete_data(table, sample.moments(table.layout.observed))
+        return self._solve(table, data, sample, free_parameters(table, tuple(names)))
+
+    def fit_indices(self, solved: SolvedML, sample: Sample) -> dict[str, np.ndarray]:
+        """The indices of fit, against the model in which only covariates covary.
+
+        After MLM or MLR, the CFI, TLI and RMSEA are lavaan's robust ones.
+        """
+        table, data = solved.table, solved.data
+        fits = solved, self._solve(baseline(table), data, sample, ())
+        misfits = [fit.misfit for fit in fits]
+        if self.estimator == "mlr" and data.unseen is not None:
+            # Complete data cannot be stood in for where a covariance has no estimate.
+            estimable = ~data.unseen.any(axis=(1, 2, 3))
+            with np.errstate(all="ignore"):
+                excesses = self._complete_excesses(fits, sample)
+            misfits = [
+                Misfit(np.where(estimable & np.isfinite(fit.chisq), excess, plain.excess), fit.df)
+                for fit, plain, excess in zip(fits, misfits, excesses, strict=True)
+            ]
+        return solved.indices(*misfits)
+
+    def _complete_excesses(self, fits: Sequence[SolvedML], sample: Sample) -> list[np.ndarray]:
+        """Each fit's excess chi-square, corrected for the missing values."""
+        table, data = fits[0].table, fits[0].data
+        best = self._saturated(table, data)
+        observed = self._saturated(table, data, observed=True) if self.information else best
+        rows = sample.rows(table.layout.observed)
+        meat = huber_white(unstructured(table), best.theta, data, rows, data.moments.means)
+        saturated = Saturated(observed.covariance, best.covariance, meat)
+        return [as_if_complete(fit.table, fit.theta, data, saturated) for fit in fits]
+
+    def model_tests(self, solved: Any, sample: Sample) -> dict[str, Test]:
+        fits = {name: rival.solve(sample, ()) for name, rival in self.rivals().items()}
+        return solved.tests | {name: likelihood_ratio(solved, fit) for name, fit in fits.items()}
+
+    def results(self, solved: Any, sample: Sample) -> Estimates:
+        estimates = super().results(solved, sample)
+        if not self.indices:
+            return estimates
+        indices = self.fit_indices(solved, sample)
+        added = {f"estimate:{name}": indices[name] for name in self.indices}
+        return Estimates.from_columns(estimates.columns() | added)
+
+    def _solve(
+        self, table: ParameterTable, data: Data, sample: Sample, wanted: tuple[int, ...]
+    ) -> SolvedML:
+        robust = self.estimator != "ml"
+        solution = self._maximise(table, data, tuple(range(table.size)) if robust else wanted)
+        status = np.where(data.singular, np.int8(Status.SINGULAR), solution.status)
+        status[(status == Status.OK) & is_improper(table, solution.theta)] = Status.IMPROPER
+        chisq = np.maximum(2 * (solution.discrepancy - data.least), 0)
+        chisq[status > Status.IMPROPER] = np.nan
+        covariance, scaling, df = solution.covariance, np.ones(len(status)), data.df(table)
+        if robust:
+            with np.errstate(all="ignore"):
+                covariance, expectation = self._robust(table, solution, wanted, data, sample)
+                scaling = np.where(df > 0, expectation / df, 1)
+        test = Test(chisq / np.where((scaling > 0) & (df > 0), scaling, np.nan), np.maximum(df, 0))
+        return SolvedML(
+            *(table, solution.theta, wanted, covariance[:, None], status),
+            tests={"chisq": test} if table.df else {},
+            data=data,
+            chisq=chisq,
+            scaling=scaling,
+            df=df,
+            iterations=solution.iterations,
+        )
+
+    def _maximise(self, table: ParameterTable, data: Data, wanted: tuple[int, ...]) -> Solution:
+        observed = self.uses_observed_information
+        return maximise(table, data.cells, data.moments, wanted, self.max_iterations, observed)
+
+    def _saturated(self, table: ParameterTable, data: Data, observed: bool = False) -> Solution:
+        """The saturated model's fit, with all of its covariances."""
+        saturated, observed = unstructured(table), observed or self.uses_observed_information
+        wanted = tuple(range(saturated.size))
+        return maximise(saturated, data.cells, data.moments, wanted, self.max_iterations, observed)
+
+    def _robust(
+        self,
+        table: ParameterTable,
+        solution: Solution,
+        wanted: tuple[int, ...],
+        data: Data,
+        sample: Sample,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The sandwich covariances, and the expectation of the plain test statistic."""
+        rows, means = sample.rows(table.layout.observed), data.moments.means
+        if not table.has_means:
+            means = sample.moments(table.layout.observed).means
+        theta, bread, at = solution.theta, solution.covariance, table.covariate_columns
+        if self.estimator == "mlr":
+            best = self._saturated(table, data)
+            meat = huber_white(unstructured(table), best.theta, data, rows, means)
+            saturated_trace = meat.sandwich(best.covariance, ())[1]
+            meat = huber_white(table, theta, data, rows, means)
+        elif self.uses_observed_information:
+            best = self._saturated(table, data)
+            meat = satorra_bentler(unstructured(table), best.theta, data, rows, means, at)[0]
+            gamma = meat.sandwich(best.covariance, tuple(range(best.theta.shape[1])))[0]
+            meat, expectation = observed_satorra_bentler(table, theta, data, gamma)
+            return meat.sandwich(bread, wanted)[0], expectation
+        else:
+            meat, saturated_trace = satorra_bentler(table, theta, data, rows, means, at)
+        covariance, trace = meat.sandwich(bread, wanted)
+        return covariance, saturated_trace - trace

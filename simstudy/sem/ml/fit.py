@@ -1,0 +1,101 @@
+"""One model's ML fit to a batch, with its test and its indices of fit."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core.estimates import Test
+from simstudy.kernels.linalg import log_determinants
+from simstudy.sem.ml.data import Data
+from simstudy.sem.ml.robust import inverse
+from simstudy.sem.solved import Solved
+
+INDICES = ("loglik", "npar", "aic", "bic", "cfi", "tli", "rmsea", "srmr")
+
+
+class Misfit(NamedTuple):
+    """What the CFI, TLI and RMSEA read of a model. Arrays are (reps,)."""
+
+    excess: np.ndarray  # a chi-square, less its expectation if the model is true
+    df: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolvedML(Solved):
+    data: Data
+    chisq: np.ndarray  # (reps,) the plain likelihood ratio against the saturated model
+    scaling: np.ndarray  # (reps,) what a robust test divides it by; else 1
+    df: np.ndarray  # (reps,)
+    iterations: np.ndarray
+
+    @property
+    def misfit(self) -> Misfit:
+        scaling = np.where(self.scaling > 0, self.scaling, np.nan)
+        return Misfit(self.chisq - scaling * self.df, self.df)
+
+    def loglik(self) -> np.ndarray:
+        """The log-likelihood, conditional on the covariates."""
+        counts, means, _ = self.data.cells
+        at = self.table.covariate_columns
+        seen = (counts * (~np.isnan(np.delete(means, at, -1))).sum(axis=-1)).sum(axis=(1, 2))
+        given = 2 * _marginal_discrepancy(self.data, at)
+        return (given - seen * np.log(2 * np.pi) - self.chisq) / 2 - self.data.least
+
+    def srmr(self) -> np.ndarray:
+        """Bentler's root mean square standardised residual, averaged over groups by size."""
+        n, means, covariances = self.data.moments
+        implied, p = self.table.ram(self.theta).implied, means.shape[-1]
+        sd = np.sqrt(covariances.diagonal(0, 2, 3))
+        residuals = (
+            (covariances - implied.covariances[..., :p, :p]) / sd[..., None] / sd[..., None, :]
+        )
+        unseen = np.zeros(residuals.shape, bool) if self.data.unseen is None else self.data.unseen
+        squares = (np.tril(residuals * ~unseen) ** 2).sum(axis=(2, 3))
+        squares += (((means - implied.means[..., :p]) / sd) ** 2).sum(axis=2)
+        count = self.table.moment_count(p) / self.table.groups - unseen.sum(axis=(2, 3))
+        each = np.sqrt(squares / count)
+        return np.where(np.isnan(self.chisq), np.nan, (n * each).sum(axis=1) / n.sum(axis=1))
+
+    def indices(self, own: Misfit, baseline: Misfit) -> dict[str, np.ndarray]:
+        """INDICES, given this model's misfit and the baseline model's."""
+        table, n, loglik = self.table, self.data.moments.counts.sum(axis=1), self.loglik()
+        npar = np.full(len(n), table.size - table.moment_count(len(table.covariates)))
+        excess, worst = own.excess, baseline.excess
+        with np.errstate(all="ignore"):
+            per_df = np.where(own.df > 0, excess / own.df, 0 * excess)
+            return {
+                "loglik": loglik,
+                "npar": npar,
+                "aic": 2 * npar - 2 * loglik,
+                "bic": np.log(n) * npar - 2 * loglik,
+                "cfi": 1 - np.maximum(excess, 0) / np.maximum(np.maximum(excess, worst), 1e-8),
+                "tli": 1 - per_df * baseline.df / worst,
+                "rmsea": np.sqrt(np.maximum(per_df, 0) * table.groups / n),
+                "srmr": self.srmr(),
+            }
+
+
+def _marginal_discrepancy(data: Data, at: list[int]) -> np.ndarray | float:
+    """The discrepancy of the variables `at` alone, at the saturated model's moments."""
+    if not at:
+        return 0.0
+    counts, means, covariances = data.cells
+    d = means[..., at] - data.moments.means[:, :, None, at]
+    both = ~np.isnan(d[..., None] + d[..., None, :])
+    scatter = np.where(both, covariances[..., at, :][..., at] + d[..., None] * d[..., None, :], 0)
+    sigma = np.where(both, data.moments.covariances[:, :, None, at][..., at], np.eye(len(at)))
+    each = counts * (log_determinants(sigma) + (inverse(sigma) * scatter).sum(axis=(3, 4)))
+    # A running sum is not changed by the empty cells that pad it, as a pairwise one would be.
+    return each.reshape(len(each), -1).cumsum(axis=1)[:, -1] / 2
+
+
+def likelihood_ratio(first: SolvedML, second: SolvedML) -> Test:
+    """The test between nested models, scaled after MLM or MLR as by Satorra and Bentler (2001)."""
+    df = first.table.df - second.table.df
+    scaling = (first.df * first.scaling - second.df * second.scaling) / df
+    difference = np.sign(df) * (first.chisq - second.chisq)
+    # A larger model that fits worse has missed its maximum, and a negative scaling means nothing.
+    valid = (difference > -1e-6) & (scaling > 0)
+    statistic = np.maximum(difference, 0) / np.where(valid, scaling, np.nan)
+    return Test(statistic, np.full(len(statistic), float(abs(df))))

@@ -1,0 +1,211 @@
+"""The normal discrepancy of a RAM model, with its gradient and information.
+
+    F = sum over cells of n/2 * (log |Sigma| + tr(Sigma^-1 (S + d d'))),   d = mean - mu
+
+A cell is a group's cases that have the same variables observed; complete data have one per
+group. Vectors are whitened by Sigma's root and get one more element for the constant, so that
+means and covariances share every formula.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.kernels.compiling import allocator, subroutine
+from simstudy.kernels.lanes import Lanes, clear, where, zeros
+from simstudy.kernels.linalg import SINGULAR, cholesky, dot, log_determinant, whiten
+from simstudy.sem.implied import imply
+from simstudy.sem.ml.plan import Derivatives, Matrices, Plan
+
+
+class Cells(NamedTuple):
+    """A missing variable has a NaN mean and zero covariances; an unused cell has count 0."""
+
+    counts: Lanes  # (groups, cells)
+    means: Lanes  # (groups, cells, p)
+    covariances: Lanes  # (groups, cells, p, p)
+
+
+class Workspace(NamedTuple):
+    t: Lanes  # (m, m) total effects
+    s: Lanes  # (m, m)
+    ts: Lanes  # (m, m)
+    c: Lanes  # (m, m) covariances of all variables
+    root: Lanes  # (p, p) of Sigma
+    floors: Lanes  # (p,)
+    vectors: Lanes  # (vectors, p + 1) every u and v
+    sample: Lanes  # (p + 1, p) S, then d
+    misfit: Lanes  # (p + 1, p + 1) E = I - the whitened sample moments about mu
+    pulled: Lanes  # (vectors, p + 1) E times each vector
+    gram: Lanes  # (vectors, vectors) K, the vectors' inner products
+    residual_gram: Lanes  # (vectors, vectors) R, the same through E
+    bent_gram: Lanes  # (vectors, vectors) P - K
+
+
+@allocator
+def workspace(m: int, p: int, k: int) -> Workspace:
+    return Workspace(
+        *(zeros((m, m)), zeros((m, m)), zeros((m, m)), zeros((m, m))),
+        *(zeros((p, p)), zeros((p,)), zeros((k, p + 1)), zeros((p + 1, p))),
+        *(zeros((p + 1, p + 1)), zeros((k, p + 1)), zeros((k, k)), zeros((k, k)), zeros((k, k))),
+    )
+
+
+@subroutine
+def _fill(matrices: Matrices, g: int, theta: Lanes, a: Lanes, s: Lanes) -> None:
+    clear(a)
+    for e in range(len(matrices.positions)):
+        i, j = matrices.positions[e, 1], matrices.positions[e, 2]
+        value = theta[matrices.source[g, e]]
+        if matrices.positions[e, 0]:
+            a[i, j] = value
+        else:
+            s[i, j] = s[j, i] = value
+
+
+@subroutine
+def _factor_sigma(c: Lanes, mean: Lanes, root: Lanes, floors: Lanes) -> Lanes:
+    """log |Sigma| over the observed variables; infinite if Sigma is not positive definite."""
+    p, missing = len(mean), 0.0
+    for i in range(p):
+        observed = mean[i] == mean[i]
+        missing += 1 - observed
+        floors[i] = where(observed, SINGULAR * abs(c[i, i]), np.inf)
+        for j in range(i + 1):
+            root[i, j] = c[i, j]
+    return where(cholesky(root, p, p, floors) > missing, np.inf, log_determinant(root, p))
+
+
+@subroutine
+def _misfit(
+    t: Lanes, root: Lanes, mean: Lanes, covariance: Lanes, sample: Lanes, e: Lanes
+) -> Lanes:
+    """E = I - [[Z + z z', z], [z', 1]], for Z = L^-1 S L^-T, z = L^-1 d; returns tr(Z + z z')."""
+    p, trace = len(mean), 0.0
+    for i in range(p):
+        sample[p, i] = where(mean[i] == mean[i], mean[i] - t[i, len(t) - 1], 0)
+        for j in range(p):
+            sample[i, j] = covariance[i, j]
+    whiten(root, p, sample)
+    for i in range(p):
+        for j in range(i + 1):  # the second whitening, of which symmetry spares half
+            e[i, j] = (sample[j, i] - dot(root[j], e[i], 0, j)) * root[j, j]
+        e[i, p] = e[p, i] = -sample[p, i]
+        for j in range(i + 1):
+            e[i, j] = e[j, i] = -(e[i, j] + sample[p, i] * sample[p, j])
+        trace -= e[i, i]
+        e[i, i] += 1
+    return trace
+
+
+@subroutine
+def _vectors(derivatives: Derivatives, t: Lanes, c: Lanes, root: Lanes, vectors: Lanes) -> None:
+    """u = (L^-1 T[:, i], 0) and v = (L^-1 C[:, j], the mean of j)."""
+    p = len(root)
+    for k in range(len(vectors)):
+        j = derivatives.variables[k]
+        source = t if k < derivatives.effects else c
+        for i in range(p):
+            vectors[k, i] = source[i, j]
+        if k >= derivatives.effects:
+            vectors[k, p] = t[j, len(t) - 1]
+    whiten(root, p, vectors)
+
+
+@subroutine
+def _products(x: Lanes, y: Lanes, out: Lanes) -> None:
+    """out = x y'."""
+    for i in range(len(x)):
+        for j in range(len(y)):
+            out[i, j] = dot(x[i], y[j], 0, x.shape[1])
+
+
+@subroutine
+def _symmetric_products(x: Lanes, y: Lanes, out: Lanes) -> None:
+    """out = x y', when that is known to be symmetric."""
+    for i in range(len(x)):
+        for j in range(i + 1):
+            out[i, j] = out[j, i] = dot(x[i], y[j], 0, x.shape[1])
+
+
+@subroutine
+def _add_gradient(
+    entries: np.ndarray, weights: np.ndarray, n: Lanes, vectors: Lanes, pulled: Lanes, out: Lanes
+) -> None:
+    """g_a = n c_a u_a' E v_a."""
+    for a in range(len(entries)):
+        slot, u, v = entries[a, 0], entries[a, 1], entries[a, 2]
+        out[slot] += n * weights[a] * dot(vectors[u], pulled[v], 0, vectors.shape[1])
+
+
+@subroutine
+def _add_pairs(
+    entries: np.ndarray, weights: np.ndarray, n: Lanes, x: Lanes, y: Lanes, out: Lanes
+) -> None:
+    """out_ab += n c_a c_b (X[u_a, u_b] Y[v_a, v_b] + X[u_a, v_b] Y[v_a, u_b]), for b <= a."""
+    for a in range(len(entries)):
+        slot, row, xu, yv = entries[a, 0], out[entries[a, 0]], x[entries[a, 1]], y[entries[a, 2]]
+        weight = n * weights[a]
+        for b in range(len(entries)):
+            if entries[b, 0] > slot:
+                break
+            u, v = entries[b, 1], entries[b, 2]
+            row[entries[b, 0]] += weight * weights[b] * (xu[u] * yv[v] + xu[v] * yv[u])
+
+
+@subroutine
+def _bend(derivatives: Derivatives, t: Lanes, c: Lanes, gram: Lanes, out: Lanes) -> None:
+    """out = P - K, where P says how the vectors themselves move with the parameters.
+
+    P[u_i, u_k] = 0, P[v_j, u_k] = T[j, k] and P[v_j, v_l] = C[j, l] + mean_j mean_l.
+    """
+    for a in range(len(gram)):
+        for b in range(a + 1):
+            j, k, p = derivatives.variables[a], derivatives.variables[b], 0.0
+            if b >= derivatives.effects:
+                p = c[j, k] + t[j, len(t) - 1] * t[k, len(t) - 1]
+            elif a >= derivatives.effects:
+                p = t[j, k]
+            out[a, b] = out[b, a] = p - gram[a, b]
+
+
+@subroutine
+def evaluate(
+    plan: Plan,
+    cells: Cells,
+    theta: Lanes,
+    observed: bool,
+    w: Workspace,
+    gradients: Lanes,
+    informations: Lanes,
+) -> Lanes:
+    """F at `theta`. Leaves each group's part of the gradient and of the information.
+
+    The expected information pairs K with K. The `observed` one adds R with P - K, both ways.
+    """
+    derivatives, value = plan.derivatives, 0.0
+    clear(gradients)
+    for g in range(len(informations)):
+        entries, weights = derivatives.entries[g, : derivatives.counts[g]], derivatives.weights[g]
+        information = informations[g]
+        for i in range(len(information)):
+            clear(information[i, : i + 1])
+        _fill(plan.matrices, g, theta, w.t, w.s)
+        imply(plan.matrices.pattern, w.t, w.s, w.ts, w.c)
+        for cell in range(cells.counts.shape[1]):
+            n, mean = cells.counts[g, cell], cells.means[g, cell]
+            value += n / 2 * _factor_sigma(w.c, mean, w.root, w.floors)
+            value += (
+                n / 2 * _misfit(w.t, w.root, mean, cells.covariances[g, cell], w.sample, w.misfit)
+            )
+            _vectors(derivatives, w.t, w.c, w.root, w.vectors)
+            _products(w.vectors, w.misfit, w.pulled)
+            _add_gradient(entries, weights, n, w.vectors, w.pulled, gradients[g])
+            _symmetric_products(w.vectors, w.vectors, w.gram)
+            _add_pairs(entries, weights, n, w.gram, w.gram, information)
+            if observed:
+                _symmetric_products(w.vectors, w.pulled, w.residual_gram)
+                _bend(derivatives, w.t, w.c, w.gram, w.bent_gram)
+                _add_pairs(entries, weights, n, w.residual_gram, w.bent_gram, information)
+                _add_pairs(entries, weights, n, w.bent_gram, w.residual_gram, information)
+    return value

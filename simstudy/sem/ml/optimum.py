@@ -1,0 +1,77 @@
+"""Find the maximum of the likelihood, with further starts for the rare hard sample."""
+
+import numpy as np
+
+from simstudy.core.estimates import Status
+from simstudy.core.sample import Moments
+from simstudy.kernels.lanes import flat
+from simstudy.kernels.linalg import log_determinants
+from simstudy.sem.ml.likelihood import Cells
+from simstudy.sem.ml.optimiser import Solution, minimise
+from simstudy.sem.ml.plan import plan_of
+from simstudy.sem.ml.start import starting_values
+from simstudy.sem.table import ParameterTable
+
+_FURTHER_STARTS = ((True, 0), (False, 1), (False, 2))
+_NEWTON_STEPS = 20  # from a converged solution, none or one is the rule
+
+
+def search(
+    table: ParameterTable,
+    cells: Cells,
+    start: np.ndarray,
+    wanted: tuple[int, ...],
+    max_iterations: int,
+    observed: bool = False,
+) -> Solution:
+    """Iterate from `start`. The covariances are those of the free parameters `wanted`."""
+    reps, k = len(start), len(wanted)
+    solution = Solution(
+        *(np.array(start, order="C"), np.empty(reps), np.empty((reps, k, k))),
+        *(np.empty(reps, np.int8), np.empty(reps, np.int32)),
+    )
+    data, p = Cells(*map(flat, cells)), len(table.layout.observed)
+    minimise(plan_of(table, wanted), data, p, observed, max_iterations, solution)
+    return solution
+
+
+def maximise(
+    table: ParameterTable,
+    cells: Cells,
+    moments: Moments,
+    wanted: tuple[int, ...],
+    max_iterations: int,
+    observed: bool,
+) -> Solution:
+    """The ML solution, starting from `moments`, with the expected or `observed` information."""
+    early = () if observed else wanted
+    solution = search(table, cells, starting_values(table, moments), early, max_iterations)
+    for cautious, turn in _FURTHER_STARTS:
+        if not len(hard := np.flatnonzero(solution.status)):
+            break
+        start = starting_values(table, Moments(*(a[hard] for a in moments)), cautious, turn)
+        second = search(table, Cells(*(a[hard] for a in cells)), start, early, max_iterations)
+        # A peak that is lower than where the first search gave up is not the maximum.
+        better = (second.status == Status.OK) & (
+            second.discrepancy < solution.discrepancy[hard] + 1e-6
+        )
+        for mine, theirs in zip(solution, second, strict=True):
+            mine[hard[better]] = theirs[better]
+    if not observed:
+        return solution
+    final = search(table, cells, solution.theta, wanted, _NEWTON_STEPS, observed=True)
+    return final._replace(status=np.where(solution.status, solution.status, final.status))
+
+
+def is_improper(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
+    """Whether S has a negative variance, or is otherwise no covariance matrix."""
+    is_path, row, column = table.positions.T
+    variances = np.unique(table.free[:, (is_path == 0) & (row == column)])
+    improper = (theta.T[variances[variances >= 0]] < 0).any(axis=0)
+    covaries = (is_path == 0) & (row != column) & (table.fixed != 0).any(axis=0)
+    if covaries.any():
+        at = np.union1d(row[covaries], column[covaries])
+        s = table.ram(theta).residuals[..., at[:, None], at]
+        s[..., np.arange(len(at)), np.arange(len(at))] *= 1 + 1e-9
+        improper |= np.isnan(log_determinants(s + 1e-100 * np.eye(len(at)))).any(axis=1)
+    return improper

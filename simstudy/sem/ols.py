@@ -1,0 +1,176 @@
+"""Least squares on observed scores: the model's regressions, with a composite for each latent.
+
+It is 2SLS whose instruments are its regressors, so the same kernel fits it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from simstudy.core.errors import InputError, unknown
+from simstudy.core.sample import Moments, Rows, Sample
+from simstudy.core.settings import Names
+from simstudy.sem.defaults import table_revision
+from simstudy.sem.method import SemMethod, free_parameters
+from simstudy.sem.syntax import CONSTANT
+from simstudy.sem.table import Parameter, ParameterTable
+from simstudy.sem.tsls import SolvedSystem, solve_system
+from simstudy.sem.tsls.equations import Equation, check_separate
+from simstudy.sem.tsls.system import Plan, plan_of
+
+_Composites = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+class Regressions(NamedTuple):
+    """A model's `~` lines, as equations in scores: observed variables and composites."""
+
+    scores: tuple[str, ...]
+    weights: np.ndarray  # (scores, observed)
+    equations: tuple[Equation, ...]
+
+
+class OLS(SemMethod):
+    """The usual regression on observed scores, for all groups together.
+
+    A latent variable is replaced by the mean of its indicators, or of those that `composites`
+    names for it. `se` is "groupwise" (a residual variance for each group), "pooled" (one, with
+    divisor n - k) or "hc0". With one group the first two are the same, with the usual t and F
+    tests. In a study its true values are the latent-level ones.
+    """
+
+    se: Literal["groupwise", "pooled", "hc0"] = "groupwise"
+    composites: dict[str, Names] = {}
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.se == "hc0"
+
+    @property
+    def revision(self) -> int:
+        return 2 if self.se == "groupwise" else table_revision(self.model, self.equal, self.partial)
+
+    @model_serializer(mode="wrap")
+    def _with_se(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """`se` is always recorded, because a stored run without it used "pooled"."""
+        return dump(self) | {"se": self.se}
+
+    def identity(self) -> dict[str, Any]:
+        return {k: v for k, v in super().identity().items() if (k, v) != ("se", "pooled")}
+
+    def has_means(self) -> bool:
+        return True
+
+    def regressions(self, table: ParameterTable) -> Regressions:
+        return _regressions(table, tuple(self.composites.items()))
+
+    def estimable(self, table: ParameterTable) -> tuple[str, ...]:
+        """The names of the regressions' free coefficients."""
+        equations = self.regressions(table).equations
+        return tuple(table.free_names[f] for e in equations for f in e.parameters if f >= 0)
+
+    def defined(self, table: ParameterTable) -> tuple[str, ...]:
+        own = {free for e in self.regressions(table).equations for free in e.parameters}
+        return tuple(name for name in table.defined if own >= {*free_parameters(table, (name,))})
+
+    def on_moments(self) -> Self:
+        return self.model_copy(update={"se": "groupwise"}) if self.needs_rows else self
+
+    def check(self, table: ParameterTable) -> None:
+        wanted = free_parameters(table, self.names_needed(table))
+        _plan(table, tuple(self.composites.items()), wanted)
+
+    def scored(self, sample: Sample) -> Sample:
+        """The sample of scores. A row counts only if it has all of the model's variables."""
+        table = self.table(len(sample.groups))
+        scores, weights, _ = self.regressions(table)
+        counts, means, covariances = sample.moments(table.layout.observed)
+
+        def rows() -> Rows:
+            values, group = sample.rows(table.layout.observed)
+            return Rows(np.einsum("rni,si->rns", values, weights), group)
+
+        # A product for each replication, so that its rounding does not depend on the batch.
+        means = (weights @ means[..., None])[..., 0]
+        moments = Moments(counts, means, weights @ covariances @ weights.T)
+        groups, span = sample.groups, sample.replications
+        return Sample(scores, groups, span, moments, rows, sample.streams, sample.values)
+
+    def solve(self, sample: Sample, names: Sequence[str]) -> SolvedSystem:
+        table, scored = self.table(len(sample.groups)), self.scored(sample)
+        plan = _plan(table, tuple(self.composites.items()), free_parameters(table, tuple(names)))
+        equations = self.regressions(table).equations
+        solved = solve_system(table, equations, plan, scored, scored.variables, self.se)
+        solved = replace(solved, tests={})
+        if self.se != "pooled":
+            return solved
+        n = scored.moments(scored.variables).counts.sum(axis=1, keepdims=True)
+        df = n - np.diff(plan.first_coefficient)[plan.wanted[:, 0]]
+        with np.errstate(all="ignore"):
+            scale = np.sqrt(n / np.where(df > 0, df, np.nan))
+        covariance = sum(solved.parts.swapaxes(0, 1)) * scale[:, None] * scale[:, :, None]
+        return replace(solved, parts=covariance[:, None], part_df=df[:, None])
+
+
+@lru_cache(maxsize=64)
+def _plan(table: ParameterTable, composites: _Composites, wanted: tuple[int, ...]) -> Plan:
+    scores, _, equations = _regressions(table, composites)
+    for free in set(wanted).difference(*(equation.parameters for equation in equations)):
+        raise InputError(
+            f"OLS estimates only the coefficients of regressions, not '{table.free_names[free]}'"
+        )
+    return plan_of(equations, scores, wanted)
+
+
+@lru_cache(maxsize=64)
+def _regressions(table: ParameterTable, composites: _Composites) -> Regressions:
+    slopes = [p for p in table.parameters if p.op == "~" and p.rhs != CONSTANT and p.value != 0]
+    if not slopes:
+        raise InputError("the model has no regression (~) for OLS to estimate")
+    for name, _ in composites:
+        if name not in table.layout.latent:
+            raise InputError(f"composites: {unknown('latent variable', name, table.layout.latent)}")
+    scores = tuple(dict.fromkeys(name for p in slopes for name in (p.rhs, p.lhs)))
+    weights = np.array([_weights(table, name, dict(composites)) for name in scores])
+    if np.linalg.matrix_rank(weights) < len(scores):
+        raise InputError("a composite is a combination of the regressions' other variables")
+    equations = [_equation(table, name, scores) for name in dict.fromkeys(p.lhs for p in slopes)]
+    check_separate(table, equations, "OLS")
+    return Regressions(scores, weights, tuple(equations))
+
+
+def _weights(
+    table: ParameterTable, name: str, composites: dict[str, tuple[str, ...]]
+) -> np.ndarray:
+    observed = table.layout.observed
+    if name in observed:
+        return np.array([name == other for other in observed], float)
+    loadings = [p for p in table.parameters if p[:2] == (name, "=~") and p.value != 0]
+    members = composites.get(name) or tuple(dict.fromkeys(p.rhs for p in loadings))
+    for member in set(composites.get(name, ())) - set(observed):
+        raise InputError(f"composites.{name}: {unknown('variable', member, observed)}")
+    return np.mean([_weights(table, member, composites) for member in members], axis=0)
+
+
+def _equation(table: ParameterTable, name: str, scores: tuple[str, ...]) -> Equation:
+    terms = [p for p in table.parameters if p[:2] == (name, "~")]
+    outcome = np.zeros((table.groups, len(scores) + 1))
+    outcome[:, scores.index(name)] = 1
+    # A fixed intercept only sets a latent variable's origin, which its composite does not share.
+    is_origin = name in table.layout.latent and any(p.rhs == CONSTANT and p.free < 0 for p in terms)
+    regressors: dict[int | Parameter, np.ndarray] = {}
+    for p in terms:
+        is_constant = is_origin and p.rhs == CONSTANT
+        if is_constant or p.value != 0:
+            at = p.group, (*scores, CONSTANT).index(p.rhs)
+            if is_constant or p.free >= 0:
+                regressors.setdefault(p if is_constant else p.free, 0 * outcome)[at] += 1
+            else:
+                outcome[at] -= p.value
+    forms = np.array(list(regressors.values())).reshape(-1, *outcome.shape)
+    parameters = tuple(key if isinstance(key, int) else -1 for key in regressors)
+    predictors = tuple(score for i, score in enumerate(scores) if forms[..., i].any())
+    return Equation(name, outcome, forms, parameters, predictors)

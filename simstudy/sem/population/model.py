@@ -1,0 +1,93 @@
+"""A population's model: every value is written out, as an expression in the factors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from simstudy.core.errors import InputError, located
+from simstudy.core.expressions import names_in, number, parse
+from simstudy.core.interfaces import Generator
+from simstudy.sem.layout import Layout, Position, per_group
+from simstudy.sem.ram import Ram
+from simstudy.sem.syntax import CONSTANT, Term, read
+from simstudy.sem.truth import Thresholds
+
+LABELS = (
+    ". In a population a name before * is a factor or a derived value; "
+    "delete any label, since labels belong in the analysis model"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SemGenerator(Generator):
+    """A generator whose data come from a structural equation model."""
+
+    ram: Ram
+
+    @property
+    def cuts(self) -> Thresholds:
+        """The thresholds of the variables that are cut into categories."""
+        return {}
+
+    @property
+    def keeps_moments(self) -> bool:
+        """Whether the complete rows have the means and covariances of `ram`."""
+        return True
+
+
+@dataclass(frozen=True)
+class PopulationModel:
+    layout: Layout
+    positions: np.ndarray  # (entries, 3)
+    expressions: tuple[str, ...]  # each distinct one
+    choice: np.ndarray  # (groups, entries), into `expressions`
+
+    def names(self) -> set[str]:
+        return names_in(self.expressions)
+
+    def at(self, values: Mapping[str, Any]) -> Ram:
+        """The matrices at one condition's factor levels and derived values."""
+        numbers = np.array([number(text, values) for text in self.expressions])
+        ram = Ram.filled(self.layout, self.positions, numbers[self.choice])
+        if not all(abs(matrices).max() < 1e50 for matrices in ram.implied):
+            raise InputError("its moments exceed 1e50, or a feedback loop has no solution")
+        return ram
+
+
+@lru_cache(maxsize=64)
+def population_model(text: str, groups: int) -> PopulationModel:
+    """Read a population. Intercepts and covariances left out are 0; nothing else has a default."""
+    syntax = read(text)
+    for name in syntax.definitions:
+        raise InputError(f"'{name} :=' belongs in the analysis model, not in the population")
+    layout = Layout.of(syntax.terms)
+    entries: dict[Position, tuple[str, ...]] = {}
+    for term in syntax.terms:
+        position = layout.position(term.lhs, term.op, term.rhs)
+        if position in entries:
+            term.place.fail(f"this parameter has been given a value already{LABELS}")
+        entries[position] = _values(term, groups)
+    for name in layout.observed + layout.latent:
+        if layout.position(name, "~~", name) not in entries:
+            raise InputError(f"the variance of '{name}' is not given; add '{name} ~~ VALUE*{name}'")
+    expressions = tuple(dict.fromkeys(text for texts in entries.values() for text in texts))
+    at = {text: i for i, text in enumerate(expressions)}
+    choice = np.array([[at[text] for text in texts] for texts in entries.values()]).T
+    return PopulationModel(layout, np.array(list(entries)), expressions, choice)
+
+
+def _values(term: Term, groups: int) -> tuple[str, ...]:
+    """The term's value in each group: the product of its modifiers, as in `2*slope*x`."""
+    modifiers = [per_group(term, modifier, groups) for modifier in term.modifiers]
+    if not modifiers or any("NA" in modifier for modifier in modifiers):
+        example = "0*1" if term.rhs == CONSTANT else f"0.5*{term.rhs}"
+        term.place.fail(f"a population needs a value here, as in {example}")
+    products = tuple(
+        items[0] if len(items) == 1 else "*".join(f"({item})" for item in items)
+        for items in zip(*modifiers, strict=True)
+    )
+    with located(f"line {term.place.line}"):
+        return tuple(parse(product).text for product in products)

@@ -1,0 +1,123 @@
+"""Normal data: moments drawn directly, and rows that have exactly those moments on demand."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import sqrt
+
+import numpy as np
+
+from simstudy.core.sample import Moments, Rows, Sample, moments_of
+from simstudy.core.streams import BLOCK, Streams, blocks
+from simstudy.kernels.compiling import kernel, subroutine
+from simstudy.kernels.lanes import WIDTH, Lanes, flat, load, store, zeros
+from simstudy.kernels.linalg import dot
+from simstudy.sem.population.model import SemGenerator
+
+
+@dataclass(frozen=True, kw_only=True)
+class NormalGenerator(SemGenerator):
+    """Each group's mean is N(mu, Sigma / n), and independently n S is Wishart(Sigma, n - 1).
+
+    The cost does not depend on n, which must exceed the number of variables.
+    """
+
+    normal: Moments
+    draws_rows: bool = False
+
+    def draw(self, streams: Streams, replications: range) -> Sample:
+        sizes = np.array(self.sizes, float)
+        parts = [self._variates(streams, *block) for block in blocks(replications)]
+        normals, gammas = (flat(np.concatenate(part)) for part in zip(*parts, strict=True))
+        roots = np.linalg.cholesky(self.normal.covariances[0])
+        means, covariances = _moments(sizes, flat(self.normal.means[0]), roots, normals, gammas)
+        moments = Moments(np.tile(sizes, (len(replications), 1)), means, covariances)
+        rows = partial(_rows_with, moments, streams, replications)
+        return Sample(self.variables, self.groups, replications, moments, rows, streams)
+
+    def _variates(self, streams: Streams, block: int, part: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Part of a block's N(0, 1) variates, and of its chi-square(n - 1 - i) / 2 variates."""
+        rng, groups, p = streams.rng("moments", block), len(self.sizes), len(self.variables)
+        shapes = (np.array(self.sizes)[:, None] - 1 - np.arange(p)) / 2
+        gammas = rng.standard_gamma(shapes, (BLOCK, groups, p))
+        return rng.standard_normal((part.stop, groups, p * (p + 1) // 2))[part], gammas[part]
+
+
+@subroutine
+def _bartlett(normals: Lanes, gammas: Lanes, out: Lanes) -> None:
+    """out = [B, z], where z ~ N(0, I) and B is lower triangular with B B' ~ Wishart(I, n - 1)."""
+    p, used = len(out), 0
+    for i in range(p):
+        for j in range(i):
+            out[i, j] = normals[used + j]
+        out[i, i], out[i, p] = sqrt(2 * gammas[i]), normals[used + i]
+        used += i + 1
+
+
+@subroutine
+def _colour(root: np.ndarray, scale: float, x: Lanes, out: Lanes) -> None:
+    """out = scale * L x."""
+    for i in range(len(root)):
+        for j in range(x.shape[1]):
+            total = 0.0
+            for k in range(i + 1):
+                total += root[i, k] * x[k, j]
+            out[i, j] = scale * total
+
+
+@kernel
+def _moments(
+    sizes: np.ndarray,
+    centres: np.ndarray,
+    roots: np.ndarray,
+    normals: np.ndarray,
+    gammas: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """mean = mu + L z / sqrt(n) and S = (L B)(L B)' / n, where L L' = Sigma."""
+    reps, (groups, p) = len(normals), centres.shape
+    means, covariances = np.empty((reps, groups * p)), np.empty((reps, groups * p * p))
+    normal, gamma = zeros((groups, p * (p + 1) // 2)), zeros((groups, p))
+    standard, coloured = zeros((p, p + 1)), zeros((p, p + 1))
+    mean, covariance = zeros((groups, p)), zeros((groups, p, p))
+    for first in range(0, reps, WIDTH):
+        load(normal, first, normals)
+        load(gamma, first, gammas)
+        for g in range(groups):
+            _bartlett(normal[g], gamma[g], standard)
+            _colour(roots[g], 1 / sqrt(sizes[g]), standard, coloured)
+            for i in range(p):
+                mean[g, i] = centres[g, i] + coloured[i, p]
+                for j in range(i + 1):
+                    covariance[g, i, j] = covariance[g, j, i] = dot(
+                        coloured[i], coloured[j], 0, j + 1
+                    )
+        store(mean, first, means)
+        store(covariance, first, covariances)
+    return means.reshape(reps, groups, p), covariances.reshape(reps, groups, p, p)
+
+
+def _rows_with(moments: Moments, streams: Streams, replications: range) -> Rows:
+    """Normal rows given their moments: centre and whiten standard normal rows, then colour them."""
+    reps, groups, p = moments.means.shape
+    group = np.repeat(np.arange(groups, dtype=np.int32), moments.counts[0].astype(int))
+    rows = Rows(np.empty((reps, len(group), p)), np.broadcast_to(group, (reps, len(group))))
+    for values, replication in zip(rows.values, replications, strict=True):
+        streams.rng("rows", replication).standard_normal(out=values)
+    own = moments_of(rows, groups)
+    maps = np.linalg.cholesky(moments.covariances) @ np.linalg.inv(
+        np.linalg.cholesky(own.covariances)
+    )
+    _transform(rows.values, group, moments.means - (maps @ own.means[..., None])[..., 0], maps)
+    return rows
+
+
+@kernel
+def _transform(values: np.ndarray, group: np.ndarray, shifts: np.ndarray, maps: np.ndarray) -> None:
+    """x <- shift + M x in each row, where M is lower triangular."""
+    reps, _, p = values.shape
+    for r in range(reps):
+        for row, g in enumerate(group):
+            for i in range(p - 1, -1, -1):
+                total = shifts[r, g, i]
+                for j in range(i + 1):
+                    total += maps[r, g, i, j] * values[r, row, j]
+                values[r, row, i] = total

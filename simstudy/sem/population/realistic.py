@@ -1,0 +1,92 @@
+"""Draw rows: shape them, cut them into categories, select cases, and then lose values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy.core.errors import located
+from simstudy.core.interfaces import Values
+from simstudy.core.sample import Rows, Sample
+from simstudy.core.streams import Streams
+from simstudy.sem.population import cases, missing, selection
+from simstudy.sem.population.cases import ByVariable, Cases
+from simstudy.sem.population.model import SemGenerator
+from simstudy.sem.ram import Ram
+from simstudy.sem.truth import Thresholds
+
+
+@dataclass(frozen=True)
+class Group:
+    """How one group's rows arise. It is `plain` if they are simply normal."""
+
+    cases: Cases
+    selected: selection.Draw
+    mechanisms: Sequence[missing.ByChance | missing.ByPlan]
+    plain: bool
+    thresholds: ByVariable
+    keeps_moments: bool
+
+    @classmethod
+    def under(cls, rules: Mapping[str, Any], ram: Ram, group: int, values: Values) -> "Group":
+        """The group at one condition, given the rules of each kind that hold there."""
+        observed = ram.layout.observed
+        with located("nonnormal"):
+            shaped = cases.shapes(rules["nonnormal"], ram, group, values)
+        with located("ordinal"):
+            thresholds = cases.cuts(rules["ordinal"], observed, values)
+        with located("missing"):
+            by_chance = missing.by_chance(rules["missing"], observed, values)
+        with located("planned"):
+            by_plan = missing.by_plan(rules["planned"], observed, values)
+        scored = {name for kind in rules.values() for rule in kind for name in rule.scored()}
+        names = observed + tuple(name for name in ram.layout.latent if name in scored)
+        source = Cases(names, cases.recipe(ram, group, names, shaped, thresholds), values)
+        for kind in ("selection", "missing"):
+            with located(kind):
+                for score in filter(None, (rule.score for rule in rules[kind])):
+                    source.trial_scores(score, 1000)  # raises if they are not numbers
+        with located("selection"):
+            selector = selection.in_force(rules["selection"], values)
+            selected = selection.selecting(selector, source)
+        keeps_moments = not (thresholds or selector or by_chance or by_plan)
+        plain = keeps_moments and not any(shaped)
+        return cls(source, selected, [*by_chance, *by_plan], plain, thresholds, keeps_moments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RealisticGenerator(SemGenerator):
+    """With `random_sizes`, each case falls in a group by chance, and `sizes` are the means."""
+
+    members: Sequence[Group]
+    random_sizes: bool
+
+    @property
+    def cuts(self) -> Thresholds:
+        members = enumerate(self.members)
+        return {(g, name): cut for g, member in members for name, cut in member.thresholds.items()}
+
+    @property
+    def keeps_moments(self) -> bool:
+        return all(member.keeps_moments for member in self.members)
+
+    def draw(self, streams: Streams, replications: range) -> Sample:
+        shape = len(replications), sum(self.sizes)
+        rows = Rows(np.empty((*shape, len(self.variables))), np.empty(shape, np.int32))
+        for values, group, replication in zip(*rows, replications, strict=True):
+            self._fill(values, group, streams.rng("cases", replication))
+        return Sample(self.variables, self.groups, replications, None, lambda: rows, streams)
+
+    def _fill(self, values: np.ndarray, group: np.ndarray, rng: np.random.Generator) -> None:
+        sizes: Any = self.sizes
+        if self.random_sizes:
+            sizes = rng.multinomial(len(values), np.divide(sizes, len(values)))
+        # All cases come first, so that common random numbers give the same ones at every rate.
+        drawn = [m.selected(rng, size) for m, size in zip(self.members, sizes, strict=True)]
+        start = 0
+        for g, (member, complete) in enumerate(zip(self.members, drawn, strict=True)):
+            part = slice(start, start := start + len(complete))
+            values[part], group[part] = complete[:, : values.shape[1]], g
+            for mechanism in member.mechanisms:
+                np.putmask(values[part], mechanism.lost(member.cases, complete, rng), np.nan)

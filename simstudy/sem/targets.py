@@ -1,0 +1,124 @@
+"""What a structural equation method aims at in one population, from a fit to its exact moments."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+from xxhash import xxh3_128
+
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Status
+from simstudy.core.interfaces import Estimand, Generator
+from simstudy.core.sample import Moments, Sample
+from simstudy.sem.population.model import SemGenerator
+from simstudy.sem.truth import Truth
+from simstudy.sem.truth.signs import leading_loadings, orientation_weights
+
+if TYPE_CHECKING:
+    from simstudy.sem.method import SemMethod
+
+_CASES = 1e6
+_NO_MISFIT = 1e-4  # a statistic on that many cases: correlations are fitted to within 1e-5
+_CLEAR_SIGN = 4  # standard errors
+_REMEMBERED = 4096
+
+_Found = TypeVar("_Found")
+
+
+class Targets(NamedTuple):
+    estimands: dict[str, Estimand]  # with the tests
+    weights: np.ndarray  # for `signs.orienting`
+    leads: dict[str, float] = {}  # see `signs.leading_loadings`
+
+
+def _remembered(
+    find: Callable[["SemMethod", SemGenerator], _Found],
+) -> Callable[["SemMethod", SemGenerator], _Found]:
+    """Conditions that differ only in their sizes, shapes or missing values share the result."""
+    found: dict[bytes, _Found] = {}
+
+    @wraps(find)
+    def remembered(method: "SemMethod", generator: SemGenerator) -> _Found:
+        ram = generator.ram
+        digest = xxh3_128(repr((type(method), vars(method), ram.layout, generator.cuts)).encode())
+        digest.update(ram.paths.tobytes() + ram.residuals.tobytes())
+        if (key := digest.digest()) not in found:
+            if len(found) >= _REMEMBERED:
+                found.clear()
+            found[key] = find(method, generator)
+        return found[key]
+
+    return remembered
+
+
+def exact_sample(generator: SemGenerator, shares: np.ndarray) -> Sample:
+    """One huge data set whose moments are those of the population's model."""
+    implied, p = generator.ram.implied, len(generator.variables)
+    counts = _CASES * shares[None] / shares.sum()
+    moments = Moments(counts, implied.means[None, :, :p], implied.covariances[None, :, :p, :p])
+    return Sample(generator.variables, generator.groups, known_moments=moments)
+
+
+@_remembered
+def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
+    """The true values of the estimands, and whether each test's null holds (0) or not (1)."""
+    table, plain = method.table(len(generator.groups)), method.on_moments()
+    sample = exact_sample(generator, np.ones(table.groups))
+    solved = plain.solve(sample, ())
+    misfits = {name: test.statistic[0] for name, test in plain.model_tests(solved, sample).items()}
+    converged = solved.status[0] <= Status.IMPROPER
+    is_exact = converged and all(misfits[name] < _NO_MISFIT for name in solved.tests)
+    theta = solved.theta[0] if is_exact else np.full(table.size, np.nan)
+    truth = Truth.of(table, generator.ram, theta, generator.cuts)
+    if "chisq" in solved.tests and not is_exact and truth.holds:
+        misfits["chisq"] = 0.0  # the search failed, or the parameters are not identified here
+
+    tests = {
+        name: Estimand(np.nan if np.isnan(misfit) else float(misfit >= _NO_MISFIT), is_test=True)
+        for name, misfit in misfits.items()
+    }
+    for name, joint in method.wald.items():
+        values = zip(joint, truth.values(joint), strict=True)
+        tests[name] = Estimand.jointly_zero({part: true for part, (true, _) in values})
+    names = method.estimand_names(table)
+    is_asked_for = bool(method.estimands or method.defined(table))
+    estimands = {
+        name: Estimand(true, doubt=doubt, is_asked_for=is_asked_for)
+        for name, (true, doubt) in zip(names, truth.values(names), strict=True)
+    }
+    weights, leads = orientation_weights(table, truth.ram), leading_loadings(table, truth.ram)
+    return Targets(_together(estimands, tests), weights, leads)
+
+
+def check_orientable(found: Targets, generator: SemGenerator) -> None:
+    """Raise if a sign would follow a loading that samples can show as negative."""
+    for latent, loading in found.leads.items():
+        if loading * min(generator.sizes) ** 0.5 < _CLEAR_SIGN:
+            raise InputError(
+                f"the sign of '{latent}' would follow its first loading, which is not clearly "
+                "positive in the population. List a stronger indicator first, fix a loading, or "
+                f"fix the mean of '{latent}' at 0"
+            )
+
+
+def stated_targets(method: "SemMethod", generator: Generator, any_sample: Sample) -> Targets:
+    """For a population that is no model: the true values that its generator states."""
+
+    def true(name: str) -> float:
+        return generator.true.get(name, np.nan)
+
+    plain = method.on_moments()
+    names = plain.model_tests(plain.solve(any_sample, ()), any_sample)
+    tests = {name: Estimand(true(name), is_test=True) for name in names}
+    for name, joint in method.wald.items():
+        tests[name] = Estimand.jointly_zero({part: true(part) for part in joint})
+    table = method.table(len(generator.groups))
+    estimands = {name: Estimand(true(name)) for name in method.estimand_names(table)}
+    return Targets(_together(estimands, tests), np.zeros(0))
+
+
+def _together(estimands: dict[str, Estimand], tests: dict[str, Estimand]) -> dict[str, Estimand]:
+    if shared := sorted(tests.keys() & estimands.keys()):
+        raise InputError(f"a test and an estimand are both named '{shared[0]}'; rename one")
+    return estimands | tests

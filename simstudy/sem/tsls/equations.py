@@ -1,0 +1,160 @@
+"""The observed-variable equations of a latent model, and their model-implied instruments.
+
+Each latent variable is replaced by its marker less the marker's error. An equation's instruments
+are the observed variables that the model leaves uncorrelated with its composite error.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core.errors import InputError, unknown
+from simstudy.sem.implied import reachable
+from simstudy.sem.syntax import CONSTANT
+from simstudy.sem.table import Parameter, ParameterTable
+
+
+@dataclass(frozen=True)
+class Equation:
+    """One variable's equation, for all groups together.
+
+    A form is a linear combination of the observed variables and the constant, which comes last.
+    A coefficient that belongs to one group has a zero form in the others: a group product.
+    """
+
+    name: str
+    outcome: np.ndarray  # (groups, p + 1) form, less the terms whose coefficients are fixed
+    regressors: np.ndarray  # (coefficients, groups, p + 1) forms
+    parameters: tuple[int, ...]  # each coefficient's free parameter; -1 for a mere constant
+    instruments: tuple[str, ...]  # each enters once for every group, as does the constant
+
+    @property
+    def df(self) -> int:
+        return len(self.outcome) * (len(self.instruments) + 1) - len(self.parameters)
+
+
+class _StandIn(NamedTuple):
+    """variable = form, less errors, less some multiple of the free intercepts in `offsets`."""
+
+    form: np.ndarray
+    errors: frozenset[str]
+    offsets: tuple[Hashable, ...]
+
+
+class _System:
+    def __init__(self, table: ParameterTable) -> None:
+        self.table, self.layout = table, table.layout
+        self.causes: dict[tuple[str, int], dict[str, Parameter]] = {
+            (name, g): {} for name in self.layout.names for g in range(table.groups)
+        }
+        for p in table.parameters:
+            if p.op != "~~" and p.value != 0:
+                effect, cause = (p.rhs, p.lhs) if p.op == "=~" else (p.lhs, p.rhs)
+                self.causes[effect, p.group][cause] = p
+        self.markers = {name: table.marker(name) for name in self.layout.latent}
+        paths, residuals = table.pattern
+        self.correlated = (reachable(paths) | np.eye(len(paths), dtype=bool)) @ residuals
+
+    def stand_in(self, name: str, g: int, within: tuple[str, ...] = ()) -> _StandIn:
+        if name not in self.markers:
+            form = np.array([name == other for other in (*self.layout.observed, CONSTANT)], float)
+            return _StandIn(form, frozenset(), ())
+        marker = self.markers[name]
+        causes = self.causes[marker, g]
+        if causes.keys() - {CONSTANT} != {name} or causes[name].free >= 0 or marker in within:
+            raise InputError(
+                f"2SLS needs a marker for '{name}': an indicator with a fixed loading in every "
+                f"group, that depends on nothing else, as in '{name} =~ 1*{marker} + ...'"
+            )
+        form, errors, offsets = self.stand_in(marker, g, (*within, name))
+        if not self.table.has_means or (CONSTANT in causes and causes[CONSTANT].free >= 0):
+            offsets += (_identity(causes.get(CONSTANT)),)
+        elif CONSTANT in causes:
+            form = form - causes[CONSTANT].value * self.stand_in(CONSTANT, g).form
+        loading = causes[name].value
+        return _StandIn(form / loading, errors | {marker}, offsets and (*offsets, loading))
+
+    def equation(self, name: str, chosen: tuple[str, ...] | None) -> Equation:
+        outcome = np.zeros((self.table.groups, len(self.layout.observed) + 1))
+        regressors: dict[Hashable, np.ndarray] = {}
+        errors = {name}
+        for g in range(self.table.groups):
+            outcome[g], own_errors, offsets = self.stand_in(name, g)
+            terms = [(self.stand_in(cause, g), p) for cause, p in self.causes[name, g].items()]
+            errors |= own_errors.union(*(term.errors for term, _ in terms))
+            offsets += tuple((term.offsets, _identity(p)) for term, p in terms if term.offsets)
+            if offsets or not self.table.has_means:
+                # The constant mixes several parameters. Groups share it if they share them all.
+                key = (offsets, _identity(self.causes[name, g].get(CONSTANT)))
+                regressors.setdefault(key, np.zeros_like(outcome))[g, -1] = 1
+                terms = [(term, p) for term, p in terms if p.rhs != CONSTANT]
+            for term, p in terms:
+                if p.free < 0:
+                    outcome[g] -= p.value * term.form
+                else:
+                    regressors.setdefault(p.free, np.zeros_like(outcome))[g] += term.form
+        forms = np.array(list(regressors.values())).reshape(-1, *outcome.shape)
+        parameters = tuple(key if isinstance(key, int) else -1 for key in regressors)
+        instruments = self.instruments(errors) if chosen is None else chosen
+        return Equation(name, outcome, forms, parameters, instruments)
+
+    def instruments(self, errors: set[str]) -> tuple[str, ...]:
+        spoilt = self.correlated[:, [self.layout.index[name] for name in errors]].any(axis=1)
+        return tuple(name for i, name in enumerate(self.layout.observed) if not spoilt[i])
+
+    def is_explained(self, name: str) -> bool:
+        return any(self.causes[name, g].keys() - {CONSTANT} for g in range(self.table.groups))
+
+
+def _identity(parameter: Parameter | None) -> Hashable:
+    """Equal for parameters that the model holds equal."""
+    if parameter is None:
+        return ("fixed", 0.0)
+    return ("fixed", parameter.value) if parameter.free < 0 else ("free", parameter.free)
+
+
+def equations_of(
+    table: ParameterTable, instruments: Mapping[str, tuple[str, ...]], wanted: tuple[int, ...] = ()
+) -> tuple[Equation, ...]:
+    """An equation for each variable that others explain, and for each mean that is `wanted`."""
+    system = _System(table)
+    names = [name for name in table.layout.names[:-1] if name not in system.markers.values()]
+    explained = [name for name in names if system.is_explained(name)]
+    _check_chosen(instruments, explained, table)
+    equations = [system.equation(name, instruments.get(name)) for name in explained]
+    means = {p.lhs for p in table.parameters if p.rhs == CONSTANT and p.free in wanted}
+    equations += [system.equation(n, ()) for n in names if n in means and n not in explained]
+    if not equations:
+        raise InputError("the model has no loading or regression for 2SLS to estimate")
+    check_separate(table, equations, "2SLS")
+    return tuple(equations)
+
+
+def check_separate(table: ParameterTable, equations: Sequence[Equation], method: str) -> None:
+    """Raise if two equations share a parameter."""
+    homes: dict[int, str] = {}
+    for equation in equations:
+        for free in set(equation.parameters) - {-1}:
+            if homes.setdefault(free, equation.name) != equation.name:
+                raise InputError(
+                    f"{method} fits one equation at a time, so those of {homes[free]} and "
+                    f"{equation.name} cannot share '{table.free_names[free]}'"
+                )
+
+
+def _check_chosen(
+    chosen: Mapping[str, tuple[str, ...]], names: list[str], table: ParameterTable
+) -> None:
+    for name, instruments in chosen.items():
+        if name not in names:
+            raise InputError(f"instruments: {unknown('equation', name, names)}")
+        for instrument in instruments:
+            if instrument not in table.layout.observed:
+                message = unknown("variable", instrument, table.layout.observed)
+                raise InputError(f"instruments.{name}: {message}")
+        if name in instruments:
+            raise InputError(f"instruments.{name}: an outcome cannot be its own instrument")
+        if len(set(instruments)) < len(instruments):
+            raise InputError(f"instruments.{name}: an instrument is repeated")

@@ -1,0 +1,95 @@
+"""Data sets as users' functions make and take them: anything, alone or stacked."""
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from simstudy.core.errors import InputError
+from simstudy.core.sample import Sample
+from simstudy.user_functions.calling import Outcome
+
+
+@dataclass(frozen=True)
+class OwnSample(Sample):
+    """What a user's generator returned, or how it failed, in each replication."""
+
+    drawn: Sequence[Outcome] = ()
+
+    def _part(self, at: slice) -> Sample:
+        return replace(self, replications=self.replications[at], drawn=self.drawn[at])
+
+    def frame(self, position: int) -> Any:
+        import pandas as pd
+
+        data, error, _ = self.drawn[position]
+        if error:
+            raise InputError(f"the generator failed in this replication:\n{error}")
+        try:
+            return pd.DataFrame(deepcopy(data))
+        except (TypeError, ValueError):
+            return pd.DataFrame({"data": [deepcopy(data)]})
+
+
+def copied(data: Any) -> Any:
+    """A copy that shares nothing with `data`, so that no function can spoil another's."""
+    return data.copy() if type(data) is np.ndarray and data.dtype != object else deepcopy(data)
+
+
+def is_table(data: Any) -> bool:
+    """Whether `data` has named columns: a dict, or a pandas or Polars data frame."""
+    return isinstance(data, Mapping) or hasattr(data, "columns")
+
+
+def columns_of(table: Any) -> dict[Any, Any]:
+    return {name: table[name] for name in getattr(table, "columns", table)}
+
+
+def numbers_in(data: Any) -> int:
+    """How many numbers there are in the arrays and data frames that make up `data`."""
+    if isinstance(data, Mapping | tuple | list):
+        return sum(map(numbers_in, data.values() if isinstance(data, Mapping) else data))
+    return math.prod(data.shape) if hasattr(data, "shape") else int(isinstance(data, int | float))
+
+
+def data_set(sample: Sample, position: int) -> Any:
+    """One replication's data for a user's method: as generated, or else a data frame."""
+    if isinstance(sample, OwnSample):
+        return copied(sample.drawn[position].value)
+    return sample.frame(position)
+
+
+def data_sets(sample: Sample, positions: list[int]) -> Any:
+    """Several replications' data for a batched method. A table becomes a dict of arrays."""
+    if isinstance(sample, OwnSample):
+        return _stacked([sample.drawn[position].value for position in positions])
+    values, group = sample.rows(sample.variables)
+    data = {name: values[positions, :, i] for i, name in enumerate(sample.variables)}
+    for column in data.values():
+        column[group[positions] < 0] = np.nan
+    return data | {"group": group[positions]} if len(sample.groups) > 1 else data
+
+
+def _stacked(sets: Sequence[Any]) -> Any:
+    if is_table(sets[0]):
+        return {name: _stacked([data[name] for data in sets]) for name in columns_of(sets[0])}
+    if isinstance(sets[0], tuple):
+        return tuple(_stacked(parts) for parts in zip(*sets, strict=True))
+    return np.array(sets)
+
+
+def unstacked(data: Any, reps: int) -> list[Any]:
+    """A copy of each data set in a batch: an array, or a dict or tuple of arrays."""
+    if isinstance(data, Mapping):
+        return [dict(zip(data, row, strict=True)) for row in unstacked((*data.values(),), reps)]
+    if isinstance(data, tuple):
+        return list(zip(*(unstacked(part, reps) for part in data), strict=True))
+    if is_table(data) or np.shape(data)[:1] != (reps,):
+        raise InputError(
+            f"a batched generator returns arrays whose first axis has length reps = {reps}, "
+            f"not a {type(data).__name__} of shape {np.shape(data)}"
+        )
+    return list(np.array(data))

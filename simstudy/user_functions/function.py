@@ -1,0 +1,184 @@
+"""A user's function, named in a design file or given in Python, and the arguments it asks for."""
+
+import pickle
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, InstanceOf
+from pydantic_core import to_jsonable_python
+
+from simstudy.core.errors import InputError, unknown
+from simstudy.core.interfaces import Options, Values
+from simstudy.core.settings import Names
+from simstudy.user_functions import calling, source
+from simstudy.user_functions.files import Files
+from simstudy.user_functions.fingerprint import Fingerprint
+from simstudy.user_functions.pickling import with_users_code
+from simstudy.user_functions.signatures import Signature, signatures
+
+IN_PYTHON = "<python>"
+
+
+def batched(function: Callable[..., Any] | None = None, *, size: int = 100) -> Any:
+    """Mark a generator or method that handles many replications in one call.
+
+    Replications run along the first axis of its data and results. A generator is asked for
+    `size` of them at a time, as its parameter `reps`.
+    """
+    if function is None:
+        return partial(batched, size=size)
+    if not callable(function) or not isinstance(size, int) or size < 1:
+        raise InputError("write @batched, or @batched(size=N) with a whole number N of at least 1")
+    function.simstudy_batch = size  # type: ignore[attr-defined]
+    return function
+
+
+@dataclass(frozen=True)
+class FileFunction:
+    """A function named as `file.py:name`. It pickles as the text of its files."""
+
+    use: str
+    files: Files
+    signature: Signature
+    digests: dict[str, str]  # by file
+
+    @classmethod
+    def load(cls, use: str, folder: Path) -> "FileFunction":
+        file, _, name = (part.strip() for part in use.rpartition(":"))
+        if not file.endswith(".py"):
+            raise InputError(f"name a function in a Python file, as mine.py:function, not '{use}'")
+        files = Files.read(folder / file, folder)
+        if name not in (found := signatures(files)):
+            functions = (key for key, signature in found.items() if signature.is_function)
+            raise InputError(f"{file}: {unknown('function', name, functions)}")
+        texts = {file.name: file.text for file in files.files}
+        digests = source.digests(texts, files.files[0].name, name)
+        return cls(f"{file}:{name}", files, found[name], digests)
+
+    @property
+    def callable(self) -> Callable[..., Any]:
+        return getattr(self.files.loaded().module, self.use.rpartition(":")[2])
+
+    def identity(self) -> dict[str, Any]:
+        return {"function": self.use.rpartition(":")[2], "files": self.digests}
+
+
+@dataclass(frozen=True)
+class LiveFunction:
+    """A callable from a script or notebook."""
+
+    callable: Callable[..., Any]
+
+    @property
+    def use(self) -> str:
+        return f"{IN_PYTHON}:{getattr(self.callable, '__name__', type(self.callable).__name__)}"
+
+    @property
+    def signature(self) -> Signature:
+        return Signature.of(self.callable)
+
+    def identity(self) -> dict[str, Any]:
+        return compiled_identity(self.callable)
+
+
+def compiled_identity(code: Any) -> dict[str, Any]:
+    """Compiled code is all that a notebook can vouch for, and it varies with Python's version."""
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {"python": python, "code": Fingerprint(code).digest}
+
+
+def own_function(use: Any, folder: Path) -> FileFunction | LiveFunction | None:
+    """The user's function that a design's `use` stands for. None if it is a plain name."""
+    if callable(use):
+        return LiveFunction(use)
+    if str(use).startswith(IN_PYTHON):
+        raise InputError(f"'{use}' was given in Python, so only that script or notebook has it")
+    return FileFunction.load(use, folder) if re.search(r":|\.py$", str(use)) else None
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function, and where each of its arguments comes from."""
+
+    place: str  # in the design: "population", or "methods.NAME"
+    function: FileFunction | LiveFunction
+    options: dict[str, Any]  # from its table in the design
+    reads: tuple[str, ...]  # from the condition
+    asks: frozenset[str]  # from simstudy: `rng` and its like
+    batch: int  # 0 unless it is batched
+
+    @classmethod
+    def plan(
+        cls,
+        place: str,
+        function: FileFunction | LiveFunction,
+        options: Mapping[str, Any],
+        known: Iterable[str],
+        takes_data: bool,
+    ) -> "Call":
+        """Match the parameters by name with `options` and the `known` values of a condition."""
+        batch = function.signature.batch
+        offered = {"rng"} if not batch else {"rngs"} if takes_data else {"rng", "reps"}
+        named, takes_any = function.signature.named(takes_data)
+        if batch and takes_data and "rng" in named:
+            raise InputError("a batched method takes `rngs`, one generator for each replication")
+        if batch and not takes_data and "reps" not in named:
+            raise InputError("a batched generator needs the parameter `reps`")
+        for name in sorted(offered & named.keys() & {*known, *options}):
+            raise InputError(f"simstudy gives the parameter '{name}'; rename the design's")
+        for name in sorted(set() if takes_any else options.keys() - named.keys()):
+            raise InputError(unknown("option", name, named.keys() - offered))
+        reads = {name for name, required in named.items() if required or name in known}
+        reads = (reads | {*known} if takes_any else reads) - offered - options.keys()
+        asks = frozenset(offered & named.keys())
+        return cls(place, function, dict(options), tuple(sorted(reads)), asks, batch)
+
+    def __getstate__(self) -> bytes:
+        return with_users_code(vars(self), [self.options, vars(self.function).get("callable")])
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+
+    def bound(self, values: Mapping[str, Any]) -> Callable[..., Any]:
+        """The function, with its options and this condition's values filled in."""
+        read = {name: values[name] for name in self.reads}
+        return partial(self.function.callable, **self.options, **read)
+
+
+class OwnPart(Options):
+    """A population or method that is a user's function."""
+
+    call: InstanceOf[Call]
+    depends: Names = ()  # further files that decide its results
+    time_limit: float | None = Field(None, gt=0, allow_inf_nan=False)  # seconds, for one call
+
+    def names(self) -> set[str]:
+        return set(self.call.reads)
+
+    def document(self) -> dict[str, Any]:
+        options = to_jsonable_python(self.call.options, fallback=repr)
+        ours = self.model_dump(mode="json", exclude={"call"}, exclude_defaults=True)
+        return {"use": self.call.function.use} | options | ours
+
+    def identity(self) -> dict[str, Any]:
+        call = self.call
+        options = {name: Fingerprint(option).digest for name, option in call.options.items()}
+        arguments = {"options": options, "reads": list(call.reads), "batch": call.batch}
+        return call.function.identity() | arguments
+
+    def calls(
+        self, values: Values, is_probe: bool = False
+    ) -> AbstractContextManager[calling.Caller]:
+        """The surroundings in which the function is called in one condition."""
+        place, function, folder = self.call.place, self.call.function, None
+        if isinstance(function, FileFunction):
+            loaded = function.files.loaded()
+            loaded.lend(place)
+            folder = loaded.working_folder
+        return calling.calls(calling.subject(place, values, self.time_limit, is_probe), folder)

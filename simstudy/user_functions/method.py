@@ -1,0 +1,100 @@
+"""A method given by a user's function."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import StrictBool
+
+from simstudy.core.estimates import Estimates, Status
+from simstudy.core.interfaces import Estimand, Generator, Method, Values
+from simstudy.core.sample import Sample
+from simstudy.core.settings import Names
+from simstudy.user_functions import returned
+from simstudy.user_functions.calling import Caller, Outcome
+from simstudy.user_functions.data import OwnSample, data_set, data_sets
+from simstudy.user_functions.function import OwnPart
+
+
+class OwnMethod(OwnPart, Method):
+    """Its estimands are whatever it returns. `estimands` names some that it may return rarely."""
+
+    estimands: Names = ()
+    repeatable: StrictBool = True  # False if the same data and seed can give other results
+
+    @property
+    def needs_rows(self) -> bool:
+        return True
+
+    def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
+        names = [*self.estimands, *generator.true]
+        return {name: Estimand(generator.true.get(name, np.nan)) for name in names}
+
+    def __call__(self, sample: Sample) -> Estimates:
+        with self.calls(sample.values) as caller:
+            return _collected(self._outcomes(caller, sample), len(sample))
+
+    def _outcomes(self, caller: Caller, sample: Sample) -> Iterator[tuple[Any, Outcome]]:
+        """Each call's outcome, with the position or positions that it is for."""
+        function = self.call.bound(sample.values)
+        drawn = sample.drawn if isinstance(sample, OwnSample) else [Outcome(None)] * len(sample)
+        positions = [position for position, outcome in enumerate(drawn) if not outcome.error]
+        if self.call.batch and positions:
+            outcome = self._fit_batch(caller, function, sample, positions)
+            # After a mishap, only fitting each replication alone can tell whose it was.
+            if not outcome.error and not outcome.warnings:
+                yield positions, outcome
+                return
+        for position in positions:
+            if self.call.batch:
+                yield [position], self._fit_batch(caller, function, sample, [position])
+            else:
+                yield position, self._fit_one(caller, function, sample, position)
+
+    def _fit_one(
+        self, caller: Caller, function: Callable[..., Any], sample: Sample, position: int
+    ) -> Outcome:
+        rng, data = sample.rng(position, "method"), data_set(sample, position)
+        asked = {"rng": rng} if self.call.asks else {}
+        span = sample.replications[position : position + 1]
+        return caller.attempt(lambda: returned.columns(function(data, **asked), None), rng, span)
+
+    def _fit_batch(
+        self, caller: Caller, function: Callable[..., Any], sample: Sample, at: list[int]
+    ) -> Outcome:
+        asked = {"rngs": [sample.rng(i, "method") for i in at]} if self.call.asks else {}
+        return caller.attempt(
+            lambda: returned.columns(function(data_sets(sample, at), **asked), len(at)),
+            sample.rng(at[0], "global"),
+            sample.replications[at[0] : at[-1] + 1],
+        )
+
+
+def _collected(outcomes: Iterator[tuple[Any, Outcome]], reps: int) -> Estimates:
+    columns = {"status": np.full(reps, Status.ERROR, np.int8)}
+    for at, (found, error, warned) in outcomes:
+        for key, value in (found or {}).items():
+            if key not in columns:
+                columns[key] = np.full(reps, np.nan)
+            columns[key][at] = value
+        for key, text in (("errors", error), ("warnings", warned)):
+            if text:
+                columns.setdefault(key, np.full(reps, None))[at] = text
+    return Estimates.from_columns(columns)
+
+
+def with_mishaps(estimates: Estimates, sample: Sample) -> Estimates:
+    """A method's results, with the errors and warnings of a user's generator added."""
+    if not isinstance(sample, OwnSample) or not any(o.error or o.warnings for o in sample.drawn):
+        return estimates
+    status = estimates.status.copy()
+    errors, warnings = (
+        np.full(len(sample), None) if texts is None else texts.copy()
+        for texts in (estimates.errors, estimates.warnings)
+    )
+    for position, (_, error, warned) in enumerate(sample.drawn):
+        if error:
+            status[position], errors[position] = Status.ERROR, error
+        warnings[position] = "\n".join(filter(None, [warned, warnings[position]])) or None
+    return replace(estimates, status=status, errors=errors, warnings=warnings)

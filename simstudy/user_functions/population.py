@@ -1,0 +1,158 @@
+"""A population given by a user's function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from simstudy.core.errors import InputError
+from simstudy.core.interfaces import Generator, Population, Values
+from simstudy.core.sample import ONE_GROUP, Rows, Sample
+from simstudy.core.streams import BLOCK, Streams
+from simstudy.user_functions.calling import Outcome
+from simstudy.user_functions.data import (
+    OwnSample,
+    columns_of,
+    copied,
+    is_table,
+    numbers_in,
+    unstacked,
+)
+from simstudy.user_functions.function import OwnPart
+
+_NUMBERS_AT_ONCE = 2_000_000
+_TRIALS = 50
+_PROBE = Streams(0)
+
+
+class OwnPopulation(OwnPart, Population):
+    @property
+    def drawn_together(self) -> int:
+        return self.call.batch or 1
+
+    def at(self, values: Values) -> Generator:
+        return OwnGenerator(self, values)
+
+
+class OwnGenerator(Generator):
+    """What it says about its data comes from a trial draw, made only if someone asks."""
+
+    def __init__(self, population: OwnPopulation, values: Values) -> None:
+        self.population, self.call, self.values = population, population.call, values
+        vars(self)["true"] = {}
+
+    def draw(self, streams: Streams, replications: range) -> Sample:
+        drawn = self._outcomes(streams, replications)
+        return _Sample(replications=replications, streams=streams, drawn=drawn, generator=self)
+
+    def _outcomes(self, streams: Streams, replications: range) -> list[Outcome]:
+        size = self.call.batch or 1
+        outcomes: list[Outcome] = []
+        is_probe = streams is _PROBE  # one that crashes is then skipped in every condition
+        with self.population.calls({} if is_probe else self.values, is_probe) as caller:
+            function = self.call.bound(self.values)
+            # Batches are drawn whole, so a replication never depends on which others are wanted.
+            for index in range(replications.start // size, -(-replications.stop // size)):
+                rng = streams.rng("data", index)
+                work, span = (
+                    partial(self._data_sets, function, rng),
+                    range(index * size, (index + 1) * size),
+                )
+                sets, error, warned = caller.attempt(work, rng, span)
+                outcomes += [Outcome(data, error, warned) for data in sets or [None] * size]
+        return outcomes[replications.start % size :][: len(replications)]
+
+    def _data_sets(self, function: Callable[..., Any], rng: np.random.Generator) -> list[Any]:
+        offered = {"rng": rng, "reps": self.call.batch}
+        data = function(**{name: offered[name] for name in self.call.asks})
+        if data is None:
+            raise InputError("the generator returned nothing")
+        return unstacked(data, self.call.batch) if self.call.batch else [copied(data)]
+
+    def _try(self, replication: int) -> Outcome:
+        return self._outcomes(_PROBE, range(replication, replication + 1))[0]
+
+    @cached_property
+    def batch(self) -> int:
+        if self.call.batch:
+            return self.call.batch
+        numbers = numbers_in(self._try(0).value) or _NUMBERS_AT_ONCE // 20
+        return min(BLOCK, max(1, _NUMBERS_AT_ONCE // numbers))
+
+    @cached_property
+    def _trial(self) -> dict[Any, Any]:
+        """The columns of the first data set that can be drawn."""
+        for replication in range(_TRIALS):
+            data, error, _ = self._try(replication)
+            if not error:
+                break
+        if error:
+            raise InputError(f"the generator failed {_TRIALS} times running:\n{error}")
+        if not is_table(data):
+            raise InputError(
+                "a built-in method needs the generator to return a data frame or a dict of "
+                f"columns, not a {type(data).__name__}"
+            )
+        return columns_of(data)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        numeric = (name for name, column in self._trial.items() if _is_numeric(column))
+        return tuple(name for name in numeric if name != "group")
+
+    @cached_property
+    def groups(self) -> tuple[str, ...]:
+        return _groups(self._trial["group"]) if "group" in self._trial else ONE_GROUP
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        group = self.rows_of(self._trial).group
+        return tuple(np.bincount(group, minlength=len(self.groups)).tolist())
+
+    def rows_of(self, table: Any) -> Rows:
+        """One data set's values (rows, variables) and groups (rows,)."""
+        for name in sorted({*self.variables} - {*columns_of(table)}):
+            raise InputError(f"the generator's column '{name}' is not in every data set")
+        values = np.column_stack([np.asarray(table[name], float) for name in self.variables])
+        if "group" not in self._trial:
+            return Rows(values, np.zeros(len(values), int))
+        labels, at = np.unique(np.asarray(table["group"]).astype(str), return_inverse=True)
+        for label in sorted({*labels} - {*self.groups}):
+            raise InputError(f"the group '{label}' is not in every data set; use a Categorical")
+        return Rows(values, np.array([self.groups.index(label) for label in labels], int)[at])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sample(OwnSample):
+    """It is read as a table only if a built-in method asks."""
+
+    generator: OwnGenerator
+    variables: Any = field(init=False, default=property(lambda self: self.generator.variables))
+    groups: Any = field(init=False, default=property(lambda self: self.generator.groups))
+
+    @cached_property
+    def _rows(self) -> Rows:
+        sets = {i: self.generator.rows_of(o.value) for i, o in enumerate(self.drawn) if not o.error}
+        shape = len(self), max((len(rows.group) for rows in sets.values()), default=1)
+        padded = Rows(np.zeros((*shape, len(self.variables))), np.full(shape, -1, np.int32))
+        for i, (values, group) in sets.items():
+            padded.values[i, : len(group)], padded.group[i, : len(group)] = values, group
+        return padded
+
+
+def _is_numeric(column: Any) -> bool:
+    return np.ndim(column) == 1 and np.asarray(column).dtype.kind in "biuf"
+
+
+def _groups(column: Any) -> tuple[str, ...]:
+    """Groups in an order that chance does not decide, since the first is the reference."""
+    categories = getattr(getattr(column, "dtype", None), "categories", None)
+    if categories is not None or _is_numeric(column):
+        return tuple(map(str, np.unique(column) if categories is None else categories))
+    runs = tuple(str(label) for label, _ in groupby(column))
+    if len(runs) > len({*runs}):
+        raise InputError("make 'group' a pandas Categorical, with the reference group first")
+    return runs

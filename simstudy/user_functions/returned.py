@@ -1,0 +1,105 @@
+"""Read what a user's method returns into the columns of `Estimates`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simstudy.core.errors import InputError, unknown
+from simstudy.core.estimates import Status
+
+LONE_ESTIMATE, LONE_TEST = "estimate", "test"
+_TEST = {"statistic", "df", "p"}
+_QUANTITIES = {"estimate", "se", "lower", "upper"} | _TEST
+_MISSPELT = {"pvalue", "p_value", "pval", "p.value", "pvalues", "est", "stderr", "std_err", "SE"}
+
+
+def columns(returned: Any, reps: int | None) -> dict[str, Any]:
+    """A number for each column or, from a batched method, an array of `reps` of them."""
+    if not hasattr(returned, "keys"):
+        if returned is None or isinstance(returned, tuple | list | str):
+            raise InputError(
+                f'a method returns a dict, such as {{"estimate": b, "se": s}}, not {returned!r:.80}'
+            )
+        returned = {"estimate": returned}
+    given = dict(returned)
+    found = {"status": _status(given.pop("converged", True), given.pop("improper", False), reps)}
+    for name, quantities in _by_name(given).items():
+        numbers = {key: _numbers(value, key, reps) for key, value in quantities.items()}
+        found |= _test(name, numbers) if numbers.keys() <= _TEST else _estimate(name, numbers)
+    if len(found) == 1 and np.any(found["status"] == Status.OK):
+        raise InputError("the method returned neither an estimate nor a test")
+    return found
+
+
+def _status(converged: Any, improper: Any, reps: int | None) -> Any:
+    if reps is None:
+        return Status.NOT_CONVERGED if not converged else Status.IMPROPER if improper else Status.OK
+    proper = np.where(improper, Status.IMPROPER, np.full(reps, Status.OK))
+    return np.where(converged, proper, Status.NOT_CONVERGED)
+
+
+def _by_name(given: dict[Any, Any]) -> dict[str | None, dict[str, Any]]:
+    """Each estimate's or test's quantities, however they were nested. A lone one has no name."""
+    entries: dict[str | None, dict[str, Any]] = {}
+    shared: dict[str, Any] = {}
+    bare: dict[str, Any] = {}
+    for key, value in given.items():
+        if not hasattr(value, "keys"):
+            (shared if key in _QUANTITIES else bare)[key] = value
+        elif key in _QUANTITIES and not {*value.keys()} <= _QUANTITIES:  # {"se": {"a": 0.1}}
+            for name, number in value.items():
+                entries.setdefault(str(name), {})[key] = number
+        else:  # {"a": {"se": 0.1}}
+            _check_keys(value)
+            entries.setdefault(str(key), {}).update(value)
+    if bare and (shared or bare.keys() & _MISSPELT):
+        _check_keys(bare)
+    if entries and shared.keys() == {"df"}:
+        return {name: shared | quantities for name, quantities in entries.items()}
+    entries |= {str(name): {"estimate": value} for name, value in bare.items()}
+    return entries | {None: shared} if shared else entries
+
+
+def _check_keys(quantities: Mapping[Any, Any]) -> None:
+    for key in quantities.keys():  # noqa: SIM118 - a pandas Series iterates over its values
+        if key not in _QUANTITIES:
+            raise InputError(
+                f"the method returned the {unknown('key', str(key), sorted(_QUANTITIES))}. "
+                f'A further estimate needs a dict of its own: "{key}": {{"estimate": ...}}'
+            )
+
+
+def _numbers(value: Any, key: str, reps: int | None) -> Any:
+    if reps is not None or not isinstance(value, float):
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf" and value is not None:
+            raise InputError(f"the method's '{key}' is {value!r:.80}, not a number")
+        if reps is None and array.size != 1:
+            raise InputError(f"the method's '{key}' has {array.size} numbers; give each a name")
+        if reps is not None and array.shape != (reps,) and (key != "df" or array.ndim):
+            raise InputError(
+                f"the method's '{key}' has shape {array.shape}, but a batched method returns "
+                f"one number for each replication, ({reps},)"
+            )
+        value = array.astype(float).item() if reps is None else np.full(reps, array, float)
+    impossible = (value < 0) | (value > 1 + 1e-9) if key == "p" else key == "se" and value < 0
+    if impossible if reps is None else np.any(impossible):
+        raise InputError(f"the method's '{key}' is {np.extract(impossible, value)[0]:g}")
+    return value
+
+
+def _estimate(name: str | None, numbers: dict[str, Any]) -> dict[str, Any]:
+    numbers.pop("statistic", None)
+    if "lower" in numbers and np.any(numbers["lower"] > numbers.get("upper", np.inf)):
+        raise InputError("the method's 'lower' is above its 'upper'")
+    name = LONE_ESTIMATE if name is None else name
+    return {f"{key}:{name}": value for key, value in ({"estimate": np.nan} | numbers).items()}
+
+
+def _test(name: str | None, numbers: dict[str, Any]) -> dict[str, Any]:
+    name = LONE_TEST if name is None else name
+    if "p" not in numbers and numbers.keys() != {"statistic", "df"}:
+        raise InputError(f"the test '{name}' needs a 'p', or a chi-square 'statistic' and its 'df'")
+    complete = {"statistic": np.nan, "df": np.nan} | numbers
+    return {f"test_{key}:{name}": value for key, value in complete.items()}

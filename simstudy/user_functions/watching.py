@@ -1,0 +1,174 @@
+"""Note the user's files that a population or method reads, imports or runs as a script.
+
+Python's audit events tell of these. What a compiled library or another program opens is not
+seen, and is what `depends` is for.
+"""
+
+import hashlib
+import os
+import re
+import site
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64
+
+_SCRIPTS = (".py", ".r", ".sh", ".bat", ".ps1", ".jl", ".m", ".pl", ".do", ".sps", ".sas")
+_COMPILED = (".pyc", ".nbi", ".nbc")
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/bin", "/run", "/System", "/Library")
+_CACHES = (".cache", ".config", ".matplotlib", "Library/Caches")  # in the home folder
+_WORD = re.compile(r""""([^"]+)"|'([^']+)'|([^\s"'<>|;&=()]+)""")
+_NOT_READERS = ("tokenize", "simstudy.user_functions.files")  # tracebacks, and code that we hold
+_SKEW_SECONDS = 2.0
+
+
+@dataclass
+class Run:
+    """What this process has seen since it began on a run. Paths are absolute."""
+
+    token: str = ""
+    began: float = field(default_factory=time.time)
+    read: dict[str, dict[str, str]] = field(default_factory=dict)  # digests, by place and path
+    written: set[str] = field(default_factory=set)  # a function's own files decide nothing
+    new: set[str] = field(default_factory=set)  # when first read: a called program's output
+
+
+class _Thread(threading.local):
+    place: str | None = None
+    moved = False  # whether the working folder may have changed
+
+
+run = Run()
+thread = _Thread()
+
+
+def begin(token: str) -> None:
+    """Forget what other runs have read."""
+    global run
+    if token != run.token:
+        run = Run(token)
+
+
+@contextmanager
+def watched(place: str) -> Iterator[None]:
+    """Whatever this thread reads inside is read by `place`, such as "methods.m"."""
+    _listen()
+    outer, thread.place = thread.place, place
+    try:
+        yield
+    finally:
+        thread.place = outer
+
+
+def read_by(place: str) -> dict[str, str]:
+    found = run.read.get(place, {})
+    return {path: known for path, known in found.items() if path not in run.written}
+
+
+def digest(path: str | Path) -> str | None:
+    """Of a file as it is now, or None if it is not there."""
+    try:
+        status = Path(path).stat()
+        return _digest(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        return None
+
+
+@lru_cache(maxsize=100_000)
+def _digest(path: str, *_version: int) -> str:
+    if path.endswith(".py"):
+        from simstudy.user_functions import source
+
+        with suppress(SyntaxError, ValueError):
+            return source.digest(Path(path).read_bytes())
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, xxh3_64).hexdigest()
+
+
+@cache
+def _listen() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _EVENTS and (place := thread.place):
+            thread.place = None  # what we open ourselves is no event
+            try:
+                if sys._getframe(1).f_globals.get("__name__") not in _NOT_READERS:
+                    for path in _EVENTS[event](*arguments) or ():
+                        _note(place, path)
+            except (OSError, TypeError, ValueError):  # a bad path is the caller's to fail on
+                pass
+            finally:
+                thread.place = place
+
+    sys.addaudithook(hook)
+
+
+def _note(place: str, path: str) -> None:
+    read = run.read.setdefault(place, {})
+    if path in read or path in run.written or path in run.new or not _is_users(path):
+        return
+    if not os.path.isfile(path):  # noqa: PTH113 - it raises nothing, whatever the name
+        return
+    if run.began < Path(path).stat().st_mtime < time.time() + _SKEW_SECONDS:
+        run.new.add(path)
+    elif found := digest(path):
+        read[path] = found
+
+
+def _is_users(path: str) -> bool:
+    installed = "site-packages" in path or "dist-packages" in path
+    return not (installed or path.endswith(_COMPILED) or path.startswith(_not_users()))
+
+
+@cache
+def _not_users() -> tuple[str, ...]:
+    python = [Path(os.__file__).parent, *site.getsitepackages(), Path(__file__).parents[1]]
+    system = [folder for folder in _SYSTEM if not Path.cwd().is_relative_to(folder)]
+    caches = [Path(f"~/{folder}").expanduser() for folder in _CACHES]
+    return tuple(f"{folder}{os.sep}" for folder in [*python, *system, *caches])
+
+
+def _absolute(path: Any, folder: Any = None) -> str:
+    return os.path.abspath(Path(os.fsdecode(folder or "."), os.fsdecode(path)))  # noqa: PTH100
+
+
+def _opened(path: Any, _mode: Any, flags: int) -> list[str]:
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        run.written.add(_absolute(path))
+    return [_absolute(path)]
+
+
+def _renamed(_old: Any, new: Any, *_: Any) -> None:
+    run.written.add(_absolute(new))
+
+
+def _executed(code: Any) -> list[str]:
+    return [_absolute(code.co_filename)] if code.co_filename.endswith(".py") else []
+
+
+def _called(_program: Any, command: Any, folder: Any = None, *_: Any) -> list[str]:
+    """The program and its scripts. Its other arguments may as well name its output."""
+    parts = [*map(os.fsdecode, command if isinstance(command, list | tuple) else [command])]
+    words = ["".join(word) for part in parts for word in _WORD.findall(part)]
+    scripts = [word for word in [*parts, *words] if word.lower().endswith(_SCRIPTS)]
+    return [_absolute(word, folder) for word in [*parts[:1], *words[:1], *scripts]]
+
+
+def _moved(_path: Any) -> None:
+    thread.moved = True
+
+
+_EVENTS: dict[str, Any] = {
+    "open": _opened,
+    "os.rename": _renamed,
+    "exec": _executed,
+    "subprocess.Popen": _called,
+    "os.system": lambda command: _called(None, command),
+    "os.chdir": _moved,
+}
