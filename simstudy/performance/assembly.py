@@ -8,10 +8,10 @@ import pandas as pd
 
 from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, same
 from simstudy.performance.measures import Columns
-from simstudy.performance.outcomes import Key
+from simstudy.performance.replications import Key
 
 
-class Rows(NamedTuple):
+class SummaryRows(NamedTuple):
     """One method's and estimand's rows, for the conditions at some `positions` in the study."""
 
     positions: np.ndarray
@@ -20,7 +20,7 @@ class Rows(NamedTuple):
 
 
 def assemble(
-    parts: Iterable[Rows], conditions: pd.DataFrame, methods: Sequence[str], paired: bool
+    parts: Iterable[SummaryRows], conditions: pd.DataFrame, methods: Sequence[str], paired: bool
 ) -> pd.DataFrame:
     """The rows in the order of `conditions`, then of `methods`, with estimates before tests."""
     measures = MEASURES | PAIRED if paired else MEASURES

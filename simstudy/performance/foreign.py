@@ -10,11 +10,11 @@ import pandas as pd
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Status
 from simstudy.design.factors import RESULT_COLUMNS
-from simstudy.performance.assembly import Rows, assemble
+from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.columns import apart, same
 from simstudy.performance.layout import Layout, key_column, with_row_numbers
 from simstudy.performance.measures import measure
-from simstudy.performance.outcomes import ABSENT, Choices, Key, Outcomes
+from simstudy.performance.replications import ABSENT, Choices, Key, Replications
 from simstudy.performance.summary import Summary
 from simstudy.readers.columns import column, numbers
 from simstudy.readers.screening import screen
@@ -55,7 +55,7 @@ def summarize_table(table: pd.DataFrame, name: str, layout: Layout, choices: Cho
         {_factor_name(name): first_rows[name].tolist() for name in factors}, range(len(first_rows))
     )
     parts = (
-        Rows(positions, key, columns | {"n_planned": columns["n_attempted"]})
+        SummaryRows(positions, key, columns | {"n_planned": columns["n_attempted"]})
         for positions, stack in _stacks(rows, layout.level)
         for key, columns in measure(stack, choices).items()
     )
@@ -144,7 +144,9 @@ def _places(table: pd.DataFrame, roles: dict[str, str], factors: list[str]) -> p
     return places
 
 
-def _stacks(rows: pd.DataFrame, level: float) -> Iterator[tuple[np.ndarray, dict[Key, Outcomes]]]:
+def _stacks(
+    rows: pd.DataFrame, level: float
+) -> Iterator[tuple[np.ndarray, dict[Key, Replications]]]:
     """The conditions that have the same methods, estimands and number of replications, together."""
     cells = rows.drop_duplicates(["condition", "key"])
     keys = pd.factorize(cells.groupby("condition")["key"].agg(frozenset))[0]
@@ -153,7 +155,7 @@ def _stacks(rows: pd.DataFrame, level: float) -> Iterator[tuple[np.ndarray, dict
     for (_, length), alike in rows.groupby([keys[condition], lengths[condition]]):
         positions = np.unique(alike["condition"])
         stack = {
-            Key(*part[["method", "estimand"]].iloc[0], "estimate"): _outcomes(  # type: ignore[call-arg]
+            Key(*part[["method", "estimand"]].iloc[0], "estimate"): _replications(  # type: ignore[call-arg]
                 part, positions, length, level
             )
             for _, part in alike.groupby("key")
@@ -161,7 +163,9 @@ def _stacks(rows: pd.DataFrame, level: float) -> Iterator[tuple[np.ndarray, dict
         yield positions, stack
 
 
-def _outcomes(rows: pd.DataFrame, positions: np.ndarray, length: int, level: float) -> Outcomes:
+def _replications(
+    rows: pd.DataFrame, positions: np.ndarray, length: int, level: float
+) -> Replications:
     where = np.searchsorted(positions, rows["condition"]), rows["replication"].to_numpy()
 
     def spread_out(role: str, blank: float) -> np.ndarray:
@@ -180,4 +184,4 @@ def _outcomes(rows: pd.DataFrame, positions: np.ndarray, length: int, level: flo
                 "name what it depends on, with --by or --estimand"
             )
     arrays["null"] = np.nan_to_num(arrays["null"])
-    return Outcomes(kind="estimate", status=spread_out("status", ABSENT), level=level, **arrays)
+    return Replications(kind="estimate", status=spread_out("status", ABSENT), level=level, **arrays)

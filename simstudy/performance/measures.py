@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.core.estimates import Status
 from simstudy.performance.columns import same
-from simstudy.performance.outcomes import ABSENT, Choices, Inference, Key, Outcomes
+from simstudy.performance.replications import ABSENT, Choices, Inference, Key, Replications
 from simstudy.performance.statistics import Among, Figure, Spread, count, dot
 
 Columns = dict[str, np.ndarray]
@@ -16,15 +16,15 @@ _Figures = dict[str, Figure | np.ndarray]
 
 
 class _Scored(NamedTuple):
-    """Outcomes, with the replications that are used and what they inferred."""
+    """Replications, with the replications that are used and what they inferred."""
 
-    outcomes: Outcomes
+    results: Replications
     used: np.ndarray
     inference: Inference
 
     @property
     def estimated(self) -> np.ndarray:
-        return self.used & np.isfinite(self.outcomes.estimate)
+        return self.used & np.isfinite(self.results.estimate)
 
     @property
     def with_interval(self) -> np.ndarray:
@@ -38,10 +38,10 @@ class _Scored(NamedTuple):
         return (self.inference.lower <= value) & (value <= self.inference.upper)
 
 
-def measure(stack: Mapping[Key, Outcomes], choices: Choices) -> dict[Key, Columns]:
+def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Columns]:
     """Each method's and estimand's columns of the summary, with a value for each condition.
 
-    The outcomes in `stack` share their conditions, and their replications line up.
+    The results in `stack` share their conditions, and their replications line up.
     """
     used = used_in(stack, choices)
 
@@ -49,27 +49,27 @@ def measure(stack: Mapping[Key, Outcomes], choices: Choices) -> dict[Key, Column
         return _Scored(stack[key], used[key], stack[key].inference(choices.alpha))
 
     measured = {}
-    for key, outcomes in stack.items():
-        if not outcomes.has_intervals_at(choices.alpha):
+    for key, results in stack.items():
+        if not results.has_intervals_at(choices.alpha):
             warnings.warn(
-                f"{key.method} gives its own {outcomes.level:.0%} intervals, which say nothing "
+                f"{key.method} gives its own {results.level:.0%} intervals, which say nothing "
                 f"at alpha = {choices.alpha:g}; their coverage is left blank, and so is their "
                 "rejection rate unless they come with p values",
                 stacklevel=1,
             )
         with np.errstate(all="ignore"):
             own, reference = scored(key), key._replace(method=str(choices.reference))
-            figures = _counts(own) | _rows_left_out(outcomes)
+            figures = _counts(own) | _rows_left_out(results)
             figures |= _performance(own, choices.normal_theory)
             if choices.reference is not None and reference in stack:
                 figures |= _paired(own, scored(reference), choices.normal_theory)
-        measured[key] = {"true": outcomes.true[:, 0], "null": outcomes.null[:, 0]} | _flat(figures)
+        measured[key] = {"true": results.true[:, 0], "null": results.null[:, 0]} | _flat(figures)
     return measured
 
 
-def used_in(stack: Mapping[Key, Outcomes], choices: Choices) -> dict[Key, np.ndarray]:
+def used_in(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, np.ndarray]:
     """Which replications the measures are taken over."""
-    usable = {key: outcomes.usable(choices.drop_improper) for key, outcomes in stack.items()}
+    usable = {key: results.usable(choices.drop_improper) for key, results in stack.items()}
     return _in_every_method(usable) if choices.all_succeeded else usable
 
 
@@ -86,32 +86,32 @@ def _in_every_method(usable: dict[Key, np.ndarray]) -> dict[Key, np.ndarray]:
 
 
 def _counts(own: _Scored) -> _Figures:
-    outcomes = own.outcomes
-    attempted = Among(outcomes.status != ABSENT)
-    improper = outcomes.succeeded & (outcomes.status == Status.IMPROPER)
-    warned = outcomes.warned
+    results = own.results
+    attempted = Among(results.status != ABSENT)
+    improper = results.succeeded & (results.status == Status.IMPROPER)
+    warned = results.warned
     return {
         "n_attempted": attempted.n,
         "n_used": count(own.used),
-        "n_failed": attempted.n - count(outcomes.succeeded),
+        "n_failed": attempted.n - count(results.succeeded),
         "n_improper": count(improper),
-        "n_errors": count(outcomes.status == Status.ERROR),
+        "n_errors": count(results.status == Status.ERROR),
         "n_warnings": 0 * attempted.n if warned is None else count(warned & attempted.mask),
-        "failure_rate": attempted.rate(~outcomes.succeeded),
+        "failure_rate": attempted.rate(~results.succeeded),
         "improper_rate": attempted.rate(improper),
     }
 
 
-def _rows_left_out(outcomes: Outcomes) -> _Figures:
+def _rows_left_out(results: Replications) -> _Figures:
     """Fits that failed count too, since leaving out rows may be why they did."""
-    if (rows := outcomes.rows_left_out) is None:
+    if (rows := results.rows_left_out) is None:
         return {}
-    return {"rows_left_out": Among((outcomes.status != ABSENT) & ~np.isnan(rows)).mean(rows)}
+    return {"rows_left_out": Among((results.status != ABSENT) & ~np.isnan(rows)).mean(rows)}
 
 
 def _performance(own: _Scored, normal_theory: bool) -> _Figures:
     estimated, tested = Among(own.estimated), Among(own.tested)
-    spread = estimated.spread(own.outcomes.estimate)
+    spread = estimated.spread(own.results.estimate)
     sd = np.sqrt(spread.variance)
     influence = spread.standardised_squares() / 2  # on the logarithm of the SD
     sd_mcse = sd * estimated.relative_mcse(0.5 / estimated.df, influence, normal_theory)
@@ -121,16 +121,16 @@ def _performance(own: _Scored, normal_theory: bool) -> _Figures:
         "n_tested": tested.n,
         "rejection_rate": tested.rate(own.inference.rejected),
     }
-    if own.outcomes.kind == "estimate":
-        figures |= _accuracy(own.outcomes, estimated, spread.mean) | _intervals(own, spread.mean)
-        figures |= _standard_errors(own.outcomes, estimated, sd, influence, normal_theory)
+    if own.results.kind == "estimate":
+        figures |= _accuracy(own.results, estimated, spread.mean) | _intervals(own, spread.mean)
+        figures |= _standard_errors(own.results, estimated, sd, influence, normal_theory)
     return figures
 
 
-def _accuracy(outcomes: Outcomes, estimated: Among, mean: Figure) -> _Figures:
-    true = outcomes.true[:, 0]
-    median = estimated.median(outcomes.estimate)
-    mse = estimated.mean((outcomes.estimate - outcomes.true) ** 2)
+def _accuracy(results: Replications, estimated: Among, mean: Figure) -> _Figures:
+    true = results.true[:, 0]
+    median = estimated.median(results.estimate)
+    mse = estimated.mean((results.estimate - results.true) ** 2)
     return {
         "bias": mean.minus(true),
         "relative_bias": mean.minus(true).over(np.where(same(true, 0.0), np.nan, true)),
@@ -142,12 +142,16 @@ def _accuracy(outcomes: Outcomes, estimated: Among, mean: Figure) -> _Figures:
 
 
 def _standard_errors(
-    outcomes: Outcomes, estimated: Among, sd: np.ndarray, influence: np.ndarray, normal_theory: bool
+    results: Replications,
+    estimated: Among,
+    sd: np.ndarray,
+    influence: np.ndarray,
+    normal_theory: bool,
 ) -> _Figures:
-    if outcomes.se is None:
+    if results.se is None:
         return {}
-    with_se = Among(estimated.mask & (outcomes.se >= 0))
-    variances = with_se.spread(outcomes.se**2)
+    with_se = Among(estimated.mask & (results.se >= 0))
+    variances = with_se.spread(results.se**2)
     model_se = variances.mean.root()
     weight = estimated.n / (2 * with_se.n * variances.mean.value)
     ratio_mcse = estimated.relative_mcse(
@@ -159,8 +163,8 @@ def _standard_errors(
     return {
         "n_se": with_se.n,
         "model_se": model_se,
-        "mean_se": with_se.mean(outcomes.se),
-        "median_se": with_se.median(outcomes.se),
+        "mean_se": with_se.mean(results.se),
+        "median_se": with_se.median(results.se),
         "relative_se_error": Figure(ratio - 1, ratio * ratio_mcse),
     }
 
@@ -173,7 +177,7 @@ def _intervals(own: _Scored, mean: Figure) -> _Figures:
 
     return {
         "n_intervals": intervals.n,
-        "coverage": coverage(own.outcomes.true[:, 0]),
+        "coverage": coverage(own.results.true[:, 0]),
         "bias_eliminated_coverage": coverage(mean.value),
         "interval_width": intervals.mean(own.inference.upper - own.inference.lower),
     }
@@ -182,15 +186,15 @@ def _intervals(own: _Scored, mean: Figure) -> _Figures:
 def _paired(own: _Scored, other: _Scored, normal_theory: bool) -> _Figures:
     """This method less the reference, over the replications in which both have the quantity."""
     rejections = 1.0 * own.inference.rejected - other.inference.rejected
-    compared = own.tested & other.tested & ~_opposite_hypotheses(own.outcomes, other.outcomes)
+    compared = own.tested & other.tested & ~_opposite_hypotheses(own.results, other.results)
     figures: _Figures = {
         "n_paired": count(own.used & other.used),
         "rejection_difference": Among(compared).mean(rejections),
     }
-    if own.outcomes.kind == "test":
+    if own.results.kind == "test":
         return figures
     both = Among(own.estimated & other.estimated)
-    x, y = own.outcomes, other.outcomes
+    x, y = own.results, other.results
     error, other_error = x.estimate - x.true, y.estimate - y.true
     covers = 1.0 * own.covers(x.true) - other.covers(y.true) + 0 * (x.true + y.true)
     spreads = both.spread(x.estimate), both.spread(y.estimate)
@@ -202,7 +206,7 @@ def _paired(own: _Scored, other: _Scored, normal_theory: bool) -> _Figures:
     }
 
 
-def _opposite_hypotheses(x: Outcomes, y: Outcomes) -> np.ndarray:
+def _opposite_hypotheses(x: Replications, y: Replications) -> np.ndarray:
     """Where one method's rejection rate is a Type I error rate, and the other's is power."""
     return (same(x.true, x.null) != same(y.true, y.null)) & ~np.isnan(x.true + y.true)
 

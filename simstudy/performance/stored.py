@@ -10,14 +10,14 @@ import numpy as np
 
 from simstudy.core.estimates import Estimates
 from simstudy.performance.measures import Columns, measure
-from simstudy.performance.outcomes import (
+from simstudy.performance.replications import (
     ABSENT,
     UNKNOWN,
     Choices,
     Key,
-    Outcomes,
+    Replications,
     form,
-    outcomes_of,
+    replications_of,
 )
 from simstudy.store.plan import Planned
 from simstudy.store.reading import Batch, Stored
@@ -81,19 +81,19 @@ def _nameless(results: Estimates) -> Estimates:
     return replace(results, names=(NAMELESS,), estimate=nothing, se=nothing)
 
 
-def stack_of(planned: Planned, stored: Mapping[str, Stored]) -> dict[Key, Outcomes]:
-    """One condition's outcomes, with the methods' replications lined up."""
+def stack_of(planned: Planned, stored: Mapping[str, Stored]) -> dict[Key, Replications]:
+    """One condition's results, with the methods' replications lined up."""
     return _stack([_Condition(0, planned, _lined_up(stored, list(planned.replications)))])
 
 
-def _stack(conditions: Sequence[_Condition]) -> dict[Key, Outcomes]:
+def _stack(conditions: Sequence[_Condition]) -> dict[Key, Replications]:
     stack = {}
     for method, first in conditions[0].results.items():
         results = [condition.results[method] for condition in conditions]
         for kind, names in (("estimate", first.names), ("test", first.tests)):
             for name in names:
                 aims = [c.planned.estimands[method].get(name, UNKNOWN) for c in conditions]
-                stack[Key(method, name, kind)] = outcomes_of(results, name, kind, aims)
+                stack[Key(method, name, kind)] = replications_of(results, name, kind, aims)
     return stack
 
 

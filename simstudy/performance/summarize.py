@@ -10,11 +10,11 @@ import pandas as pd
 
 from simstudy.core import memory
 from simstudy.core.errors import InputError, located
-from simstudy.performance.assembly import Rows, assemble
+from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.foreign import summarize_table
 from simstudy.performance.keeping import renew
 from simstudy.performance.layout import Layout
-from simstudy.performance.outcomes import UNKNOWN, Choices, Key
+from simstudy.performance.replications import UNKNOWN, Choices, Key
 from simstudy.performance.stored import NAMELESS, measure_batch
 from simstudy.performance.summary import FILE_NAME, Summary
 from simstudy.readers import read_table
@@ -131,13 +131,15 @@ def _check_memory(folder: Folder) -> None:
     memory.require_for_summary(stored, sum(map(len, largest.estimands.values())))
 
 
-def _measured(batches: list[Batch], choices: Choices, mapper: Callable[..., Any]) -> Iterator[Rows]:
+def _measured(
+    batches: list[Batch], choices: Choices, mapper: Callable[..., Any]
+) -> Iterator[SummaryRows]:
     starts = list(accumulate((len(batch.located) for batch in batches[:-1]), initial=0))
     for parts in mapper(measure_batch, batches, starts, [choices] * len(batches)):
-        yield from map(Rows._make, parts)
+        yield from map(SummaryRows._make, parts)
 
 
-def _named(parts: Iterable[Rows], planned: Sequence[Planned]) -> Iterator[Rows]:
+def _named(parts: Iterable[SummaryRows], planned: Sequence[Planned]) -> Iterator[SummaryRows]:
     """Where a method has no results, give it the rows that it has elsewhere, to hold its counts."""
     nameless = []
     first_seen: dict[Key, int] = {}
@@ -154,4 +156,4 @@ def _named(parts: Iterable[Rows], planned: Sequence[Planned]) -> Iterator[Rows]:
         keys = [key for key in found if key.method == method]
         for key in keys or [Key(method, name, "estimate") for name in names]:
             true, null = np.array([aims.get(key.estimand, UNKNOWN)[:2] for aims in expected]).T
-            yield Rows(positions, key, columns | {"true": true, "null": null})
+            yield SummaryRows(positions, key, columns | {"true": true, "null": null})

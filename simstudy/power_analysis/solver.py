@@ -25,7 +25,7 @@ from simstudy.execution.simulate import simulate
 from simstudy.execution.workers import Workers
 from simstudy.performance.columns import apart
 from simstudy.performance.display import Shown
-from simstudy.performance.outcomes import UNKNOWN, Choices, Key, outcomes_of
+from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of
 from simstudy.power_analysis.task import Question, Task, solve
 
 _TRIAL = range(10)
@@ -204,7 +204,7 @@ def _trial(design: Design, conditions: list[Condition], method: str) -> Estimate
 
 
 def _check_tested(results: Estimates, key: Key, alpha: float) -> None:
-    outcomes = outcomes_of([results], key.estimand, key.kind, [UNKNOWN])
+    outcomes = replications_of([results], key.estimand, key.kind, [UNKNOWN])
     if outcomes.succeeded.any() and not outcomes.inference(alpha).tested.any():
         raise InputError(
             f"methods.{key.method}: '{key.estimand}' has no test at alpha = {alpha:g}; "

@@ -19,7 +19,7 @@ from simstudy.execution.pieces import Parcel, opened
 from simstudy.execution.simulate import simulate
 from simstudy.performance.columns import same
 from simstudy.performance.measures import measure
-from simstudy.performance.outcomes import UNKNOWN, Choices, Key, outcomes_of
+from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of
 from simstudy.power_analysis.axis import Axis, axis_for, problem_at
 from simstudy.power_analysis.search import PROBE, Answer, Search
 
@@ -99,7 +99,7 @@ class _Simulator:
         results = simulate(self.design, condition, numbers, [key.method])[key.method]
         counts = Counter(attempted=replications)
         if key.estimand in (results.tests if key.kind == "test" else results.names):
-            outcomes = outcomes_of([results], key.estimand, key.kind, [aim])
+            outcomes = replications_of([results], key.estimand, key.kind, [aim])
             columns = measure({key: outcomes}, self.task.question.choices)[key]
             found = {name: column[0] for name, column in columns.items() if column[0] >= 0}
             counts["tested"] = int(found["n_tested"])

@@ -9,7 +9,7 @@ import simstudy
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
 from simstudy.core.interfaces import Estimand
-from simstudy.performance.outcomes import outcomes_of
+from simstudy.performance.replications import replications_of
 
 
 def design(**returned):
@@ -61,7 +61,7 @@ def test_estimates_and_summaries_agree_and_no_p_value_contradicts_its_interval(s
     below[::2] = above[::2] = np.nan
     se, df = rng.choice([0, 0.5, 1, np.nan], (200, 1)), rng.choice([4, np.nan], (200, 1))
     found = Estimates(("b",), estimate, se, np.zeros(200), df, estimate - below, estimate + above)
-    decided = outcomes_of([found], "b", "estimate", [Estimand(0.0, 0.3)]).inference(alpha)
+    decided = replications_of([found], "b", "estimate", [Estimand(0.0, 0.3)]).inference(alpha)
     np.testing.assert_allclose(np.squeeze(found.interval(alpha)), np.squeeze(decided[:2]))
     p = found.p_value(0.3)[:, 0]
     assert np.array_equal(~np.isnan(p), np.isnan(below[:, 0]) & (se[:, 0] > 0))

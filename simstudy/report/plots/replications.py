@@ -11,7 +11,7 @@ from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
 from simstudy.design.factors import Condition
 from simstudy.performance.measures import used_in
-from simstudy.performance.outcomes import Choices
+from simstudy.performance.replications import Choices
 from simstudy.performance.stored import stack_of
 from simstudy.performance.summary import Summary
 from simstudy.report.plots import style

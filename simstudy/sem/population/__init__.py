@@ -37,7 +37,7 @@ class SemPopulation(Population):
     ordinal: rules.Several[rules.Ordinal] = ()
     selection: rules.Several[rules.Selection] = ()
     missing: rules.Several[rules.Missing] = ()
-    planned: rules.Several[rules.Planned] = ()
+    planned: rules.Several[rules.PlannedMissing] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

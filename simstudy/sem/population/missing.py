@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.core.errors import InputError
 from simstudy.core.interfaces import Values
 from simstudy.sem.population.cases import Cases
-from simstudy.sem.population.rules import Missing, Planned, between
+from simstudy.sem.population.rules import Missing, PlannedMissing, between
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,9 @@ def by_chance(rules: Sequence[Missing], observed: Sequence[str], values: Values)
     return mechanisms
 
 
-def by_plan(rules: Sequence[Planned], observed: Sequence[str], values: Values) -> list[ByPlan]:
+def by_plan(
+    rules: Sequence[PlannedMissing], observed: Sequence[str], values: Values
+) -> list[ByPlan]:
     mechanisms = []
     for rule in rules:
         equal = [1 / len(rule.patterns)] * len(rule.patterns)

@@ -109,7 +109,7 @@ class Missing(Rule):
         return self
 
 
-class Planned(Rule):
+class PlannedMissing(Rule):
     """Each case leaves out the variables of one of the `patterns`, by chance."""
 
     settings = ("shares",)

@@ -15,7 +15,7 @@ import numpy as np
 from simstudy.sem.ram import Ram
 from simstudy.sem.table import ParameterTable, Quantity
 from simstudy.sem.truth.algebra import TOLERANCE, agree
-from simstudy.sem.truth.anchors import Reading, converted, transformed
+from simstudy.sem.truth.anchors import Interpretation, converted, transformed
 from simstudy.sem.truth.constraints import constraints, demanded
 from simstudy.sem.truth.matching import counterparts
 from simstudy.sem.truth.mixing import mixed
@@ -58,12 +58,12 @@ class Truth:
         common, clear = ram, doubts == ""
         if table.groups > 1 and mix is not population:
             common = reduced(table, mixed(table, population, at, fitted, False)[0], at, []).ram
-        others = {_UNDECIDED: converted(table, ram, clear, Reading.BOLD)}
+        others = {_UNDECIDED: converted(table, ram, clear, Interpretation.BOLD)}
         if thresholds:
-            others[_CUT] = converted(table, _recoded(ram, thresholds), clear, Reading.BOLD)
+            others[_CUT] = converted(table, _recoded(ram, thresholds), clear, Interpretation.BOLD)
         if table.groups > 1:
-            others[_ACROSS] = converted(table, common, clear, Reading.COMMON)
-        own = converted(table, ram, clear, Reading.OWN)
+            others[_ACROSS] = converted(table, common, clear, Interpretation.COMMON)
+        own = converted(table, ram, clear, Interpretation.OWN)
         doubts[_is_difference(table, own) & clear] = _DIFFERENCE
         return cls(table, own, {doubt: other.entries for doubt, other in others.items()}, doubts)
 

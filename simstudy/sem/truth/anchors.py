@@ -21,7 +21,7 @@ from simstudy.sem.truth.algebra import TOLERANCE, agree, null_space
 from simstudy.sem.truth.constraints import constraints, demanded
 
 
-class Reading(Enum):
+class Interpretation(Enum):
     """How far the anchors are followed. A value that depends on this is in doubt."""
 
     COMMON = auto()  # all groups have one a and b
@@ -39,12 +39,14 @@ class _Anchors(NamedTuple):
     miss: np.ndarray
 
 
-def converted(table: ParameterTable, ram: Ram, clear: np.ndarray, reading: Reading) -> Ram:
+def converted(
+    table: ParameterTable, ram: Ram, clear: np.ndarray, interpretation: Interpretation
+) -> Ram:
     """`ram` in the analysis's units. Only the `clear` (groups, entries) can be anchors."""
     clear = clear.ravel()
     usable = clear & clear[constraints(table).first] & constraints(table).is_constrained
     for step in (_rescaled, _reflected, _recentred) if table.layout.latent else ():
-        ram = step(table, ram, usable, reading)
+        ram = step(table, ram, usable, interpretation)
     return ram
 
 
@@ -68,7 +70,9 @@ def _latent(table: ParameterTable) -> np.ndarray:
     return np.eye(len(table.layout.names))[:, len(table.layout.observed) : -1]
 
 
-def _rescaled(table: ParameterTable, ram: Ram, usable: np.ndarray, reading: Reading) -> Ram:
+def _rescaled(
+    table: ParameterTable, ram: Ram, usable: np.ndarray, interpretation: Interpretation
+) -> Ram:
     values, targets = _values_and_targets(table, ram)
     rows = np.flatnonzero(usable & ~constraints(table).is_intercept & (values * targets != 0))
     is_path, row, column = table.positions.T
@@ -76,22 +80,24 @@ def _rescaled(table: ParameterTable, ram: Ram, usable: np.ndarray, reading: Read
     powers = latent[row] + np.where(is_path, -1, 1)[:, None] * latent[column]
     powers = np.broadcast_to(powers, (table.groups, *powers.shape))
     anchors = _anchors(table, rows, powers, np.log(abs(targets[rows] / values[rows])))
-    return transformed(ram, np.exp(_solved(anchors, table.groups, reading) @ latent.T))
+    return transformed(ram, np.exp(_solved(anchors, table.groups, interpretation) @ latent.T))
 
 
-def _reflected(table: ParameterTable, ram: Ram, usable: np.ndarray, reading: Reading) -> Ram:
+def _reflected(
+    table: ParameterTable, ram: Ram, usable: np.ndarray, interpretation: Interpretation
+) -> Ram:
     """Only the anchors that hold in size have a say in the signs."""
     values, targets = _values_and_targets(table, ram)
     usable = (
         usable & ~constraints(table).is_intercept & (values != 0) & agree(abs(values), abs(targets))
     )
     rows, groups = np.flatnonzero(usable), table.groups
-    for shared in (True,) if reading is Reading.COMMON else (True, False):
+    for shared in (True,) if interpretation is Interpretation.COMMON else (True, False):
         values, targets = _values_and_targets(table, ram)
         wrong = values[rows] * targets[rows] < 0
         if wrong.any():
             group = rows // len(table.positions)
-            if reading is not Reading.BOLD:
+            if interpretation is not Interpretation.BOLD:
                 wrong &= group == constraints(table).first[rows] // len(table.positions)
             order = np.lexsort((wrong, group * shared))
             flips = signs.solution(table, rows[order], wrong[order], shared).reshape(groups, -1)
@@ -99,14 +105,16 @@ def _reflected(table: ParameterTable, ram: Ram, usable: np.ndarray, reading: Rea
     return ram
 
 
-def _recentred(table: ParameterTable, ram: Ram, usable: np.ndarray, reading: Reading) -> Ram:
+def _recentred(
+    table: ParameterTable, ram: Ram, usable: np.ndarray, interpretation: Interpretation
+) -> Ram:
     if not table.has_means:
         return ram
     values, targets = _values_and_targets(table, ram)
     rows, latent = np.flatnonzero(usable & constraints(table).is_intercept), _latent(table)
     moves = (latent - ram.paths @ latent)[:, table.positions[:, 1]]
     misses = np.where(agree(values, targets), 0, targets - values)[rows]
-    origins = _solved(_anchors(table, rows, moves, misses), table.groups, reading) @ latent.T
+    origins = _solved(_anchors(table, rows, moves, misses), table.groups, interpretation) @ latent.T
     return transformed(ram, np.ones_like(origins), origins)
 
 
@@ -120,7 +128,7 @@ def _anchors(
     return _Anchors(moves[own], moves[other] * is_equality, own[0], other[0], misses)
 
 
-def _solved(anchors: _Anchors, groups: int, reading: Reading) -> np.ndarray:
+def _solved(anchors: _Anchors, groups: int, interpretation: Interpretation) -> np.ndarray:
     """x, as (groups, latent): what all groups have in common, and then each group's own part."""
     slopes, x = anchors.own - anchors.other, np.zeros(anchors.own.shape[1])
     holds = abs(anchors.miss) < TOLERANCE
@@ -130,14 +138,16 @@ def _solved(anchors: _Anchors, groups: int, reading: Reading) -> np.ndarray:
             holds = abs(anchors.miss - slopes @ x) < TOLERANCE
         if not null_space(slopes[holds & earlier]).size:
             break
-    if reading is Reading.BOLD:
+    if interpretation is Interpretation.BOLD:
         undecided = null_space(slopes[holds])
         x += undecided @ undecided.T @ np.sqrt(np.arange(2, len(x) + 2)) / 3
     misses = anchors.miss - slopes @ x
     holds = abs(misses) < TOLERANCE
-    if reading is Reading.COMMON or groups == 1 or holds.all():
+    if interpretation is Interpretation.COMMON or groups == 1 or holds.all():
         return np.tile(x, (groups, 1))
-    frozen = holds | ((anchors.group != anchors.other_group) & (reading is Reading.OWN))
+    frozen = holds | (
+        (anchors.group != anchors.other_group) & (interpretation is Interpretation.OWN)
+    )
     return x + _followed(_by_group(anchors, groups), misses, frozen).reshape(groups, -1)
 
 

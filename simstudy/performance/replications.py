@@ -52,7 +52,7 @@ class Inference(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcomes:
+class Replications:
     """One method's results for one estimand or model test, as (conditions, replications).
 
     `true` and `null` are (conditions, 1). A model test's statistic is its `estimate`.
@@ -116,9 +116,9 @@ class Outcomes:
         return self.lower is None or is_level(self.level, alpha)
 
 
-def outcomes_of(
+def replications_of(
     results: Sequence[Estimates], name: str, kind: str, aims: Sequence[Estimand]
-) -> Outcomes:
+) -> Replications:
     """One estimand or model test, from equally long results of one form, one for each condition."""
 
     def stacked(rows: list[Any]) -> np.ndarray | None:
@@ -138,7 +138,7 @@ def outcomes_of(
             arrays["p"] = np.where(same(arrays.pop("p_null"), null), arrays["p"], np.nan)
     if results[0].warnings is not None:
         arrays["warned"] = np.array([result.warnings for result in results]).astype(bool)
-    return Outcomes(
+    return Replications(
         kind=kind,
         status=np.array([result.status for result in results]),
         rows_left_out=stacked([result.rows_left_out for result in results]),
