@@ -19,7 +19,7 @@ _ROUNDING_IN_BATCHES = 1e-3  # a user's vectorised sums and iterations vary with
 _MONTE_CARLO = {"estimate": 0.5, "se": 0.35, "lower": 1.35, "upper": 1.35}
 
 
-class Difference(NamedTuple):
+class Mismatch(NamedTuple):
     position: int
     description: str
 
@@ -34,7 +34,7 @@ def is_repeatable(method: Method) -> bool:
 
 def differing(
     method: Method, now: Estimates, before: Estimates, exactly: bool = False
-) -> list[Difference]:
+) -> list[Mismatch]:
     """The first difference in each replication that has one.
 
     A sampler is allowed its Monte Carlo error, unless it is to agree `exactly`, to rounding.
@@ -66,7 +66,7 @@ def differing(
         close = np.isclose(is_now, was, rounding, allowed + 1e-9, equal_nan=True)
         for i in np.flatnonzero(comparable & before.succeeded & ~close):
             found.setdefault(i, f"{key} was {was[i]:.7g}, is now {is_now[i]:.7g}")
-    return [Difference(int(position), found[position]) for position in sorted(found)]
+    return [Mismatch(int(position), found[position]) for position in sorted(found)]
 
 
 def _cut_short(results: Estimates) -> np.ndarray:

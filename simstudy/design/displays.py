@@ -27,10 +27,10 @@ PLOT_OPTIONS = {
     "versus": ("measure",),
     "failures": ("measure", "rows", "columns"),
 }
-"""Each kind of plot, and the options that it has besides those of a `Selection`."""
+"""Each kind of plot, and the options that it has besides those of a `DisplayOptions`."""
 
 
-class Selection(Settings):
+class DisplayOptions(Settings):
     """Which results to show, and what to call things. What is left empty is not restricted."""
 
     measure: Names = ()
@@ -53,7 +53,7 @@ class Selection(Settings):
                 raise InputError(f"'{name}' is laid out twice")
 
 
-class TableOptions(Selection):
+class TableOptions(DisplayOptions):
     rows: Names | None = None
     columns: Names | None = None
     digits: int | None = Field(None, ge=0, le=12)
@@ -69,7 +69,7 @@ class TableOptions(Selection):
         return names
 
 
-class PlotOptions(Selection):
+class PlotOptions(DisplayOptions):
     kind: str
     x: str | None = None
     lines: Names | None = None
@@ -86,7 +86,11 @@ class PlotOptions(Selection):
     def check(self, factors: Iterable[str]) -> None:
         if self.kind not in PLOT_OPTIONS:
             raise InputError(unknown("kind of plot", self.kind, PLOT_OPTIONS))
-        allowed = {"kind", *PLOT_OPTIONS[self.kind], *Selection.model_fields.keys() - {"measure"}}
+        allowed = {
+            "kind",
+            *PLOT_OPTIONS[self.kind],
+            *DisplayOptions.model_fields.keys() - {"measure"},
+        }
         for name in sorted(self.model_fields_set - allowed):
             raise InputError(f"a {self.kind} plot has no option '{name}'")
         if len(self.measure) > 1:

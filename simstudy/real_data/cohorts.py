@@ -13,7 +13,13 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
 from simstudy.real_data import methods, results
 from simstudy.real_data.dataset import Dataset
-from simstudy.real_data.differences import OBSERVED, Difference, differences_in, explained, sd_units
+from simstudy.real_data.differences import (
+    OBSERVED,
+    GroupDifference,
+    differences_in,
+    explained,
+    sd_units,
+)
 from simstudy.real_data.results import Shown
 from simstudy.report.layout import Cell, Number, Table, Tables
 from simstudy.sem.method import SemMethod
@@ -255,7 +261,7 @@ def _wide(
 
 
 def _summary(
-    wide: dict[str, pd.DataFrame], differences: Sequence[Difference], alpha: float
+    wide: dict[str, pd.DataFrame], differences: Sequence[GroupDifference], alpha: float
 ) -> pd.DataFrame:
     summary = _rejections(wide["p"], alpha)
     summary["mean"], summary["sd"] = wide["estimate"].mean(), wide["estimate"].std()

@@ -14,7 +14,7 @@ MEASUREMENT, PREDICTION, SLOPE = "measurement intercept", "prediction intercept"
 OBSERVED = ("estimate", "se", "p")
 
 
-class Difference(NamedTuple):
+class GroupDifference(NamedTuple):
     """A `:=` line that takes one group's intercept or slope from another's."""
 
     name: str
@@ -23,7 +23,7 @@ class Difference(NamedTuple):
     label: str
 
 
-def differences_in(table: ParameterTable, groups: Sequence[str]) -> list[Difference]:
+def differences_in(table: ParameterTable, groups: Sequence[str]) -> list[GroupDifference]:
     """The `:=` lines that are such differences, however they are named."""
     found, theta = [], generic_point(table)[0][0]
     indicators = {p.rhs for p in table.parameters if p.op == "=~"}
@@ -40,7 +40,7 @@ def differences_in(table: ParameterTable, groups: Sequence[str]) -> list[Differe
         kind = SLOPE if rhs != CONSTANT else MEASUREMENT if lhs in indicators else PREDICTION
         minus, plus = sorted(slopes, key=slopes.__getitem__)
         label = f"{kind} on {rhs}" if kind == SLOPE else f"{kind} of {lhs}"
-        found.append(Difference(name, kind, lhs, f"{label}, {groups[plus]} - {groups[minus]}"))
+        found.append(GroupDifference(name, kind, lhs, f"{label}, {groups[plus]} - {groups[minus]}"))
     return found
 
 
@@ -49,7 +49,9 @@ def explained(meanings: Mapping[str, str]) -> list[str]:
     return [f"{name}: {meaning}." for name, meaning in meanings.items() if meaning]
 
 
-def sd_units(differences: Sequence[Difference], names: Sequence[str], data: Dataset) -> np.ndarray:
+def sd_units(
+    differences: Sequence[GroupDifference], names: Sequence[str], data: Dataset
+) -> np.ndarray:
     """(cohorts, names): for an intercept, its variable's pooled within-group SD; else NaN."""
     n, _, variances = data.margins
     with np.errstate(all="ignore"):

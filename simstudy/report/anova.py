@@ -15,7 +15,7 @@ from scipy.special import fdtrc
 from threadpoolctl import threadpool_limits
 
 from simstudy.core.errors import InputError
-from simstudy.design.displays import Selection
+from simstudy.design.displays import DisplayOptions
 from simstudy.performance.summary import Summary
 from simstudy.report.layout import Cell, Number, Table
 from simstudy.report.sums_of_squares import Term, type_two
@@ -31,7 +31,7 @@ FALSE_ALARMS = 0.01
 """The most often that a table of pure Monte Carlo error shows any effect."""
 
 
-class AnovaOptions(Selection):
+class AnovaOptions(DisplayOptions):
     order: int = Field(2, ge=1)
 
 

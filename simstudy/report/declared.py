@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.design.displays import Selection
+from simstudy.design.displays import DisplayOptions
 from simstudy.performance.summary import Summary
 from simstudy.report.layout import Table, Tables
 from simstudy.report.tables import table
@@ -112,7 +112,7 @@ def main_estimands(summary: Summary, measure: str, most: int = USUAL_ESTIMANDS) 
     """The option that keeps a display to the first few estimands that have this measure."""
     if summary.frame.estimand[~is_model_test(summary)].nunique() > most:
         with suppress(NothingToShow):
-            rows = View.of(summary, Selection(), [measure]).rows
+            rows = View.of(summary, DisplayOptions(), [measure]).rows
             return {"estimand": first_estimands(rows, most)}
     return {}
 

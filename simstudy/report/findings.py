@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.design.displays import Selection
+from simstudy.design.displays import DisplayOptions
 from simstudy.performance.columns import RATES
 from simstudy.performance.summary import Summary
 from simstudy.report.formats.typography import typeset
@@ -27,7 +27,7 @@ def findings(summary: Summary) -> dict[str, dict[str, str]]:
     found = {}
     for measure, say in sayers.items():
         with suppress(NothingToShow):
-            view = View.of(summary, Selection(), [measure])
+            view = View.of(summary, DisplayOptions(), [measure])
             view = view.where(view.rows[view.measure].notna())
             found[view.measure_name()] = {
                 view.text("method", method): say(view.where(view.rows.method == method))

@@ -6,7 +6,7 @@ from html import escape
 
 import pandas as pd
 
-from simstudy.design.displays import Selection, TableOptions
+from simstudy.design.displays import DisplayOptions, TableOptions
 from simstudy.performance.columns import COUNTS
 from simstudy.performance.summary import Summary
 from simstudy.report.layout import Cell, Number, Table, Tables
@@ -38,7 +38,7 @@ def overview(summary: Summary) -> Tables:
     """The estimands' main measures, and the rejection rates that are not among them."""
     tables, others = Tables(), is_undeclared_test(summary)
     with suppress(NothingToShow):
-        view = View.of(summary, Selection(), _main_measures(summary), among=~others)
+        view = View.of(summary, DisplayOptions(), _main_measures(summary), among=~others)
         view, chosen = _fitted_to_screen(view)
         if view.mixing_factors(chosen.placed()):  # such rates get a range instead of a mean
             unknown = view.rows.hypothesis == "unknown"
@@ -47,7 +47,7 @@ def overview(summary: Summary) -> Tables:
         if view.measures:
             tables["estimands"] = table_of(view, chosen)
     with suppress(NothingToShow):
-        view = View.of(summary, Selection(), ["rejection_rate"], among=others)
+        view = View.of(summary, DisplayOptions(), ["rejection_rate"], among=others)
         tables["tests"] = _tests(view, MAX_ROWS // 4 if tables else MAX_ROWS)
     return tables
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core.errors import InputError, unknown
-from simstudy.design.displays import NAMED_RATES, Selection
+from simstudy.design.displays import NAMED_RATES, DisplayOptions
 from simstudy.design.factors import restricted
 from simstudy.performance.averages import average
 from simstudy.performance.columns import COUNTS, MEASURES, OF_REJECTIONS, PAIRED, hypothesis
@@ -56,7 +56,11 @@ class View:
 
     @classmethod
     def of(
-        cls, summary: Summary, chosen: Selection, default: Sequence[str] = (), among: Any = None
+        cls,
+        summary: Summary,
+        chosen: DisplayOptions,
+        default: Sequence[str] = (),
+        among: Any = None,
     ) -> "View":
         """The results that `chosen` asks for. Without a measure, it gets those in `default`.
 

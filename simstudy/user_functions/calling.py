@@ -21,7 +21,7 @@ _GLOBAL_STATE = threading.RLock()  # warning filters and global generators are s
 _LONGEST_CONDITION = 300  # characters; escaped, they still fit into the marker
 
 
-class Outcome(NamedTuple):
+class Attempt(NamedTuple):
     """One call's value or else its traceback, and its warnings."""
 
     value: Any
@@ -57,10 +57,10 @@ class Caller(NamedTuple):
     subject: marker.Subject
     folder: Path  # in which every call begins
 
-    def attempt(self, work: Callable[[], Any], rng: np.random.Generator, span: range) -> Outcome:
+    def attempt(self, work: Callable[[], Any], rng: np.random.Generator, span: range) -> Attempt:
         """`work()`, for the replications in `span`. `np.random` and `random` follow `rng`."""
         if marker.skipped and (error := marker.excuse(self.subject, span)):
-            return Outcome(None, error)
+            return Attempt(None, error)
         set_bit_generator(rng.bit_generator)
         random.seed(rng.bit_generator.state["state"]["state"].item(0))
         marker.enter(span.start, span.stop)
@@ -72,7 +72,7 @@ class Caller(NamedTuple):
         if watching.thread.moved:
             os.chdir(self.folder)
             watching.thread.moved = False
-        return Outcome(value, error, _text(caught) if caught else None)
+        return Attempt(value, error, _text(caught) if caught else None)
 
 
 def _text(caught: list[warnings.WarningMessage]) -> str | None:

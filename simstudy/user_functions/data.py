@@ -10,14 +10,14 @@ import numpy as np
 
 from simstudy.core.errors import InputError
 from simstudy.core.sample import Sample
-from simstudy.user_functions.calling import Outcome
+from simstudy.user_functions.calling import Attempt
 
 
 @dataclass(frozen=True)
 class OwnSample(Sample):
     """What a user's generator returned, or how it failed, in each replication."""
 
-    drawn: Sequence[Outcome] = ()
+    drawn: Sequence[Attempt] = ()
 
     def _part(self, at: slice) -> Sample:
         return replace(self, replications=self.replications[at], drawn=self.drawn[at])

@@ -12,7 +12,7 @@ from simstudy.core.interfaces import Estimand, Generator, Method, Values
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
 from simstudy.user_functions import returned
-from simstudy.user_functions.calling import Caller, Outcome
+from simstudy.user_functions.calling import Attempt, Caller
 from simstudy.user_functions.data import OwnSample, data_set, data_sets
 from simstudy.user_functions.function import OwnPart
 
@@ -33,18 +33,18 @@ class OwnMethod(OwnPart, Method):
 
     def __call__(self, sample: Sample) -> Estimates:
         with self.calls(sample.values) as caller:
-            return _collected(self._outcomes(caller, sample), len(sample))
+            return _collected(self._attempts(caller, sample), len(sample))
 
-    def _outcomes(self, caller: Caller, sample: Sample) -> Iterator[tuple[Any, Outcome]]:
-        """Each call's outcome, with the position or positions that it is for."""
+    def _attempts(self, caller: Caller, sample: Sample) -> Iterator[tuple[Any, Attempt]]:
+        """Each call's attempt, with the position or positions that it is for."""
         function = self.call.bound(sample.values)
-        drawn = sample.drawn if isinstance(sample, OwnSample) else [Outcome(None)] * len(sample)
-        positions = [position for position, outcome in enumerate(drawn) if not outcome.error]
+        drawn = sample.drawn if isinstance(sample, OwnSample) else [Attempt(None)] * len(sample)
+        positions = [position for position, attempt in enumerate(drawn) if not attempt.error]
         if self.call.batch and positions:
-            outcome = self._fit_batch(caller, function, sample, positions)
+            attempt = self._fit_batch(caller, function, sample, positions)
             # After a mishap, only fitting each replication alone can tell whose it was.
-            if not outcome.error and not outcome.warnings:
-                yield positions, outcome
+            if not attempt.error and not attempt.warnings:
+                yield positions, attempt
                 return
         for position in positions:
             if self.call.batch:
@@ -54,7 +54,7 @@ class OwnMethod(OwnPart, Method):
 
     def _fit_one(
         self, caller: Caller, function: Callable[..., Any], sample: Sample, position: int
-    ) -> Outcome:
+    ) -> Attempt:
         rng, data = sample.rng(position, "method"), data_set(sample, position)
         asked = {"rng": rng} if self.call.asks else {}
         span = sample.replications[position : position + 1]
@@ -62,7 +62,7 @@ class OwnMethod(OwnPart, Method):
 
     def _fit_batch(
         self, caller: Caller, function: Callable[..., Any], sample: Sample, at: list[int]
-    ) -> Outcome:
+    ) -> Attempt:
         asked = {"rngs": [sample.rng(i, "method") for i in at]} if self.call.asks else {}
         return caller.attempt(
             lambda: returned.columns(function(data_sets(sample, at), **asked), len(at)),
@@ -71,9 +71,9 @@ class OwnMethod(OwnPart, Method):
         )
 
 
-def _collected(outcomes: Iterator[tuple[Any, Outcome]], reps: int) -> Estimates:
+def _collected(attempts: Iterator[tuple[Any, Attempt]], reps: int) -> Estimates:
     columns = {"status": np.full(reps, Status.ERROR, np.int8)}
-    for at, (found, error, warned) in outcomes:
+    for at, (found, error, warned) in attempts:
         for key, value in (found or {}).items():
             if key not in columns:
                 columns[key] = np.full(reps, np.nan)

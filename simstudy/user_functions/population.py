@@ -12,7 +12,7 @@ from simstudy.core.errors import InputError
 from simstudy.core.interfaces import Generator, Population, Values
 from simstudy.core.sample import ONE_GROUP, Rows, Sample
 from simstudy.core.streams import BLOCK, Streams
-from simstudy.user_functions.calling import Outcome
+from simstudy.user_functions.calling import Attempt
 from simstudy.user_functions.data import (
     OwnSample,
     columns_of,
@@ -45,12 +45,12 @@ class OwnGenerator(Generator):
         vars(self)["true"] = {}
 
     def draw(self, streams: Streams, replications: range) -> Sample:
-        drawn = self._outcomes(streams, replications)
+        drawn = self._attempts(streams, replications)
         return _Sample(replications=replications, streams=streams, drawn=drawn, generator=self)
 
-    def _outcomes(self, streams: Streams, replications: range) -> list[Outcome]:
+    def _attempts(self, streams: Streams, replications: range) -> list[Attempt]:
         size = self.call.batch or 1
-        outcomes: list[Outcome] = []
+        attempts: list[Attempt] = []
         is_probe = streams is _PROBE  # one that crashes is then skipped in every condition
         with self.population.calls({} if is_probe else self.values, is_probe) as caller:
             function = self.call.bound(self.values)
@@ -62,8 +62,8 @@ class OwnGenerator(Generator):
                     range(index * size, (index + 1) * size),
                 )
                 sets, error, warned = caller.attempt(work, rng, span)
-                outcomes += [Outcome(data, error, warned) for data in sets or [None] * size]
-        return outcomes[replications.start % size :][: len(replications)]
+                attempts += [Attempt(data, error, warned) for data in sets or [None] * size]
+        return attempts[replications.start % size :][: len(replications)]
 
     def _data_sets(self, function: Callable[..., Any], rng: np.random.Generator) -> list[Any]:
         offered = {"rng": rng, "reps": self.call.batch}
@@ -72,8 +72,8 @@ class OwnGenerator(Generator):
             raise InputError("the generator returned nothing")
         return unstacked(data, self.call.batch) if self.call.batch else [copied(data)]
 
-    def _try(self, replication: int) -> Outcome:
-        return self._outcomes(_PROBE, range(replication, replication + 1))[0]
+    def _try(self, replication: int) -> Attempt:
+        return self._attempts(_PROBE, range(replication, replication + 1))[0]
 
     @cached_property
     def batch(self) -> int:
