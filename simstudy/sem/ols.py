@@ -20,7 +20,7 @@ from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
 from simstudy.sem.tsls import SolvedSystem, solve_system
 from simstudy.sem.tsls.equations import Equation, check_separate
-from simstudy.sem.tsls.system import Plan, plan_of
+from simstudy.sem.tsls.system import EquationIndex, index_equations
 
 _Composites = tuple[tuple[str, tuple[str, ...]], ...]
 
@@ -116,13 +116,13 @@ class OLS(SemMethod):
 
 
 @lru_cache(maxsize=64)
-def _plan(table: ParameterTable, composites: _Composites, wanted: tuple[int, ...]) -> Plan:
+def _plan(table: ParameterTable, composites: _Composites, wanted: tuple[int, ...]) -> EquationIndex:
     scores, _, equations = _regressions(table, composites)
     for free in set(wanted).difference(*(equation.parameters for equation in equations)):
         raise InputError(
             f"OLS estimates only the coefficients of regressions, not '{table.free_names[free]}'"
         )
-    return plan_of(equations, scores, wanted)
+    return index_equations(equations, scores, wanted)
 
 
 @lru_cache(maxsize=64)

@@ -17,7 +17,7 @@ from simstudy.sem.ml.checks import check_identified, check_nested
 from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
 from simstudy.sem.ml.fit import INDICES, Misfit, SolvedML, likelihood_ratio
 from simstudy.sem.ml.moment_space import Saturated, as_if_complete, observed_satorra_bentler
-from simstudy.sem.ml.optimiser import Solution
+from simstudy.sem.ml.optimiser import Minimum
 from simstudy.sem.ml.optimum import is_improper, maximise
 from simstudy.sem.ml.robust import huber_white, satorra_bentler
 from simstudy.sem.table import ParameterTable
@@ -188,11 +188,11 @@ class ML(SemMethod):
             iterations=solution.iterations,
         )
 
-    def _maximise(self, table: ParameterTable, data: Data, wanted: tuple[int, ...]) -> Solution:
+    def _maximise(self, table: ParameterTable, data: Data, wanted: tuple[int, ...]) -> Minimum:
         observed = self.uses_observed_information
         return maximise(table, data.cells, data.moments, wanted, self.max_iterations, observed)
 
-    def _saturated(self, table: ParameterTable, data: Data, observed: bool = False) -> Solution:
+    def _saturated(self, table: ParameterTable, data: Data, observed: bool = False) -> Minimum:
         """The saturated model's fit, with all of its covariances."""
         saturated, observed = unstructured(table), observed or self.uses_observed_information
         wanted = tuple(range(saturated.size))
@@ -201,7 +201,7 @@ class ML(SemMethod):
     def _robust(
         self,
         table: ParameterTable,
-        solution: Solution,
+        solution: Minimum,
         wanted: tuple[int, ...],
         data: Data,
         sample: Sample,

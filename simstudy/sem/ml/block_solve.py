@@ -12,7 +12,7 @@ from simstudy.kernels.linalg import SINGULAR, backward, cholesky, dot, forward, 
 from simstudy.sem.ml.plan import Blocks
 
 
-class Arrow(NamedTuple):
+class BlockSystem(NamedTuple):
     blocks: Lanes  # (groups, slots, slots) each group's part of the information, then its factor
     parts: Lanes  # (groups, slots) each group's part of a right-hand side
     corner: Lanes  # (shared, shared)
@@ -23,9 +23,9 @@ class Arrow(NamedTuple):
 
 
 @allocator
-def arrow_for(blocks: Blocks) -> Arrow:
+def arrow_for(blocks: Blocks) -> BlockSystem:
     (groups, slots), shared, wanted = blocks.parameters.shape, blocks.shared, len(blocks.wanted)
-    return Arrow(
+    return BlockSystem(
         *(zeros((groups, slots, slots)), zeros((groups, slots))),
         *(zeros((shared, shared)), zeros((shared,)), zeros((slots,))),
         *(zeros((wanted, slots)), zeros((wanted, shared))),
@@ -33,7 +33,7 @@ def arrow_for(blocks: Blocks) -> Arrow:
 
 
 @subroutine
-def factor(blocks: Blocks, arrow: Arrow) -> Lanes:
+def factor(blocks: Blocks, arrow: BlockSystem) -> Lanes:
     """Factor the information. Returns how many parameters it cannot tell apart from the rest."""
     shared, dropped = blocks.shared, 0.0
     clear(arrow.corner)
@@ -51,7 +51,7 @@ def factor(blocks: Blocks, arrow: Arrow) -> Lanes:
 
 
 @subroutine
-def solve(blocks: Blocks, arrow: Arrow, total: Lanes, solution: Lanes) -> None:
+def solve(blocks: Blocks, arrow: BlockSystem, total: Lanes, solution: Lanes) -> None:
     """Add the right-hand side's parts up into `total`, and give I^-1 total, both by parameter."""
     shared = blocks.shared
     clear(total)
@@ -75,7 +75,7 @@ def solve(blocks: Blocks, arrow: Arrow, total: Lanes, solution: Lanes) -> None:
 
 
 @subroutine
-def whiten_wanted(blocks: Blocks, arrow: Arrow) -> None:
+def whiten_wanted(blocks: Blocks, arrow: BlockSystem) -> None:
     """Prepare `inverse_row`: y = L^-1 e for each wanted parameter's unit vector e."""
     shared = blocks.shared
     for a in range(len(blocks.wanted)):
@@ -90,7 +90,7 @@ def whiten_wanted(blocks: Blocks, arrow: Arrow) -> None:
 
 
 @subroutine
-def inverse_row(blocks: Blocks, arrow: Arrow, a: int, out: Lanes) -> None:
+def inverse_row(blocks: Blocks, arrow: BlockSystem, a: int, out: Lanes) -> None:
     """out[b] = y_a' y_b for b <= a: the inverse information between wanted parameters."""
     g, slot = blocks.wanted[a, 0], int(blocks.wanted[a, 1])
     for b in range(a + 1):

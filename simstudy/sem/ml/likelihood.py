@@ -15,7 +15,7 @@ from simstudy.kernels.compiling import allocator, subroutine
 from simstudy.kernels.lanes import Lanes, clear, where, zeros
 from simstudy.kernels.linalg import SINGULAR, cholesky, dot, log_determinant, whiten
 from simstudy.sem.implied import imply
-from simstudy.sem.ml.plan import Derivatives, Matrices, Plan
+from simstudy.sem.ml.plan import Derivatives, Matrices, ModelIndex
 
 
 class Cells(NamedTuple):
@@ -171,7 +171,7 @@ def _bend(derivatives: Derivatives, t: Lanes, c: Lanes, gram: Lanes, out: Lanes)
 
 @subroutine
 def evaluate(
-    plan: Plan,
+    plan: ModelIndex,
     cells: Cells,
     theta: Lanes,
     observed: bool,

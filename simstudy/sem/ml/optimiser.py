@@ -12,9 +12,16 @@ from simstudy.core.estimates import Status
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, lane_of, load_lane, store_lane, where, zeros
 from simstudy.kernels.linalg import dot
-from simstudy.sem.ml.block_solve import Arrow, arrow_for, factor, inverse_row, solve, whiten_wanted
+from simstudy.sem.ml.block_solve import (
+    BlockSystem,
+    arrow_for,
+    factor,
+    inverse_row,
+    solve,
+    whiten_wanted,
+)
 from simstudy.sem.ml.likelihood import Cells, Workspace, evaluate, workspace
-from simstudy.sem.ml.plan import Blocks, Plan
+from simstudy.sem.ml.plan import Blocks, ModelIndex
 
 TOLERANCE = 1e-8
 """Converged when g' I^-1 g is below this: within 0.0001 standard errors before the last step."""
@@ -25,7 +32,7 @@ _ROUNDING = 1e-13  # how much F may seem to rise, for each unit of its size
 _OK, _NOT_CONVERGED, _SINGULAR = int(Status.OK), int(Status.NOT_CONVERGED), int(Status.SINGULAR)
 
 
-class Solution(NamedTuple):
+class Minimum(NamedTuple):
     theta: np.ndarray  # (reps, free) in: the start; out: the estimates
     discrepancy: np.ndarray  # (reps,)
     covariance: np.ndarray  # (reps, wanted, wanted) the inverse information
@@ -33,7 +40,7 @@ class Solution(NamedTuple):
     iterations: np.ndarray  # (reps,)
 
 
-class Search(NamedTuple):
+class _Iterates(NamedTuple):
     """The point on trial, and what was found at the last point that was accepted."""
 
     theta: Lanes
@@ -45,7 +52,7 @@ class Search(NamedTuple):
 
 
 @subroutine
-def _secant(search: Search, usable: Lanes) -> tuple[Lanes, Lanes]:
+def _secant(search: _Iterates, usable: Lanes) -> tuple[Lanes, Lanes]:
     """Improve the step by the curvature seen along the last move s, with y the change in g.
 
     This is one BFGS update of I^-1. It gives step - alpha * (step - last_step) + beta * s.
@@ -64,7 +71,7 @@ def _secant(search: Search, usable: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @subroutine
-def _move(search: Search, accepted: Lanes, alpha: Lanes, beta: Lanes, length: Lanes) -> None:
+def _move(search: _Iterates, accepted: Lanes, alpha: Lanes, beta: Lanes, length: Lanes) -> None:
     """Step on where the trial was accepted. Elsewhere try a shorter step from the last point."""
     for i in range(len(search.step)):
         theta, step = search.theta[i], search.step[i]
@@ -82,8 +89,8 @@ class _Desk(NamedTuple):
 
     cells: Cells
     work: Workspace
-    arrow: Arrow
-    search: Search
+    arrow: BlockSystem
+    search: _Iterates
     row: Lanes  # (wanted,) of the inverse information
     working: np.ndarray  # (WIDTH,) each lane's replication, or -1
     finished: np.ndarray  # (WIDTH, 2) lanes that have just ended, and their replications
@@ -105,7 +112,7 @@ def _refill(data: Cells, start: np.ndarray, waiting: int, ended: Lanes, desk: _D
 
 @subroutine
 def _collect(
-    ended: Lanes, value: Lanes, status: Lanes, steps: Lanes, desk: _Desk, out: Solution
+    ended: Lanes, value: Lanes, status: Lanes, steps: Lanes, desk: _Desk, out: Minimum
 ) -> int:
     """Store the results of the lanes that have ended, and list them. Returns how many did."""
     count = 0
@@ -122,7 +129,7 @@ def _collect(
 
 @subroutine
 def _store_covariances(
-    blocks: Blocks, arrow: Arrow, row: Lanes, finished: np.ndarray, out: np.ndarray
+    blocks: Blocks, arrow: BlockSystem, row: Lanes, finished: np.ndarray, out: np.ndarray
 ) -> None:
     """Write the inverse information of the `finished` (lane, replication) pairs."""
     whiten_wanted(blocks, arrow)
@@ -137,7 +144,7 @@ def _store_covariances(
 
 @subroutine
 def _iterate(
-    plan: Plan, data: Cells, observed: bool, most: int, desk: _Desk, out: Solution
+    plan: ModelIndex, data: Cells, observed: bool, most: int, desk: _Desk, out: Minimum
 ) -> None:
     search, arrow = desk.search, desk.arrow
     waiting, left = 0, len(out.theta)
@@ -169,7 +176,7 @@ def _iterate(
 
 @kernel
 def minimise(
-    plan: Plan, data: Cells, p: int, observed: bool, max_iterations: int, out: Solution
+    plan: ModelIndex, data: Cells, p: int, observed: bool, max_iterations: int, out: Minimum
 ) -> None:
     """Fit every replication of `data`, whose arrays are flat. `observed` gives Newton's method."""
     q, groups, constants = out.theta.shape[1], len(plan.blocks.own), plan.matrices.constants
@@ -180,7 +187,7 @@ def minimise(
         Cells(zeros(shape), zeros((*shape, p)), zeros((*shape, p, p))),
         workspace(len(plan.matrices.pattern.reach), p, len(plan.derivatives.variables)),
         arrow_for(plan.blocks),
-        Search(theta, zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,))),
+        _Iterates(theta, zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,))),
         zeros((len(plan.blocks.wanted),)),
         np.full(WIDTH, -1),
         np.zeros((WIDTH, 2), np.int64),

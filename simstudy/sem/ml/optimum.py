@@ -7,7 +7,7 @@ from simstudy.core.sample import Moments
 from simstudy.kernels.lanes import flat
 from simstudy.kernels.linalg import log_determinants
 from simstudy.sem.ml.likelihood import Cells
-from simstudy.sem.ml.optimiser import Solution, minimise
+from simstudy.sem.ml.optimiser import Minimum, minimise
 from simstudy.sem.ml.plan import plan_of
 from simstudy.sem.ml.start import starting_values
 from simstudy.sem.table import ParameterTable
@@ -23,10 +23,10 @@ def search(
     wanted: tuple[int, ...],
     max_iterations: int,
     observed: bool = False,
-) -> Solution:
+) -> Minimum:
     """Iterate from `start`. The covariances are those of the free parameters `wanted`."""
     reps, k = len(start), len(wanted)
-    solution = Solution(
+    solution = Minimum(
         *(np.array(start, order="C"), np.empty(reps), np.empty((reps, k, k))),
         *(np.empty(reps, np.int8), np.empty(reps, np.int32)),
     )
@@ -42,7 +42,7 @@ def maximise(
     wanted: tuple[int, ...],
     max_iterations: int,
     observed: bool,
-) -> Solution:
+) -> Minimum:
     """The ML solution, starting from `moments`, with the expected or `observed` information."""
     early = () if observed else wanted
     solution = search(table, cells, starting_values(table, moments), early, max_iterations)

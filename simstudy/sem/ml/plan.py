@@ -42,14 +42,14 @@ class Blocks(NamedTuple):
     wanted: np.ndarray  # (wanted, 2) a group and slot for each whose covariances are asked for
 
 
-class Plan(NamedTuple):
+class ModelIndex(NamedTuple):
     matrices: Matrices
     derivatives: Derivatives
     blocks: Blocks
 
 
 @lru_cache(maxsize=64)
-def plan_of(table: ParameterTable, wanted: tuple[int, ...]) -> Plan:
+def plan_of(table: ParameterTable, wanted: tuple[int, ...]) -> ModelIndex:
     """The plan for fitting `table`, with the covariances of the free parameters `wanted`."""
     slots, shared = _slots(table, set(wanted))
     homes = {parameter: (g, s) for g, row in enumerate(slots) for s, parameter in enumerate(row)}
@@ -59,7 +59,7 @@ def plan_of(table: ParameterTable, wanted: tuple[int, ...]) -> Plan:
         indices(_padded(slots)),
         indices([homes[parameter] for parameter in wanted]).reshape(-1, 2),
     )
-    return Plan(matrices_of(table), _derivatives(table, slots), blocks)
+    return ModelIndex(matrices_of(table), _derivatives(table, slots), blocks)
 
 
 def matrices_of(table: ParameterTable) -> Matrices:

@@ -27,7 +27,7 @@ class Proxies(NamedTuple):
     variance: np.ndarray  # (groups, m) the variable's variance, if it is fixed; else 0
 
 
-class Recipe(NamedTuple):
+class _StartIndex(NamedTuple):
     matrices: Matrices
     proxies: Proxies
     paths: np.ndarray  # (groups, m, m) where in theta each entry of A stands
@@ -49,7 +49,7 @@ def starting_values(
 
 
 @lru_cache(maxsize=64)
-def _recipe(table: ParameterTable, turn: int) -> Recipe:
+def _recipe(table: ParameterTable, turn: int) -> _StartIndex:
     matrices, m = matrices_of(table), len(table.layout.names)
     is_path, row, column = table.positions.T
     paths = np.full((table.groups, m, m), table.size)
@@ -57,7 +57,9 @@ def _recipe(table: ParameterTable, turn: int) -> Recipe:
     is_loading = np.array([p.op == "=~" for p in table.parameters[: len(row)]])
     is_exogenous = table.pattern[0][:, :-1].sum(axis=1) == 0
     steps = indices(_mean_steps(table, paths) if table.has_means else []).reshape(-1, 3)
-    return Recipe(matrices, _proxies(table, turn), indices(paths), is_loading, is_exogenous, steps)
+    return _StartIndex(
+        matrices, _proxies(table, turn), indices(paths), is_loading, is_exogenous, steps
+    )
 
 
 def _proxies(table: ParameterTable, turn: int) -> Proxies:
@@ -159,7 +161,7 @@ def _unexplained(paths: np.ndarray, theta: Lanes, own: Lanes, causes: Lanes) -> 
 
 
 @subroutine
-def _entry(recipe: Recipe, e: int, g: int, c: Lanes, theta: Lanes, cautious: bool) -> Lanes:
+def _entry(recipe: _StartIndex, e: int, g: int, c: Lanes, theta: Lanes, cautious: bool) -> Lanes:
     """One group's own guess at a path, variance or covariance, given the paths so far."""
     i, j = recipe.matrices.positions[e, 1], recipe.matrices.positions[e, 2]
     if recipe.matrices.positions[e, 0] and cautious:
@@ -174,7 +176,7 @@ def _entry(recipe: Recipe, e: int, g: int, c: Lanes, theta: Lanes, cautious: boo
 
 @subroutine
 def _structure(
-    recipe: Recipe, n: Lanes, c: Lanes, cautious: bool, theta: Lanes, sums: Lanes
+    recipe: _StartIndex, n: Lanes, c: Lanes, cautious: bool, theta: Lanes, sums: Lanes
 ) -> None:
     """Paths, then S, one entry at a time. Groups that share a parameter pool their guesses."""
     positions, source, q = recipe.matrices.positions, recipe.matrices.source, len(sums)
@@ -192,7 +194,7 @@ def _structure(
 
 
 @subroutine
-def _intercepts(recipe: Recipe, observed: Lanes, means: Lanes, theta: Lanes) -> None:
+def _intercepts(recipe: _StartIndex, observed: Lanes, means: Lanes, theta: Lanes) -> None:
     constant = means.shape[1] - 1
     for g in range(len(means)):
         for i in range(constant):
@@ -212,7 +214,7 @@ def _intercepts(recipe: Recipe, observed: Lanes, means: Lanes, theta: Lanes) -> 
 
 @kernel
 def _start(
-    recipe: Recipe,
+    recipe: _StartIndex,
     counts: np.ndarray,
     means: np.ndarray,
     covariances: np.ndarray,

@@ -16,7 +16,7 @@ from simstudy.sem.method import SemMethod, free_parameters, generic_point
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.tsls.equations import Equation, equations_of
-from simstudy.sem.tsls.system import Fitted, Plan, fit_system, plan_of
+from simstudy.sem.tsls.system import EquationIndex, Fitted, fit_system, index_equations
 from simstudy.sem.tsls.welch import welch_p
 
 _Instruments = tuple[tuple[str, tuple[str, ...]], ...]
@@ -86,7 +86,7 @@ class TSLS(SemMethod):
 def solve_system(
     table: ParameterTable,
     equations: tuple[Equation, ...],
-    plan: Plan,
+    plan: EquationIndex,
     sample: Sample,
     variables: tuple[str, ...],
     se: str,
@@ -113,11 +113,11 @@ def solve_system(
 @lru_cache(maxsize=64)
 def _system(
     table: ParameterTable, instruments: _Instruments, wanted: tuple[int, ...]
-) -> tuple[tuple[Equation, ...], Plan]:
+) -> tuple[tuple[Equation, ...], EquationIndex]:
     """The equations and their plan, once it is clear that they estimate what is wanted."""
     equations = equations_of(table, dict(instruments), wanted)
     for equation in equations:
-        alone = plan_of((equation,), table.layout.observed, ())
+        alone = index_equations((equation,), table.layout.observed, ())
         if equation.df < 0 or fit_system(alone, generic_point(table)[1], True).calibration[0, 2]:
             raise InputError(
                 f"the equation of {equation.name} has too few instruments to be estimated; "
@@ -131,7 +131,7 @@ def _system(
             f"2SLS estimates '{name}' only if the markers' intercepts are fixed; write, for "
             "instance, 'x1 ~ 0*1' for the marker and 'f ~ 1' for its latent variable"
         )
-    return equations, plan_of(equations, table.layout.observed, wanted)
+    return equations, index_equations(equations, table.layout.observed, wanted)
 
 
 def _tests(equations: tuple[Equation, ...], fitted: Fitted, pooled: bool) -> dict[str, Test]:
@@ -150,7 +150,7 @@ def _tests(equations: tuple[Equation, ...], fitted: Fitted, pooled: bool) -> dic
     return tests
 
 
-def _hc0(plan: Plan, fitted: Fitted, rows: Rows) -> np.ndarray:
+def _hc0(plan: EquationIndex, fitted: Fitted, rows: Rows) -> np.ndarray:
     """White's covariances: the cross-products of each row's influence times its residual."""
     complete = ~np.isnan(rows.values).any(axis=2)
     x = np.concatenate([np.nan_to_num(rows.values), np.ones((*complete.shape, 1))], axis=2)

@@ -28,7 +28,7 @@ from simstudy.sem.tsls.geometry import (
 )
 
 
-class Plan(NamedTuple):
+class EquationIndex(NamedTuple):
     """The equations end to end. Each has its probes: its instruments' basis, then its Q."""
 
     outcomes: np.ndarray  # (equations, groups, p + 1)
@@ -72,16 +72,16 @@ class _Work(NamedTuple):
     products: _Products
 
 
-def plan_of(
+def index_equations(
     equations: tuple[Equation, ...], variables: tuple[str, ...], wanted: tuple[int, ...]
-) -> Plan:
+) -> EquationIndex:
     homes = {free: (j, t) for j, e in enumerate(equations) for t, free in enumerate(e.parameters)}
     instruments = np.zeros((len(equations), len(variables)), int)
     probes = []
     for j, e in enumerate(equations):
         instruments[j, : len(e.instruments)] = [variables.index(name) for name in e.instruments]
         probes += [(j, 0)] * (len(e.instruments) + 1) + [(j, 1)] * len(e.parameters)
-    return Plan(
+    return EquationIndex(
         np.array([e.outcome for e in equations]),
         np.concatenate([e.regressors for e in equations]),
         indices(instruments),
@@ -92,7 +92,9 @@ def plan_of(
     )
 
 
-def fit_system(plan: Plan, moments: Moments, pooled: bool, with_influence: bool = False) -> Fitted:
+def fit_system(
+    plan: EquationIndex, moments: Moments, pooled: bool, with_influence: bool = False
+) -> Fitted:
     """`pooled` takes one residual variance for all groups, with divisor n."""
     reps, (equations, groups, size), k = len(moments.counts), plan.outcomes.shape, len(plan.wanted)
     shapes = [(len(plan.regressors),), (equations, 2), (3,), (equations, groups), (k, groups, k)]
@@ -103,7 +105,9 @@ def fit_system(plan: Plan, moments: Moments, pooled: bool, with_influence: bool 
 
 
 @subroutine
-def _fit_equation(plan: Plan, j: int, w: _Work, b: Lanes, leverage: Lanes) -> tuple[Lanes, Lanes]:
+def _fit_equation(
+    plan: EquationIndex, j: int, w: _Work, b: Lanes, leverage: Lanes
+) -> tuple[Lanes, Lanes]:
     """Leave the equation's probes, coefficients and residual. Returns u'Pu, and 1 if singular."""
     first, k = plan.first_coefficient[j], len(b)
     stop = plan.first_probe[j + 1]
@@ -134,7 +138,7 @@ def _fit_equation(plan: Plan, j: int, w: _Work, b: Lanes, leverage: Lanes) -> tu
 
 
 @subroutine
-def _groupwise_sargan(plan: Plan, j: int, residual_df: Lanes, w: _Work) -> Lanes:
+def _groupwise_sargan(plan: EquationIndex, j: int, residual_df: Lanes, w: _Work) -> Lanes:
     """The least, over the coefficients, of the sum over groups of (u'Pu)_g / s2_g.
 
     This is the J of two-step GMM, where s2_g is the variance of the group's 2SLS residuals.
@@ -227,7 +231,7 @@ def _as_form(n: Lanes, mean: Lanes, root: Lanes, vector: Lanes) -> None:
 
 @subroutine
 def _fit_equations(
-    plan: Plan, data: Moments, total: Lanes, pooled: bool, w: _Work, out: Fitted
+    plan: EquationIndex, data: Moments, total: Lanes, pooled: bool, w: _Work, out: Fitted
 ) -> None:
     """The coefficients and Sargan's tests."""
     n, singular = data.counts, 0.0
@@ -263,7 +267,13 @@ def _store_parts(wanted: np.ndarray, w: _Work, row: Lanes, first: int, parts: np
 
 @subroutine
 def _fit_lanes(
-    plan: Plan, data: Moments, pooled: bool, w: _Work, found: Fitted, first: int, out: Fitted
+    plan: EquationIndex,
+    data: Moments,
+    pooled: bool,
+    w: _Work,
+    found: Fitted,
+    first: int,
+    out: Fitted,
 ) -> None:
     """Fit the replications in the lanes, and store them in `out` from `first` on."""
     n, total = data.counts, 0.0
@@ -289,7 +299,7 @@ def _fit_lanes(
 
 
 @allocator
-def _workspace(plan: Plan) -> _Work:
+def _workspace(plan: EquationIndex) -> _Work:
     (equations, groups, size), k = plan.outcomes.shape, len(plan.wanted)
     most = 0
     for j in range(equations):
@@ -305,7 +315,7 @@ def _workspace(plan: Plan) -> _Work:
 
 
 @kernel
-def _fit(plan: Plan, batch: Moments, pooled: bool, out: Fitted) -> None:
+def _fit(plan: EquationIndex, batch: Moments, pooled: bool, out: Fitted) -> None:
     (equations, groups, size), w = plan.outcomes.shape, _workspace(plan)
     data = Moments(zeros((groups,)), zeros((groups, size - 1)), zeros((groups, size - 1, size - 1)))
     found = Fitted(
