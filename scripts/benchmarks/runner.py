@@ -86,9 +86,9 @@ def _writing(out: Path) -> Row:
     design, count = simstudy.load_design(MIPI), 5000
     conditions = design.conditions()[:10]
 
-    def fit() -> list[parquet.Result]:
+    def fit() -> list[parquet.SegmentEstimates]:
         return [
-            parquet.Result(method, condition.levels, "", range(count), estimates)
+            parquet.SegmentEstimates(method, condition.levels, "", range(count), estimates)
             for condition in conditions
             for method, estimates in simulate(design, condition, range(count)).items()
         ]

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from scipy.stats import chi2, ncx2
 
 from simstudy.power_analysis.axis import Axis
-from simstudy.power_analysis.search import Search
+from simstudy.power_analysis.search import PowerSearch
 
 SIZES = Axis(2, 15000, 1, is_size=True)
 
@@ -37,7 +37,7 @@ def coverage(axis, start, curve, seeds):
     truth = abs(values[np.argmax(curve(values) >= 0.8)])
     covered = 0
     for rng in map(np.random.default_rng, range(seeds)):
-        search = Search(axis, lambda x, n, rng=rng: rng.binomial(n, curve(x)), 0.8, 0.0025)
+        search = PowerSearch(axis, lambda x, n, rng=rng: rng.binomial(n, curve(x)), 0.8, 0.0025)
         answer = search.solve(start)
         covered += abs(answer.lower) <= truth and not abs(answer.upper) < truth  # NaN: no limit
     return covered / seeds

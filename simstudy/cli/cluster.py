@@ -63,9 +63,9 @@ def slurm_task(work_file: Path, number: int) -> None:
 @click.option("--out", required=True, metavar="DIR", help="The folder to add them to.")
 def merge(folders: tuple[str, ...], out: str) -> None:
     """Merge results folders of one design, counting no replication twice."""
-    from simstudy.execution import merging
+    from simstudy.execution.merge import merge
 
-    show_results(merging.merge([f for given in folders for f in _matches(given)], out), Path(out))
+    show_results(merge([f for given in folders for f in _matches(given)], out), Path(out))
 
 
 def _matches(pattern: str) -> list[str]:

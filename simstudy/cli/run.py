@@ -24,7 +24,7 @@ replace = click.option(
 @contextmanager
 def interruptible() -> Iterator[None]:
     """End the workers on SIGTERM as on Ctrl-C, and exit as a shell expects."""
-    from simstudy.execution.driver import Incomplete
+    from simstudy.execution.scheduler import Incomplete
 
     def interrupt(number: int, _frame: object) -> None:
         raise KeyboardInterrupt(number)
@@ -72,16 +72,16 @@ def run(design: str, target_mcse: float | None, target_measure: str, **choices: 
     """
     with interruptible():
         from simstudy.design.files import load_design
-        from simstudy.execution import running
+        from simstudy.execution.run import results_path, run
 
         loaded = load_design(design)
         if target_mcse is None:
-            summary = running.run(loaded, **choices)
+            summary = run(loaded, **choices)
         else:
             from simstudy.execution.run_until import run_until
 
             summary = run_until(loaded, target_mcse, measure=target_measure, **choices)
-    folder = running.results_path(loaded, choices["out"])
+    folder = results_path(loaded, choices["out"])
     if summary is None:
         click.echo(f"Shard {choices['shard']} is stored in {folder}; others are still missing.")
     else:
@@ -103,9 +103,9 @@ def show_results(summary: Any, folder: Path) -> None:
 def check(design: str, **choices: Any) -> None:
     """Show DESIGN's conditions, true values, and expected time and disk. Writes nothing."""
     with interruptible():
-        from simstudy.execution import forecast
+        from simstudy.execution.check import check
 
-        click.echo(repr(forecast.check(design, **choices)))
+        click.echo(repr(check(design, **choices)))
 
 
 @click.command()
@@ -113,9 +113,9 @@ def check(design: str, **choices: Any) -> None:
 @click.option("--verify", is_flag=True, help="Read every file in full, to find altered ones.")
 def status(folder: str, verify: bool) -> None:
     """Count the done, missing and failed replications in a results folder."""
-    from simstudy.execution import progress
+    from simstudy.execution.status import status
 
-    click.echo(repr(progress.status(folder, verify=verify)))
+    click.echo(repr(status(folder, verify=verify)))
 
 
 @click.command()
@@ -134,8 +134,8 @@ def status(folder: str, verify: bool) -> None:
 )
 def replay(folder: str, **choices: Any) -> None:
     """Regenerate one replication's data and fits: by default, the first that failed."""
-    from simstudy.execution import replaying
+    from simstudy.execution.replay import replay
 
-    click.echo(repr(replaying.replay(folder, **choices)))
+    click.echo(repr(replay(folder, **choices)))
     if choices["save"]:
         click.echo(f"\nData: {choices['save']}")

@@ -16,14 +16,14 @@ from simstudy.cross_checks.gaps import gaps_between, refitted
 from simstudy.cross_checks.refit import Beyond
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
-from simstudy.execution.rebuild import REVISED, design_of, revised
+from simstudy.execution.stored_design import REVISED, design_of, revised
 from simstudy.real_data import results
 from simstudy.report.layout import Table, Tables
 from simstudy.sem.ml import ML
 from simstudy.sem.ols import OLS
 from simstudy.sem.tsls import TSLS
 from simstudy.store.folder import Folder
-from simstudy.store.plan import Planned
+from simstudy.store.plan import PlannedCondition
 
 _LIBRARIES = {ML: "semopy", TSLS: "statsmodels", OLS: "statsmodels"}
 _GAPS = {"estimate": "Estimate", "se": "SE", "statistic": "Statistic"}
@@ -128,7 +128,7 @@ def crosscheck(
 
 def _chosen(
     folder: Folder, method: str, count: int, seed: int
-) -> Iterator[tuple[Planned, int, Estimates]]:
+) -> Iterator[tuple[PlannedCondition, int, Estimates]]:
     """A simple random sample of the stored replications, each with its results."""
     conditions = [planned for planned in folder.conditions if method in planned.fingerprints]
     ends = np.cumsum([0, *(folder.stored(planned, method) for planned in conditions)])
@@ -148,7 +148,7 @@ def _chosen(
 
 
 def _check(
-    design: Design, name: str, chosen: Iterator[tuple[Planned, int, Estimates]]
+    design: Design, name: str, chosen: Iterator[tuple[PlannedCondition, int, Estimates]]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """One method's differences, and remarks on what was left unchecked."""
     method = design.built_methods.get(name)

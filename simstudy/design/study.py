@@ -23,7 +23,7 @@ class Study:
 def prepare(design: Design, only: Mapping[str, Any] | None = None, trial: bool = True) -> Study:
     """Check every condition, and raise an InputError at the first that could not run.
 
-    This calls users' functions, so commands go through `execution.preparing.prepare`.
+    This calls users' functions, so commands go through `execution.preflight.prepare`.
     """
     with located(design.source.name if design.source else design.name):
         conditions = design.conditions(only)

@@ -1,1 +1,1 @@
-"""Plan the missing work, run its pieces, and hand them to joblib, Dask or Slurm."""
+"""Plan the missing work, run its tasks, and hand them to joblib, Dask or Slurm."""

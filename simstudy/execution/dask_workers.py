@@ -1,4 +1,4 @@
-"""Run pieces on a Dask cluster, whose workers need not see the results folder."""
+"""Run tasks on a Dask cluster, whose workers need not see the results folder."""
 
 import warnings
 from collections.abc import Callable
@@ -53,12 +53,12 @@ class DaskWorkers(Workers):
     def slots(self) -> int:  # type: ignore[override]
         """More than the cluster can run, so that none of it idles and an adaptive one grows."""
         threads = self._threads()
-        at_once = len(threads) if self.parcel.own_code else sum(threads.values())
+        at_once = len(threads) if self.pickled.own_code else sum(threads.values())
         return min(1 + 2 * at_once, _MOST_CALLS)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         # Dask would search the arguments for its own futures, and rebuild our named tuples.
-        call = self._client.submit(partial(function, self.parcel, *arguments), pure=False)
+        call = self._client.submit(partial(function, self.pickled, *arguments), pure=False)
         self._calls.add(call)
         # Dask's own executor waits for ever if a result is lost and then fails to be redone.
         return self._waiters.submit(call.result)

@@ -12,7 +12,7 @@ from simstudy.core.streams import BLOCK
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.design.files import load_design
-from simstudy.execution.running import run
+from simstudy.execution.run import run
 from simstudy.performance.columns import MEASURES, RATES
 
 if TYPE_CHECKING:

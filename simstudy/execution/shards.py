@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from simstudy.core.errors import InputError
 from simstudy.design.design import Design
-from simstudy.execution.gaps import Gap
+from simstudy.execution.chunks import Chunk
 from simstudy.user_functions.population import OwnPopulation
 
 MAX_SHARDS = 100_000
@@ -24,35 +24,35 @@ def parse_shard(shard: str | tuple[int, int]) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def cost(design: Design, gap: Gap) -> int:
+def cost(design: Design, chunk: Chunk) -> int:
     """One replication's cost, from the numbers that it handles. Timings would vary by machine."""
     if isinstance(design.built_population, OwnPopulation):  # it cannot tell its size
-        return len(gap.fingerprints)
-    generator = design.built_population.at(gap.condition.values)
+        return len(chunk.fingerprints)
+    generator = design.built_population.at(chunk.condition.values)
     p, rows = len(generator.variables), sum(generator.sizes)
     readers = generator.draws_rows + sum(
-        design.built_methods[m].needs_rows for m in gap.fingerprints
+        design.built_methods[m].needs_rows for m in chunk.fingerprints
     )
-    return max(1, len(gap.fingerprints) * len(generator.groups) * p**3 + readers * rows * p)
+    return max(1, len(chunk.fingerprints) * len(generator.groups) * p**3 + readers * rows * p)
 
 
-def deal(design: Design, gaps: Sequence[Gap], shards: int) -> list[list[Gap]]:
+def deal(design: Design, chunks: Sequence[Chunk], shards: int) -> list[list[Chunk]]:
     """Lay the work end to end, cut it into slices of equal cost, and deal them out in turn.
 
     Several slices each even out the costs that cannot be foreseen. Neighbouring conditions
     stay together, which keeps files few and reading quick.
     """
-    costs = [cost(design, gap) for gap in gaps]
-    total = sum(each * len(gap.replications) for each, gap in zip(costs, gaps, strict=True))
+    costs = [cost(design, chunk) for chunk in chunks]
+    total = sum(each * len(chunk.replications) for each, chunk in zip(costs, chunks, strict=True))
     slices = shards * max(1, min(_ROUNDS, _MOST_SLICES // shards))
-    dealt: list[list[Gap]] = [[] for _ in range(shards)]
+    dealt: list[list[Chunk]] = [[] for _ in range(shards)]
     passed = 0
-    for each, gap in zip(costs, gaps, strict=True):
-        while gap.replications:
+    for each, chunk in zip(costs, chunks, strict=True):
+        while chunk.replications:
             current = passed * slices // total
             end = -(-(current + 1) * total // slices)
-            count = min(-(-(end - passed) // each), len(gap.replications))
+            count = min(-(-(end - passed) // each), len(chunk.replications))
             lap, place = divmod(current, shards)
-            dealt[~place if lap % 2 else place].append(gap.part(None, count))
-            gap, passed = gap.part(count, None), passed + count * each
+            dealt[~place if lap % 2 else place].append(chunk.part(None, count))
+            chunk, passed = chunk.part(count, None), passed + count * each
     return dealt

@@ -20,14 +20,14 @@ from simstudy.core.errors import InputError, located
 from simstudy.core.settings import Names, Settings
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
-from simstudy.execution import footprint, gaps, room, shards
-from simstudy.execution.backlog import Backlog
-from simstudy.execution.driver import WorkersKeepDying, fill, run_pilot, workers_for
-from simstudy.execution.gaps import Gap
+from simstudy.execution import chunks, disk_space, memory_needs, shards
+from simstudy.execution.backlog import TaskQueue
+from simstudy.execution.chunks import Chunk
 from simstudy.execution.machine import usable_cpus
-from simstudy.execution.rebuild import rebuilt
-from simstudy.execution.running import open_request, results_path, still_missing
+from simstudy.execution.run import open_request, results_path, still_missing
 from simstudy.execution.sbatch import Job, checked_option, most_tasks, option
+from simstudy.execution.scheduler import WorkersKeepDying, fill, run_pilot, workers_for
+from simstudy.execution.stored_design import rebuilt
 from simstudy.store import files
 from simstudy.store.folder import Folder
 
@@ -113,25 +113,27 @@ def submit(
         raise InputError("sbatch is not on the PATH; submit from a login node, or use --dry-run")
     design = load_design(design).replace(replications=replications, seed=seed)
     path = results_path(design, out)
-    need = footprint.of_design(design, only, path)
+    need = memory_needs.of_design(design, only, path)
     need.require(asked.memory_limit)
-    room.check_design(path, design, *room.foreseen(design, only or {}, 1), asked.memory_limit)
+    disk_space.check_design(
+        path, design, *disk_space.foreseen(design, only or {}, 1), asked.memory_limit
+    )
     folder, wanted = open_request(design, path, only, {}, replace)
     todo = still_missing(folder, wanted)
     with located("a Slurm job loads the design from files"):
         _design_for(folder, todo)
     dealt = [part for part in shards.deal(design, todo, _task_count(asked.tasks)) if part]
-    work = json.dumps([[_to_json(gap) for gap in part] for part in dealt]).encode()
+    work = json.dumps([[_to_json(chunk) for chunk in part] for part in dealt]).encode()
     work_file = path.absolute() / "slurm" / files.name_for(work, ".json")
     array, summary = _jobs(design.name, work_file, len(dealt), asked)
     script = array.script if dealt else ""
-    submission = Submission(path, gaps.size(todo), len(dealt), script, summary.script)
+    submission = Submission(path, chunks.size(todo), len(dealt), script, summary.script)
     if dry_run:
         return submission
     (array if dealt else summary).submit("--test-only")
     if need.size < memory.process_limit() / 2:  # a login node may have far less than the others
         with workers_for(design, 1) as workers:
-            run_pilot(folder, todo, Backlog(todo), workers)
+            run_pilot(folder, todo, TaskQueue(todo), workers)
     folder.record()
     files.write(work_file, work)
     if not dealt:
@@ -159,30 +161,35 @@ def run_task(work_file: Path, number: int) -> None:
     if (content := files.read_intact(work_file)) is None:
         raise InputError(f"{work_file} is missing or altered; submit the design again")
     folder = Folder(work_file.parents[1])
-    wanted = [_from_json(folder, *gap) for gap in json.loads(content)[number - 1]]
+    wanted = [_from_json(folder, *chunk) for chunk in json.loads(content)[number - 1]]
     todo = still_missing(folder, wanted)
     design = _design_for(folder, todo)
-    need = footprint.of_conditions(design, [gap.condition for gap in todo])
-    cpus = footprint.workers_that_fit(need, usable_cpus())
-    print(f"Task {number}: {gaps.size(todo):,} replications on {cpus} CPUs.", file=sys.stderr)
+    need = memory_needs.of_conditions(design, [chunk.condition for chunk in todo])
+    cpus = memory_needs.workers_that_fit(need, usable_cpus())
+    print(f"Task {number}: {chunks.size(todo):,} replications on {cpus} CPUs.", file=sys.stderr)
     with workers_for(design, cpus) as workers:
         if fatal := fill(folder, todo, workers, progress=True):
             raise WorkersKeepDying(fatal)
 
 
-def _design_for(folder: Folder, todo: list[Gap]) -> Design:
-    return rebuilt(folder.plan, {method for gap in todo for method in gap.fingerprints})
+def _design_for(folder: Folder, todo: list[Chunk]) -> Design:
+    return rebuilt(folder.plan, {method for chunk in todo for method in chunk.fingerprints})
 
 
-def _to_json(gap: Gap) -> list[Any]:
-    return [gap.condition.key, gap.replications.start, gap.replications.stop, gap.fingerprints]
+def _to_json(chunk: Chunk) -> list[Any]:
+    return [
+        chunk.condition.key,
+        chunk.replications.start,
+        chunk.replications.stop,
+        chunk.fingerprints,
+    ]
 
 
-def _from_json(folder: Folder, key: str, start: int, stop: int, wanted: dict[str, str]) -> Gap:
+def _from_json(folder: Folder, key: str, start: int, stop: int, wanted: dict[str, str]) -> Chunk:
     planned = folder.plan.conditions.get(key)
     if planned is None or not wanted.items() <= planned.fingerprints.items():
         raise InputError(f"{folder.path} has changed since this job was submitted")
-    return Gap(planned.condition, range(start, stop), wanted)
+    return Chunk(planned.condition, range(start, stop), wanted)
 
 
 def _task_count(asked: int) -> int:

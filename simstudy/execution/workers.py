@@ -1,4 +1,4 @@
-"""Places where pieces can run: this process, or joblib's processes on this machine."""
+"""Places where tasks can run: this process, or joblib's processes on this machine."""
 
 import uuid
 import warnings
@@ -11,8 +11,8 @@ from typing import Any, Self
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.execution.hangs import Hangs
-from simstudy.execution.pieces import Parcel, has_own_code, opened
-from simstudy.execution.processes import Process
+from simstudy.execution.task import PickledDesign, has_own_code, opened
+from simstudy.execution.worker_process import Process
 from simstudy.user_functions import marker, watching
 
 _REPLICATIONS_WORTH_A_PROCESS = 500_000
@@ -41,8 +41,8 @@ class Workers:
         return True
 
     @cached_property
-    def parcel(self) -> Parcel:
-        return Parcel.of(self.design)
+    def pickled(self) -> PickledDesign:
+        return PickledDesign.of(self.design)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """Call `function` with the design and `arguments`."""
@@ -93,18 +93,18 @@ class Processes(Workers):
     def expect(self, replications: int, first: Condition) -> None:
         for _ in range(min(self.slots, replications // _REPLICATIONS_WORTH_A_PROCESS)):
             self._processes.append(process := Process())
-            process.submit(_warm_up, self.parcel, first)
+            process.submit(_warm_up, self.pickled, first)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        return self._submit(False, function, self.parcel, *arguments)
+        return self._submit(False, function, self.pickled, *arguments)
 
     def tolerating(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._submit(True, function, self.parcel, *arguments).result()
+        return self._submit(True, function, self.pickled, *arguments).result()
 
     def _submit(self, tolerant: bool, *call: Any) -> Future[Any]:
         if not (process := next((p for p in self._processes if p.is_idle), None)):
             self._processes.append(process := Process())
-        if self.parcel.own_code:
+        if self.pickled.own_code:
             process.call = self._watchers.submit(self._watched, process, tolerant, call)
         else:
             process.call = process.submit(*call)
@@ -163,28 +163,28 @@ class Processes(Workers):
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         for process in self._processes:
-            if self.parcel.own_code and not process.is_idle:
+            if self.pickled.own_code and not process.is_idle:
                 turn, seconds = process.turn()
                 if seconds > _WORTH_NAMING_SECONDS:
                     warnings.warn(f"{turn} was stopped after {seconds:.0f} seconds", stacklevel=1)
             # Tidying up takes a process half a second, which only users' code might need.
-            process.close(kill=failure is not None or not self.parcel.own_code)
+            process.close(kill=failure is not None or not self.pickled.own_code)
         self._watchers.shutdown(wait=False)
 
 
-def _warm_up(design: Parcel, condition: Condition) -> None:
+def _warm_up(design: PickledDesign, condition: Condition) -> None:
     """Import and load what drawing needs. Its mistakes are the parent's to report."""
     opened(design).built_population.at(condition.values)
 
 
-def _apply(_design: Parcel, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _apply(_design: PickledDesign, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     return function(*arguments)
 
 
-def in_a_process(parcel: Parcel, function: Callable[..., Any], *arguments: Any) -> Any:
+def in_a_process(pickled: PickledDesign, function: Callable[..., Any], *arguments: Any) -> Any:
     """Make a call on a Dask worker in a process of its own, which can be stopped."""
     import multiprocessing
 
     multiprocessing.current_process().daemon = False  # or it may start none; ours ends with it
-    with Processes(opened(parcel), 1) as workers:
+    with Processes(opened(pickled), 1) as workers:
         return workers.submit(function, *arguments).result()

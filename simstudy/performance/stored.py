@@ -19,8 +19,8 @@ from simstudy.performance.replications import (
     form,
     replications_of,
 )
-from simstudy.store.plan import Planned
-from simstudy.store.reading import Batch, Stored
+from simstudy.store.plan import PlannedCondition
+from simstudy.store.reading import Batch, StoredEstimates
 
 NAMELESS = ""
 """Stands for a method's estimands where it has no result that would tell what they are."""
@@ -30,7 +30,7 @@ _STACKED_REPLICATIONS = 50_000  # few enough for the arrays to stay in the proce
 
 class _Condition(NamedTuple):
     position: int
-    planned: Planned
+    planned: PlannedCondition
     results: dict[str, Estimates]
 
 
@@ -52,7 +52,9 @@ def measure_batch(
     return parts
 
 
-def _lined_up(stored: Mapping[str, Stored], methods: Sequence[str]) -> dict[str, Estimates]:
+def _lined_up(
+    stored: Mapping[str, StoredEstimates], methods: Sequence[str]
+) -> dict[str, Estimates]:
     """Each method's results, over the replications that any method has."""
     numbers = [found.replications for found in stored.values()] or [np.zeros(1, int)]
     every = reduce(lambda a, b: a if np.array_equal(a, b) else np.union1d(a, b), numbers)
@@ -81,7 +83,9 @@ def _nameless(results: Estimates) -> Estimates:
     return replace(results, names=(NAMELESS,), estimate=nothing, se=nothing)
 
 
-def stack_of(planned: Planned, stored: Mapping[str, Stored]) -> dict[Key, Replications]:
+def stack_of(
+    planned: PlannedCondition, stored: Mapping[str, StoredEstimates]
+) -> dict[Key, Replications]:
     """One condition's results, with the methods' replications lined up."""
     return _stack([_Condition(0, planned, _lined_up(stored, list(planned.replications)))])
 

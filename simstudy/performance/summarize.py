@@ -20,7 +20,7 @@ from simstudy.performance.summary import FILE_NAME, Summary
 from simstudy.readers import read_table
 from simstudy.readers.options import file_options
 from simstudy.store.folder import Folder
-from simstudy.store.plan import Planned
+from simstudy.store.plan import PlannedCondition
 from simstudy.store.reading import Batch
 
 
@@ -139,7 +139,9 @@ def _measured(
         yield from map(SummaryRows._make, parts)
 
 
-def _named(parts: Iterable[SummaryRows], planned: Sequence[Planned]) -> Iterator[SummaryRows]:
+def _named(
+    parts: Iterable[SummaryRows], planned: Sequence[PlannedCondition]
+) -> Iterator[SummaryRows]:
     """Where a method has no results, give it the rows that it has elsewhere, to hold its counts."""
     nameless = []
     first_seen: dict[Key, int] = {}

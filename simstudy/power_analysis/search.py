@@ -44,7 +44,7 @@ class _Curve(NamedTuple):
 
 
 @dataclass
-class Search:
+class PowerSearch:
     """`rejections(value, replications)` counts those that reject, among so many new ones."""
 
     axis: Axis

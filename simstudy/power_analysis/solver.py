@@ -17,16 +17,16 @@ from simstudy.design.design import Design
 from simstudy.design.factors import Condition, find_level
 from simstudy.design.files import load_design
 from simstudy.design.function_checks import try_functions
-from simstudy.execution import footprint
-from simstudy.execution.driver import workers_for
-from simstudy.execution.pieces import Parcel, has_own_code, unpacked
-from simstudy.execution.running import worker_count
+from simstudy.execution import memory_needs
+from simstudy.execution.problem import PickledDesign, has_own_code, unpacked
+from simstudy.execution.run import worker_count
+from simstudy.execution.scheduler import workers_for
 from simstudy.execution.simulate import simulate
 from simstudy.execution.workers import Workers
 from simstudy.performance.columns import apart
 from simstudy.performance.display import Shown
 from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of
-from simstudy.power_analysis.task import Question, Task, solve
+from simstudy.power_analysis.problem import Problem, Question, solve
 
 _TRIAL = range(10)
 _RESULTS = [
@@ -37,7 +37,7 @@ _UNSHOWN = ["reached", "power_mcse", "type1_error_mcse", "holds_level", "failure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Solution(Shown):
+class PowerAnalysis(Shown):
     """`frame` has a row for each combination of the other factors, method and estimand.
 
     The answer is in the column named for the factor that was solved for, with its 95% interval in
@@ -78,7 +78,7 @@ def power(
     seed: int | None = None,
     workers: int | None = None,
     progress: bool = True,
-) -> Solution:
+) -> PowerAnalysis:
     """The weakest value of one factor at which a test has the target power. Nothing is stored.
 
     Power is the share of all replications that reject: one that fails does not.
@@ -106,36 +106,38 @@ def power(
         choices=Choices(alpha=alpha, drop_improper=drop_improper),
     )
     _check(design, question, only or {})
-    count = footprint.workers_that_fit(footprint.of_design(design, only), count)
+    count = memory_needs.workers_that_fit(memory_needs.of_design(design, only), count)
     with workers_for(design, count, here=workers == 1) as pool:
         here = pool if has_own_code(design) else Workers(design)
         try:
-            tasks = here.tolerating(_tasks, question, only, method, estimand or "")
-            solved = _solved(pool if len(tasks) > 1 else here, tasks)
-            rows = dict(iter(tqdm(solved, total=len(tasks), disable=not progress, delay=2)))
+            problems = here.tolerating(_problems, question, only, method, estimand or "")
+            solved = _solved(pool if len(problems) > 1 else here, problems)
+            rows = dict(iter(tqdm(solved, total=len(problems), disable=not progress, delay=2)))
         except pool.death:
             raise InputError("a worker died, by a crash or for lack of memory") from None
     title = f"The {solve} for power {target:g} at alpha = {alpha:g}, with its 95% interval"
-    return Solution(_frame(tasks, [rows[number] for number in range(len(tasks))], solve), title)
+    return PowerAnalysis(
+        _frame(problems, [rows[number] for number in range(len(problems))], solve), title
+    )
 
 
-def _tasks(
-    parcel: Design | Parcel,
+def _problems(
+    pickled: Design | PickledDesign,
     question: Question,
     only: Mapping[str, Any] | None,
     methods: str | Sequence[str],
     estimand: str,
-) -> list[Task]:
+) -> list[Problem]:
     """What there is to solve. Finding that out calls users' functions."""
-    with unpacked(parcel) as design:
+    with unpacked(pickled) as design:
         conditions = design.conditions(only)
         try_functions(design, conditions[0])
         keys = _tests(design, conditions, methods, estimand, question)
         others = [{k: v for k, v in c.levels.items() if k != question.solve} for c in conditions]
         combinations = {Condition(levels, {}).key: levels for levels in others}.values()
-        tasks = [Task(question, levels, key) for levels in combinations for key in keys]
-        tasks[0].axis(design)  # a bad range is refused before the search
-        return tasks
+        problems = [Problem(question, levels, key) for levels in combinations for key in keys]
+        problems[0].axis(design)  # a bad range is refused before the search
+        return problems
 
 
 def _check(design: Design, question: Question, only: Mapping[str, Any]) -> None:
@@ -212,21 +214,22 @@ def _check_tested(results: Estimates, key: Key, alpha: float) -> None:
         )
 
 
-def _solved(pool: Workers, tasks: list[Task]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each task's number and row, as they are finished."""
-    todo = list(enumerate(tasks))[::-1]
+def _solved(pool: Workers, problems: list[Problem]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each problem's number and row, as they are finished."""
+    todo = list(enumerate(problems))[::-1]
     running: dict[Future[Any], int] = {}
     while todo or running:
         while todo and len(running) < pool.slots:
-            number, task = todo.pop()
-            running[pool.submit(solve, task)] = number
+            number, problem = todo.pop()
+            running[pool.submit(solve, problem)] = number
         for call in wait(running, return_when=FIRST_COMPLETED).done:
             yield running.pop(call), call.result()
 
 
-def _frame(tasks: list[Task], rows: list[dict[str, Any]], solve: str) -> pd.DataFrame:
+def _frame(problems: list[Problem], rows: list[dict[str, Any]], solve: str) -> pd.DataFrame:
     labels = pd.DataFrame(
-        task.levels | {"method": task.key.method, "estimand": task.key.estimand} for task in tasks
+        problem.levels | {"method": problem.key.method, "estimand": problem.key.estimand}
+        for problem in problems
     )
     results = pd.DataFrame([{"n_attempted": 0, "null_at": ""} | r for r in rows], columns=_RESULTS)
     results = results.astype({"holds_level": "boolean"})

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.core.errors import InputError, located
-from simstudy.execution import footprint
+from simstudy.execution import memory_needs
 from simstudy.real_data import methods
 from simstudy.real_data.cohorts import Cohorts
 from simstudy.real_data.dataset import Data, Dataset, Reading, Source
@@ -56,7 +56,7 @@ def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     with located(listed) if len(groups) > 1 else nullcontext():
         table = method.table(len(groups))
     dataset = source.dataset(table, methods.keeps_incomplete_rows(method))
-    footprint.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
+    memory_needs.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
     return methods.completed(method, table), dataset
 
 

@@ -14,7 +14,7 @@ from simstudy.core.interfaces import Estimand, Level
 from simstudy.design.factors import checked_levels, derivation_order, derive, level_key
 from simstudy.store import provenance
 from simstudy.store.parquet import DRAWS, Inputs
-from simstudy.store.plan import Plan, Planned
+from simstudy.store.plan import Plan, PlannedCondition
 
 _DIGEST = "[0-9a-f]{16,}"  # of a user's code, or of an option of it
 _BY_METHOD = ("estimands", "replications", "fingerprints")
@@ -175,7 +175,9 @@ def derived_differences(old: Plan, derived: dict[str, Level]) -> Iterator[str]:
                 return
 
 
-def _values(plan: Plan, formulas: dict[str, Level]) -> Iterator[tuple[Planned, dict[str, Level]]]:
+def _values(
+    plan: Plan, formulas: dict[str, Level]
+) -> Iterator[tuple[PlannedCondition, dict[str, Level]]]:
     """Each of the plan's conditions, with its levels and what `formulas` derive from them."""
     order = derivation_order(formulas, plan.design["factors"])
     for planned in plan.conditions.values():
@@ -186,7 +188,7 @@ def _values(plan: Plan, formulas: dict[str, Level]) -> Iterator[tuple[Planned, d
         yield planned, values
 
 
-def _restated(old: Plan, design: dict[str, Any]) -> dict[str, Planned]:
+def _restated(old: Plan, design: dict[str, Any]) -> dict[str, PlannedCondition]:
     """The stored conditions, with the true and null values that `design` states for them."""
     if all(old.design[table] == design[table] for table in ("true", "null", "derived")):
         return old.conditions
@@ -217,7 +219,7 @@ def _without(plan: Plan, methods: set[str]) -> Plan:
     return replace(plan, methods=kept(plan.methods), reads=kept(plan.reads), conditions=conditions)
 
 
-def _both(old: Planned, new: Planned) -> Planned:
+def _both(old: PlannedCondition, new: PlannedCondition) -> PlannedCondition:
     most = {m: max(n, old.replications.get(m, 0)) for m, n in new.replications.items()}
     # Stored estimates keep their fingerprint, though code may have come to be digested otherwise.
     kept = {m: old.fingerprints.get(m, f) for m, f in new.fingerprints.items()}
@@ -239,8 +241,8 @@ def _all_levels(name: str, old: list[Any], new: list[Any]) -> list[Level]:
 
 
 def _in_design_order(
-    conditions: dict[str, Planned], factors: dict[str, list[Level]]
-) -> dict[str, Planned]:
+    conditions: dict[str, PlannedCondition], factors: dict[str, list[Level]]
+) -> dict[str, PlannedCondition]:
     """The conditions with the last factor varying fastest, and levels spelt as in `factors`."""
     places = {f: {level_key(v): i for i, v in enumerate(levels)} for f, levels in factors.items()}
     placed = {

@@ -20,8 +20,8 @@ from simstudy.store import files, parquet, provenance, reading
 from simstudy.store.combining import Conflict, adds_nothing, combined, disagreement, unverified
 from simstudy.store.files import SUMMARY
 from simstudy.store.parquet import ESTIMATES, Inputs, Segment
-from simstudy.store.plan import Plan, Planned
-from simstudy.store.reading import Batch, Stored
+from simstudy.store.plan import Plan, PlannedCondition
+from simstudy.store.reading import Batch, StoredEstimates
 
 _REQUESTS = "requests"
 _RECORDS = f"{_REQUESTS}/[0-9]*/{files.NAME}.jsonl"
@@ -98,7 +98,7 @@ class Folder:
         return list(self.plan.methods)
 
     @property
-    def conditions(self) -> list[Planned]:
+    def conditions(self) -> list[PlannedCondition]:
         """In the design's order: the last factor varies fastest."""
         return list(self.plan.conditions.values())
 
@@ -143,7 +143,7 @@ class Folder:
         """Where the estimates of one method in one condition are. They may overlap."""
         return self._segments.get(fingerprint, [])
 
-    def stored(self, planned: Planned, method: str) -> int:
+    def stored(self, planned: PlannedCondition, method: str) -> int:
         """How many of the planned replications are there, going by the files' footers."""
         segments = self.segments(planned.fingerprints[method])
         parts = reading.once_each(segments, planned.replications[method])
@@ -179,7 +179,7 @@ class Folder:
             for path in sorted(bad):
                 self._found_damaged(path)
 
-    def batches(self, conditions: Iterable[Planned] | None = None) -> list[Batch]:
+    def batches(self, conditions: Iterable[PlannedCondition] | None = None) -> list[Batch]:
         """The conditions (all, by default) in groups that other processes can read."""
         if conditions is None and (change := disagreement(self.stored_inputs())):
             raise InputError(
@@ -189,13 +189,13 @@ class Folder:
         return list(reading.batches(self._located(conditions)))
 
     def read(
-        self, conditions: Iterable[Planned] | None = None
-    ) -> Iterator[tuple[Planned, dict[str, Stored]]]:
+        self, conditions: Iterable[PlannedCondition] | None = None
+    ) -> Iterator[tuple[PlannedCondition, dict[str, StoredEstimates]]]:
         """Each condition with its estimates by method: verified, in order, and each once."""
         for batch in self.batches(conditions):
             yield from batch
 
-    def _located(self, conditions: Iterable[Planned] | None) -> Iterator[reading.Located]:
+    def _located(self, conditions: Iterable[PlannedCondition] | None) -> Iterator[reading.Located]:
         for planned in self.conditions if conditions is None else conditions:
             yield planned, {m: self.segments(f) for m, f in planned.fingerprints.items()}
 

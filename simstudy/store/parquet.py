@@ -26,7 +26,7 @@ Inputs = dict[str, dict[str, str]]
 DRAWS = "<numpy>"
 
 
-class Result(NamedTuple):
+class SegmentEstimates(NamedTuple):
     """One method's estimates for consecutive replications of one condition."""
 
     method: str
@@ -37,7 +37,7 @@ class Result(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """Where a Result is stored."""
+    """Where a segment's estimates are stored."""
 
     path: Path
     row: int
@@ -72,7 +72,7 @@ def stored_bytes(estimates: Estimates) -> int:
     return len(estimates) * (1 + sum(np.dtype(_dtype(key)).itemsize for key in sized))
 
 
-def encode(results: Iterable[Result], inputs: Inputs | None = None) -> dict[str, bytes]:
+def encode(results: Iterable[SegmentEstimates], inputs: Inputs | None = None) -> dict[str, bytes]:
     """Files by their path in the folder: one for each method and set of columns."""
     alike = defaultdict(list)
     for result in results:
@@ -88,7 +88,7 @@ def encode(results: Iterable[Result], inputs: Inputs | None = None) -> dict[str,
 
 
 def _file(
-    inputs: Inputs, results: Sequence[Result], columns: Sequence[dict[str, np.ndarray]]
+    inputs: Inputs, results: Sequence[SegmentEstimates], columns: Sequence[dict[str, np.ndarray]]
 ) -> bytes:
     lengths = [len(result.replications) for result in results]
     arrays = {
@@ -120,7 +120,7 @@ def _file(
     return sink.getvalue().to_pybytes()
 
 
-def _footer(results: Sequence[Result], columns: Iterable[str]) -> dict[str, Any]:
+def _footer(results: Sequence[SegmentEstimates], columns: Iterable[str]) -> dict[str, Any]:
     segments = [
         [r.fingerprint, r.replications.start, r.replications.stop, flagged(r.estimates.status)]
         for r in results

@@ -21,7 +21,7 @@ from simstudy.store import provenance
 FORMAT = 1
 
 
-class Planned(NamedTuple):
+class PlannedCondition(NamedTuple):
     """One condition. Its estimands, replications and fingerprints are by method."""
 
     key: str
@@ -45,7 +45,7 @@ class Plan:
     identity: dict[str, Any]  # what decides the data
     methods: dict[str, dict[str, Any]]  # what decides each method's results
     reads: dict[str, list[str]]  # the derived values that each method's results depend on
-    conditions: dict[str, Planned]  # by key
+    conditions: dict[str, PlannedCondition]  # by key
     history: list[dict[str, str]]  # provenance
     replaces: Sequence[str] = ()  # methods whose results from other settings are discarded
 
@@ -62,7 +62,7 @@ class Plan:
         }
         stems = {m: json.dumps([identity, m, methods[m]], sort_keys=True) for m in methods}
         conditions = {
-            c.key: Planned(
+            c.key: PlannedCondition(
                 c.key,
                 c.levels,
                 c.derived,
@@ -106,7 +106,7 @@ class Plan:
         return cls(**fields, conditions={planned.key: planned for planned in _parsed(lines)})
 
 
-def _parsed(lines: Iterable[bytes]) -> Iterator[Planned]:
+def _parsed(lines: Iterable[bytes]) -> Iterator[PlannedCondition]:
     """Conditions repeat each other's names and values, and share one copy of them."""
     seen: dict[tuple[str, str], Any] = {}
     for line in lines:
@@ -117,7 +117,7 @@ def _parsed(lines: Iterable[bytes]) -> Iterator[Planned]:
             if (key := (name, repr(value := fields[name]))) not in seen:
                 seen[key] = _each_estimand(value, _estimand) if name == "estimands" else value
             fields[name] = seen[key]
-        yield Planned(**fields)
+        yield PlannedCondition(**fields)
 
 
 def identities(design: Design) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:

@@ -11,15 +11,15 @@ import numpy as np
 from simstudy.core.estimates import Estimates
 from simstudy.store import files, parquet, spans
 from simstudy.store.parquet import Segment
-from simstudy.store.plan import Planned
+from simstudy.store.plan import PlannedCondition
 
 _BATCH_BYTES = 8_000_000
 
-Located = tuple[Planned, dict[str, list[Segment]]]
+Located = tuple[PlannedCondition, dict[str, list[Segment]]]
 """A condition, and where each method's estimates are."""
 
 
-class Stored(NamedTuple):
+class StoredEstimates(NamedTuple):
     """One method's estimates in one condition. Replications count from 0, and ascend."""
 
     replications: np.ndarray
@@ -32,7 +32,7 @@ class Batch:
 
     located: list[Located]
 
-    def __iter__(self) -> Iterator[tuple[Planned, dict[str, Stored]]]:
+    def __iter__(self) -> Iterator[tuple[PlannedCondition, dict[str, StoredEstimates]]]:
         """Each condition, with the methods that have stored something. Files are verified."""
         read = _read([s for _, found in self.located for s in _all(found)])
         for planned, found in self.located:
@@ -95,14 +95,16 @@ def _read(segments: list[Segment]) -> dict[tuple[Path, int], Estimates]:
     return found
 
 
-def _joined(parts: list[tuple[Segment, range]], read: dict[tuple[Path, int], Estimates]) -> Stored:
+def _joined(
+    parts: list[tuple[Segment, range]], read: dict[tuple[Path, int], Estimates]
+) -> StoredEstimates:
     estimates = []
     for segment, part in parts:
         whole, first = read[segment.path, segment.row], segment.replications.start
         rows = slice(part.start - first, part.stop - first)
         estimates.append(whole if part == segment.replications else whole.take(rows))
     numbers = np.concatenate([np.arange(part.start, part.stop) for _, part in parts])
-    return Stored(numbers, Estimates.join(estimates))
+    return StoredEstimates(numbers, Estimates.join(estimates))
 
 
 def damage(path: Path) -> str:

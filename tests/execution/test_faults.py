@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import simstudy
-from simstudy.execution.backlog import Backlog
-from simstudy.execution.driver import WorkersKeepDying
-from simstudy.execution.gaps import Gap
-from simstudy.execution.pieces import Outcome
+from simstudy.execution.backlog import TaskQueue
+from simstudy.execution.chunks import Chunk
+from simstudy.execution.scheduler import WorkersKeepDying
+from simstudy.execution.task import TaskResult
 from toys import SIMSTUDY, THOROUGH, Mean, contents, eventually, expected, pieces, study_file, toy
 
 
@@ -121,17 +121,19 @@ def test_a_replication_that_kills_workers_is_named_and_costs_nothing_else(tmp_pa
 )
 def test_the_search_for_fatal_replications_is_short(kills, stored):
     conditions = toy(factors={"n": [1, 2, 3, 4, 5], "size": 0}).conditions()
-    backlog = Backlog(Gap(c, range(5000), {"mean": c.key}) for c in conditions)
+    queue = TaskQueue(Chunk(c, range(5000), {"mean": c.key}) for c in conditions)
     done = deaths = 0
-    while backlog:
-        piece = backlog.take(2)
-        numbers = [(gap.condition.levels["n"], i) for gap in piece.gaps for i in gap.replications]
+    while queue:
+        task = queue.take(2)
+        numbers = [
+            (chunk.condition.levels["n"], i) for chunk in task.chunks for i in chunk.replications
+        ]
         if any(kills(*number) for number in numbers):
-            backlog.died(piece)
+            queue.died(task)
             deaths += 1
         else:
-            computed = {gap.condition.key for gap in piece.gaps}
-            backlog.finished(Outcome([], None, len(numbers), {}, {"mean"}, fingerprints=computed))
+            computed = {chunk.condition.key for chunk in task.chunks}
+            queue.finished(TaskResult([], None, len(numbers), {}, {"mean"}, fingerprints=computed))
             done += len(numbers)
-    assert (done, backlog.remaining) == (stored, 0)
+    assert (done, queue.remaining) == (stored, 0)
     assert deaths < 3 * 6 * 2 + 20  # conditions, replications in a row and tries; and the search

@@ -14,7 +14,7 @@ from simstudy import InputError
 from simstudy.cli import main
 from simstudy.core import memory
 from simstudy.core.sample import Rows
-from simstudy.execution import footprint
+from simstudy.execution import memory_needs
 from simstudy.execution.machine import usable_cpus
 from toys import study_file
 
@@ -104,42 +104,42 @@ def test_ulimit_limits_a_process():
 )
 def test_what_cannot_fit_is_named(design, message):
     with pytest.raises(InputError, match=message):
-        footprint.of_design(design(), None).require(limit=800_000_000)
+        memory_needs.of_design(design(), None).require(limit=800_000_000)
 
 
 def test_real_data_are_judged_by_their_own_patterns(one_gibibyte):
     names = [f"x{i}" for i in range(40)]
     fiml = simstudy.ML(model="f =~ " + " + ".join(names), missing="fiml")
     rows = Rows(np.ones((1, 9000, 40)), np.zeros((1, 9000), int))
-    footprint.of_real_data(fiml, 1, names, rows).require()
+    memory_needs.of_real_data(fiml, 1, names, rows).require()
     rows.values[np.random.default_rng(1).random(rows.values.shape) < 0.5] = np.nan
     with pytest.raises(InputError, match="9,000 patterns"):
-        footprint.of_real_data(fiml, 1, names, rows).require()
+        memory_needs.of_real_data(fiml, 1, names, rows).require()
 
 
 def test_only_what_will_be_drawn_counts(one_gibibyte):
-    footprint.of_design(factor_model([10**9]), None).require()  # its moments alone are drawn
-    footprint.of_design(factor_model([50, 10**8], rules=SKEW), {"n": 50}).require()
+    memory_needs.of_design(factor_model([10**9]), None).require()  # its moments alone are drawn
+    memory_needs.of_design(factor_model([50, 10**8], rules=SKEW), {"n": 50}).require()
     factors = {"factors": {"n": [50, 10**8], "k": [1, 2]}, "exclude": "n > 50 and k == 2"}
     method = {"use": "roc", "method": "empirical", "score": "x1", "status": "x0", "cut": "k"}
     design = factor_model([], method=method, **factors)
-    footprint.of_design(design, {"k": 2}).require()
+    memory_needs.of_design(design, {"k": 2}).require()
     with pytest.raises(InputError, match="100,000,000 rows"):
-        footprint.of_design(design, None).require()
+        memory_needs.of_design(design, None).require()
 
 
 def test_a_condition_that_is_stored_is_no_obstacle(tmp_path):
     design = factor_model([50, 2_000_000], rules=SKEW, replications=1)
     simstudy.run(design, tmp_path, only={"n": 2_000_000}, workers=1, progress=False)
-    footprint.of_design(design, None, tmp_path).require(limit=200_000_000)
+    memory_needs.of_design(design, None, tmp_path).require(limit=200_000_000)
     with pytest.raises(InputError, match="2,000,000 rows"):
-        footprint.of_design(design.replace(replications=2), None, tmp_path).require(200_000_000)
+        memory_needs.of_design(design.replace(replications=2), None, tmp_path).require(200_000_000)
 
 
 def test_fewer_workers_are_used_if_all_would_not_fit(one_gibibyte):
-    need = footprint.of_design(factor_model([2_000_000], rules=SKEW), None)
+    need = memory_needs.of_design(factor_model([2_000_000], rules=SKEW), None)
     with pytest.warns(UserWarning, match="2 of the 8 workers"):
-        assert footprint.workers_that_fit(need, 8) == 2
+        assert memory_needs.workers_that_fit(need, 8) == 2
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_a_file_that_cannot_be_held_is_refused(tmp_path, one_gibibyte):
 
 
 def test_a_shortage_that_was_not_foreseen_is_explained(tmp_path, monkeypatch):
-    monkeypatch.setattr("simstudy.execution.room.check_design", lambda *_: bytearray(2**60))
+    monkeypatch.setattr("simstudy.execution.disk_space.check_design", lambda *_: bytearray(2**60))
     words = ["run", str(study_file(tmp_path)), f"--out={tmp_path / 'out'}", "--workers=1"]
     result = CliRunner().invoke(main, words)
     assert result.exit_code == 2

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from simstudy import Design, InputError, batched, power, run_until
 from simstudy.cli import main
 from simstudy.power_analysis.axis import Axis, axis_for
-from simstudy.power_analysis.search import Search
+from simstudy.power_analysis.search import PowerSearch
 
 SHIFT = ndtri(0.975) + ndtri(0.8)  # the effect, in standard errors, that has power .8
 
@@ -58,7 +58,7 @@ def near(row, name, expected):
 def test_the_interval_covers_over_repeated_seeds(axis, curve, start, truth):
     covered = []
     for rng in map(np.random.default_rng, range(200)):
-        search = Search(axis, lambda x, n, rng=rng: rng.binomial(n, curve(x)), 0.8, 0.005)
+        search = PowerSearch(axis, lambda x, n, rng=rng: rng.binomial(n, curve(x)), 0.8, 0.005)
         answer = search.solve(start)
         assert answer.power_mcse <= 0.005
         covered.append(abs(answer.lower) <= abs(truth) <= abs(answer.upper))

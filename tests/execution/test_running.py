@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import simstudy
 from simstudy import InputError
 from simstudy.cli import main
-from simstudy.execution import rechecking, shards
-from simstudy.execution.gaps import Gap
-from simstudy.execution.pieces import Piece, compute
+from simstudy.execution import recheck, shards
+from simstudy.execution.chunks import Chunk
+from simstudy.execution.task import Task, compute
 from simstudy.store import files
 from simstudy.store.folder import Folder
 from support import DATA
@@ -47,7 +47,7 @@ def test_the_papers_design_gives_the_same_bits_in_shards_and_when_grown(tmp_path
 
 
 def test_only_what_is_new_is_computed(tmp_path, monkeypatch):
-    monkeypatch.setattr(rechecking, "_OWN", rechecking._Effort(0, conditions=1, replications=1))
+    monkeypatch.setattr(recheck, "_OWN", recheck._Effort(0, conditions=1, replications=1))
 
     def fitted(name):
         log = tmp_path / name
@@ -95,15 +95,17 @@ def test_an_unfinished_run_shows_its_real_counts(tmp_path):
 @given(st.lists(st.integers(1, 3000), min_size=1, max_size=4), st.integers(1, 50))
 def test_shards_share_the_work_without_gap_or_overlap_and_evenly(lengths, count):
     design = toy(factors={"n": [5, 500], "size": [0, 1]})
-    gaps = [
-        Gap(c, range(n), {"mean": ""}) for c, n in zip(design.conditions(), lengths, strict=False)
+    chunks = [
+        Chunk(c, range(n), {"mean": ""}) for c, n in zip(design.conditions(), lengths, strict=False)
     ]
-    dealt = shards.deal(design, gaps, count)
+    dealt = shards.deal(design, chunks, count)
 
-    def numbered(gaps):
-        return sorted((gap.condition.key, number) for gap in gaps for number in gap.replications)
+    def numbered(chunks):
+        return sorted(
+            (chunk.condition.key, number) for chunk in chunks for number in chunk.replications
+        )
 
-    assert numbered(gap for part in dealt for gap in part) == numbered(gaps)
+    assert numbered(chunk for part in dealt for chunk in part) == numbered(chunks)
     sizes = [
         sum(len(g.replications) * (g.condition.levels["n"] + 1) for g in part) for part in dealt
     ]
@@ -126,10 +128,10 @@ def test_merged_folders_count_each_replication_once(tmp_path):
 
 def test_a_piece_of_a_slow_method_stops_when_its_time_is_up():
     design = toy(methods={"mean": Mean(sleep=0.01)})
-    gap = Gap(design.conditions()[0], range(100_000), {"mean": ""})
-    outcome = compute(design, Piece([gap], seconds=0.1, pace=1e-6), None)
-    assert 0 < outcome.done <= 14
-    assert outcome.left == [gap.part(outcome.done, None)]
+    chunk = Chunk(design.conditions()[0], range(100_000), {"mean": ""})
+    result = compute(design, Task([chunk], seconds=0.1, pace=1e-6), None)
+    assert 0 < result.done <= 14
+    assert result.left == [chunk.part(result.done, None)]
 
 
 def test_a_function_that_always_raises_stops_the_run_with_its_traceback(tmp_path):

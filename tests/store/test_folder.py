@@ -46,7 +46,9 @@ def test_overlapping_files_give_each_replication_once(tmp_path_factory, parts):
     everything = simulate(design, planned.condition, range(60))["mean"]
     for part in parts:
         found = everything.take(slice(part.start, part.stop))
-        result = parquet.Result("mean", planned.levels, planned.fingerprints["mean"], part, found)
+        result = parquet.SegmentEstimates(
+            "mean", planned.levels, planned.fingerprints["mean"], part, found
+        )
         save(path, parquet.encode([result]))
     numbers = sorted({*range(40)} & set().union(*parts))
     [(_, stored)] = Folder(path).read()
@@ -72,7 +74,7 @@ def test_odd_names_and_messages_come_back_as_they_were():
     )
     levels = {"errors": "heavy", "on": True, "a.b": 1}
     [(name, content)] = parquet.encode(
-        [parquet.Result("../m", levels, "f", range(2), estimates)]
+        [parquet.SegmentEstimates("../m", levels, "f", range(2), estimates)]
     ).items()
     assert name.startswith("estimates/method=..%2Fm/")
     np.testing.assert_equal(parquet.decode(content), estimates.columns())

@@ -14,7 +14,7 @@ import simstudy
 from simstudy import Design
 from simstudy.cli import main
 from simstudy.core.streams import Streams
-from simstudy.execution import driver, hangs, pieces
+from simstudy.execution import hangs, scheduler, task
 from support import DATA
 
 pytestmark = pytest.mark.filterwarnings("ignore:a worker died", "ignore:.*crashed its worker")
@@ -106,7 +106,7 @@ def test_a_replication_past_its_time_limit_is_a_counted_failure(form):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_call_that_takes_long_is_named(monkeypatch, capsys, workers):
     monkeypatch.setattr(hangs, "LONG_SECONDS", 0.3)
-    monkeypatch.setattr(pieces, "_HANGS", hangs.Hangs())
+    monkeypatch.setattr(task, "_HANGS", hangs.Hangs())
     slow = first_values(6)[6]
     study = design(lambda x: time.sleep(1.5 * (x[0] == slow)) or x[0], replications=6)
     assert not simstudy.run(study, "out", workers=workers, progress=False).frame.n_warnings[0]
@@ -125,6 +125,6 @@ def test_power_names_a_crash_and_survives_it():
 
 def test_a_run_whose_results_are_not_in_the_folder_fails(tmp_path, monkeypatch):
     shutil.copytree(DATA / "faults/functions/json", tmp_path, dirs_exist_ok=True)
-    monkeypatch.setattr(driver, "save", lambda *_: None)  # which loses the first piece
+    monkeypatch.setattr(scheduler, "save", lambda *_: None)  # which loses the first piece
     result = command("run", "d.toml", "--workers", 1, "--shard", "1/2")
     assert result.exit_code == 1 and "computed but are not in" in result.stderr

@@ -7,17 +7,17 @@ from typing import NamedTuple
 from simstudy.design.factors import Condition
 from simstudy.store import spans
 from simstudy.store.folder import Folder
-from simstudy.store.plan import Planned
+from simstudy.store.plan import PlannedCondition
 
 
-class Gap(NamedTuple):
+class Chunk(NamedTuple):
     """Consecutive replications of one condition that the same methods have yet to fit."""
 
     condition: Condition
     replications: range
     fingerprints: dict[str, str]  # by method
 
-    def part(self, start: int | None, stop: int | None) -> "Gap":
+    def part(self, start: int | None, stop: int | None) -> "Chunk":
         return self._replace(replications=self.replications[start:stop])
 
     def __str__(self) -> str:
@@ -26,18 +26,18 @@ class Gap(NamedTuple):
         return f"{', '.join(self.fingerprints)} on {which} at {self.condition}"
 
 
-def whole(asked: Planned, stored: Planned) -> Gap:
+def whole(asked: PlannedCondition, stored: PlannedCondition) -> Chunk:
     """All that one request asks of a condition, under the fingerprints that its folder has."""
     fingerprints = {method: stored.fingerprints[method] for method in asked.fingerprints}
-    return Gap(asked.condition, range(max(asked.replications.values())), fingerprints)
+    return Chunk(asked.condition, range(max(asked.replications.values())), fingerprints)
 
 
-def missing(folder: Folder, wanted: Iterable[Gap]) -> Iterator[Gap]:
+def missing(folder: Folder, wanted: Iterable[Chunk]) -> Iterator[Chunk]:
     """The parts of `wanted` that are not stored."""
-    for gap in wanted:
+    for chunk in wanted:
         lacks = {
-            method: spans.without(gap.replications, (s.replications for s in folder.segments(f)))
-            for method, f in gap.fingerprints.items()
+            method: spans.without(chunk.replications, (s.replications for s in folder.segments(f)))
+            for method, f in chunk.fingerprints.items()
         }
         starts = {(span.start, method) for method, found in lacks.items() for span in found}
         stops = {(span.stop, method) for method, found in lacks.items() for span in found}
@@ -45,13 +45,13 @@ def missing(folder: Folder, wanted: Iterable[Gap]) -> Iterator[Gap]:
         for start, stop in pairwise(sorted({edge for edge, _ in starts | stops})):
             methods = {
                 m: fingerprint
-                for m, fingerprint in gap.fingerprints.items()
+                for m, fingerprint in chunk.fingerprints.items()
                 if (start, m) in starts or (m in methods and (start, m) not in stops)
             }
             if methods:
-                yield Gap(gap.condition, range(start, stop), methods)
+                yield Chunk(chunk.condition, range(start, stop), methods)
 
 
-def size(gaps: Iterable[Gap]) -> int:
+def size(chunks: Iterable[Chunk]) -> int:
     """The number of data sets to draw."""
-    return sum(len(gap.replications) for gap in gaps)
+    return sum(len(chunk.replications) for chunk in chunks)

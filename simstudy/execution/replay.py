@@ -15,14 +15,14 @@ from simstudy.design.agreement import differing, is_repeatable
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
 from simstudy.design.factors import Condition, restricted
-from simstudy.execution.driver import workers_for
-from simstudy.execution.pieces import Parcel, unpacked
-from simstudy.execution.rebuild import REVISED, design_of, revised
+from simstudy.execution.scheduler import workers_for
 from simstudy.execution.simulate import simulate
+from simstudy.execution.stored_design import REVISED, design_of, revised
+from simstudy.execution.task import PickledDesign, unpacked
 from simstudy.performance.display import Shown
 from simstudy.store import outputs
 from simstudy.store.folder import Folder
-from simstudy.store.plan import Planned
+from simstudy.store.plan import PlannedCondition
 from simstudy.user_functions.files import PREFIX
 
 FAILED = "failed"
@@ -135,7 +135,7 @@ def _verdicts(
     return as_stored, remarks
 
 
-def _matching(folder: Folder, only: Mapping[str, Any]) -> list[Planned]:
+def _matching(folder: Folder, only: Mapping[str, Any]) -> list[PlannedCondition]:
     with located("only"):
         kept = restricted(folder.factors, only)
     matching = [c for c in folder.conditions if all(c.levels[f] in kept[f] for f in only)]
@@ -144,7 +144,7 @@ def _matching(folder: Folder, only: Mapping[str, Any]) -> list[Planned]:
     return matching
 
 
-def _the_one(candidates: list[Planned], replication: int) -> Planned:
+def _the_one(candidates: list[PlannedCondition], replication: int) -> PlannedCondition:
     planned = candidates[0]
     if undecided := [f for f in planned.levels if len({c.levels[f] for c in candidates}) > 1]:
         example = " ".join(f"--only {name}={planned.levels[name]}" for name in undecided)
@@ -155,8 +155,8 @@ def _the_one(candidates: list[Planned], replication: int) -> Planned:
 
 
 def _first(
-    folder: Folder, candidates: list[Planned], methods: list[str], wanted: str
-) -> tuple[Planned, int]:
+    folder: Folder, candidates: list[PlannedCondition], methods: list[str], wanted: str
+) -> tuple[PlannedCondition, int]:
     """The footers tell which condition to read."""
     statuses: dict[str, list[Status]] = {
         str(status): [status] for status in Status if status != Status.OK
@@ -183,16 +183,16 @@ def _first(
 
 
 def _data(
-    parcel: Design | Parcel, condition: Condition, span: range, needed: bool
+    pickled: Design | PickledDesign, condition: Condition, span: range, needed: bool
 ) -> pd.DataFrame | None:
     try:
-        with unpacked(parcel) as design:
+        with unpacked(pickled) as design:
             data = draw(design, condition, span).frame(0)
     except InputError:  # the fits will show the generator's traceback
         if needed:
             raise
         return None
-    if isinstance(parcel, Parcel):
+    if isinstance(pickled, PickledDesign):
         for name in data.columns[data.dtypes == "O"]:
             data[name] = data[name].map(_portable)
     return data
@@ -204,9 +204,9 @@ def _portable(cell: Any) -> Any:
 
 
 def _fits(
-    parcel: Design | Parcel, condition: Condition, span: range, methods: list[str]
+    pickled: Design | PickledDesign, condition: Condition, span: range, methods: list[str]
 ) -> dict[str, Estimates]:
-    with unpacked(parcel) as design:
+    with unpacked(pickled) as design:
         return simulate(design, condition, span, methods)
 
 

@@ -9,7 +9,7 @@ from simstudy.design import study
 from simstudy.design.design import Design
 from simstudy.design.estimands import Estimands, warn_of_doubts
 from simstudy.design.study import Study
-from simstudy.execution.pieces import Parcel, has_own_code, unpacked
+from simstudy.execution.task import PickledDesign, has_own_code, unpacked
 from simstudy.execution.workers import Workers
 
 
@@ -35,7 +35,7 @@ def _checked(workers: Workers, only: Mapping[str, Any] | None) -> Study:
 
 
 def _estimands(
-    parcel: Design | Parcel, only: Mapping[str, Any] | None, trial: bool
+    pickled: Design | PickledDesign, only: Mapping[str, Any] | None, trial: bool
 ) -> list[Estimands]:
-    with unpacked(parcel) as design:
+    with unpacked(pickled) as design:
         return study.prepare(design, only, trial).estimands

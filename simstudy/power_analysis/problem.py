@@ -15,13 +15,13 @@ from simstudy.core.settings import Settings
 from simstudy.design.design import Design
 from simstudy.design.estimands import estimands_at
 from simstudy.design.factors import Condition
-from simstudy.execution.pieces import Parcel, opened
+from simstudy.execution.problem import PickledDesign, opened
 from simstudy.execution.simulate import simulate
 from simstudy.performance.columns import same
 from simstudy.performance.measures import measure
 from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of
 from simstudy.power_analysis.axis import Axis, axis_for, problem_at
-from simstudy.power_analysis.search import PROBE, Answer, Search
+from simstudy.power_analysis.search import PROBE, Answer, PowerSearch
 
 _TOLERATED_LEVEL = 1.2  # times alpha: .06 at .05
 _NOTED_FAILURES = 0.01
@@ -39,7 +39,7 @@ class Question(Settings):
     choices: Choices
 
 
-class Task(NamedTuple):
+class Problem(NamedTuple):
     question: Question
     levels: dict[str, Level]  # of the other factors
     key: Key
@@ -87,20 +87,20 @@ class _Simulator:
     """No two batches share a replication number, so even common random numbers are independent."""
 
     design: Design
-    task: Task
+    problem: Problem
     spent: int = 0
     seen: dict[float, Counter[str]] = field(default_factory=dict)
 
     def counts(self, condition: Condition, replications: int) -> Counter[str]:
         """How many were attempted, tested and rejected, had an interval, and missed with it."""
-        key, numbers = self.task.key, range(self.spent, self.spent + replications)
+        key, numbers = self.problem.key, range(self.spent, self.spent + replications)
         self.spent += replications
-        aim = self.task.aim(self.design, condition)
+        aim = self.problem.aim(self.design, condition)
         results = simulate(self.design, condition, numbers, [key.method])[key.method]
         counts = Counter(attempted=replications)
         if key.estimand in (results.tests if key.kind == "test" else results.names):
             outcomes = replications_of([results], key.estimand, key.kind, [aim])
-            columns = measure({key: outcomes}, self.task.question.choices)[key]
+            columns = measure({key: outcomes}, self.problem.question.choices)[key]
             found = {name: column[0] for name, column in columns.items() if column[0] >= 0}
             counts["tested"] = int(found["n_tested"])
             counts["rejected"] = round(found.get("rejection_rate", 0) * counts["tested"])
@@ -110,23 +110,23 @@ class _Simulator:
         return counts
 
     def rejections(self, value: float, replications: int) -> int:
-        counts = self.counts(self.task.condition(self.design, value), replications)
+        counts = self.counts(self.problem.condition(self.design, value), replications)
         self.seen.setdefault(value, Counter()).update(counts)
         return counts["rejected"]
 
 
-def solve(parcel: Design | Parcel, task: Task) -> dict[str, Any]:
+def solve(pickled: Design | PickledDesign, problem: Problem) -> dict[str, Any]:
     """One row of the solution."""
-    design, question = opened(parcel), task.question
-    axis, simulator = task.axis(design), _Simulator(design, task)
-    aim = task.aim(design, task.condition(design, axis.strongest))
+    design, question = opened(pickled), problem.question
+    axis, simulator = problem.axis(design), _Simulator(design, problem)
+    aim = problem.aim(design, problem.condition(design, axis.strongest))
     if same(aim.true, aim.null):
         return {"reached": False, "note": "There is no effect to detect."}
     with threadpool_limits(1):
-        if not axis.is_size and not _effect_grows(design, task, axis):
+        if not axis.is_size and not _effect_grows(design, problem, axis):
             weak, strong = (simulator.rejections(v, PROBE) for v in (axis.weakest, axis.strongest))
             axis = axis.turned() if weak > strong else axis
-        search = Search(axis, simulator.rejections, question.target, question.mcse)
+        search = PowerSearch(axis, simulator.rejections, question.target, question.mcse)
         answer = search.solve(_start(axis, design.levels[question.solve]))
         level, null = _level(simulator, answer.value) if answer.reached else (_Rate(0, 0), "")
     busiest = max(simulator.seen.values(), key=lambda counts: counts["attempted"])
@@ -152,9 +152,11 @@ def solve(parcel: Design | Parcel, task: Task) -> dict[str, Any]:
     }
 
 
-def _effect_grows(design: Design, task: Task, axis: Axis) -> bool:
+def _effect_grows(design: Design, problem: Problem, axis: Axis) -> bool:
     """Whether the true values show which end is the stronger. A model test's may not."""
-    aims = (task.aim(design, task.condition(design, v)) for v in (axis.weakest, axis.strongest))
+    aims = (
+        problem.aim(design, problem.condition(design, v)) for v in (axis.weakest, axis.strongest)
+    )
     weak, strong = (abs(aim.true - aim.null) for aim in aims)
     return weak < strong
 
@@ -167,29 +169,29 @@ def _start(axis: Axis, levels: list[Any]) -> float:
 
 def _level(simulator: _Simulator, value: float) -> tuple[_Rate, str]:
     """The Type I error at the answer, and where the null hypothesis was made true."""
-    design, task = simulator.design, simulator.task
-    alpha = task.question.choices.alpha
-    replications = max(alpha * (1 - alpha) / task.question.mcse**2, 50 / alpha)
+    design, problem = simulator.design, simulator.problem
+    alpha = problem.question.choices.alpha
+    replications = max(alpha * (1 - alpha) / problem.question.mcse**2, 50 / alpha)
     replications = min(round(replications), max(simulator.spent, 1000))
-    if null := task.question.null_at or _null_levels(design, task, value):
-        counts = simulator.counts(task.condition(design, value, **null), replications)
+    if null := problem.question.null_at or _null_levels(design, problem, value):
+        counts = simulator.counts(problem.condition(design, value, **null), replications)
         return _Rate(counts["rejected"], counts["tested"]), str(Condition(null, {}))
     # An interval that misses the true value is a test that rejects it.
     counts = simulator.seen.get(value, Counter())
     if any(seen["intervals"] for seen in simulator.seen.values()):
         if (lacking := replications - counts["attempted"]) > 0:
-            counts += simulator.counts(task.condition(design, value), lacking)
+            counts += simulator.counts(problem.condition(design, value), lacking)
         return _Rate(counts["missed"], counts["intervals"]), "the true value"
     return _Rate(0, 0), ""
 
 
-def _null_levels(design: Design, task: Task, value: float) -> dict[str, Level]:
+def _null_levels(design: Design, problem: Problem, value: float) -> dict[str, Level]:
     """One factor's level, or 0, that makes the null hypothesis true."""
     candidates = [{name: level} for name, levels in design.levels.items() for level in levels]
     candidates += [{n: 0} for n, levels in design.levels.items() if not isinstance(levels[0], str)]
-    for null in sorted(candidates, key=lambda null: task.question.solve not in null):
+    for null in sorted(candidates, key=lambda null: problem.question.solve not in null):
         try:
-            aim = task.aim(design, task.condition(design, value, **null))
+            aim = problem.aim(design, problem.condition(design, value, **null))
         except InputError:
             continue
         if same(aim.true, aim.null):

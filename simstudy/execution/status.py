@@ -10,7 +10,7 @@ from simstudy.core.estimates import Status
 from simstudy.performance.display import Shown, counted, share_stored
 from simstudy.store import parquet
 from simstudy.store.folder import Folder
-from simstudy.store.plan import Planned
+from simstudy.store.plan import PlannedCondition
 from simstudy.store.reading import once_each
 
 _COUNTS = ["n_planned", "n_attempted", "n_missing", "n_failed", "n_improper"]
@@ -73,7 +73,7 @@ def status(folder: str | Path, *, verify: bool = False) -> Progress:
     return Progress(opened.path, frame, failures, opened.damaged, opened.foreign)
 
 
-def _flagged(folder: Folder, planned: Planned, method: str) -> Counter[str]:
+def _flagged(folder: Folder, planned: PlannedCondition, method: str) -> Counter[str]:
     """How many replications have each status other than ok."""
     counts: Counter[str] = Counter()
     segments = folder.segments(planned.fingerprints[method])

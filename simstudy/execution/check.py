@@ -12,13 +12,13 @@ from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.design.files import load_design
 from simstudy.design.study import Study
-from simstudy.execution import footprint, inputs, room
-from simstudy.execution.driver import WorkersKeepDying, refuse_if_always_raising, workers_for
-from simstudy.execution.gaps import Gap
+from simstudy.execution import disk_space, inputs, memory_needs
+from simstudy.execution.chunks import Chunk
 from simstudy.execution.machine import usable_cpus
-from simstudy.execution.pieces import Outcome, Parcel, Piece, compute, unpacked
-from simstudy.execution.preparing import prepare
+from simstudy.execution.preflight import prepare
+from simstudy.execution.scheduler import WorkersKeepDying, refuse_if_always_raising, workers_for
 from simstudy.execution.shards import cost
+from simstudy.execution.task import PickledDesign, Task, TaskResult, compute, unpacked
 from simstudy.execution.workers import Workers
 from simstudy.performance.columns import apart, hypothesis
 from simstudy.performance.display import ROWS, Shown, counted
@@ -43,7 +43,7 @@ class Forecast(Shown):
     disk_bytes: float
 
     def _parts(self) -> list[str | pd.DataFrame]:
-        design, cpus, free = self.design, usable_cpus(), room.free_bytes(Path.cwd())
+        design, cpus, free = self.design, usable_cpus(), disk_space.free_bytes(Path.cwd())
         size = f"{counted(len(self.conditions), 'condition')} x {design.replications:,}"
         parts: list[str | pd.DataFrame] = [
             f"{design.name} is ready: {size} replications, fitted by {', '.join(design.methods)}."
@@ -70,8 +70,8 @@ class Forecast(Shown):
             *parts,
             f"Time: about {_duration(self.cpu_seconds)} of CPU, or "
             f"{_duration(self.cpu_seconds / cpus)} on the {counted(cpus, 'CPU')} here.\n"
-            f"Disk: about {room.in_bytes(self.disk_bytes)}, "
-            f"{fits} the {room.in_bytes(free)} free here.",
+            f"Disk: about {disk_space.in_bytes(self.disk_bytes)}, "
+            f"{fits} the {disk_space.in_bytes(free)} free here.",
         ]
 
 
@@ -88,7 +88,7 @@ def check(
     """
     design = load_design(design).replace(replications=replications, seed=seed)
     inputs.declared(design)  # raises if a file is missing
-    footprint.of_design(design, only).require()
+    memory_needs.of_design(design, only).require()
     with workers_for(design, 1) as workers:
         study = prepare(workers, only)
         seconds, size = _measured(study, workers)
@@ -119,10 +119,10 @@ def check(
 
 
 def _limits(
-    parcel: Design | Parcel, conditions: list[Condition]
+    pickled: Design | PickledDesign, conditions: list[Condition]
 ) -> list[dict[str, dict[str, float]]]:
     """What each method's estimates tend to in each condition."""
-    with unpacked(parcel) as design:
+    with unpacked(pickled) as design:
         limits = []
         for values in (condition.values for condition in conditions):
             generator, methods = design.built_population.at(values), design.built_methods.items()
@@ -134,28 +134,30 @@ def _measured(study: Study, workers: Workers) -> tuple[float, float]:
     """Seconds and bytes in all, from conditions that range from the cheapest to the dearest."""
     design = study.design
     methods = dict.fromkeys(design.methods, "")
-    gaps = [Gap(condition, range(design.replications), methods) for condition in study.conditions]
-    costs = np.array([cost(design, gap) for gap in gaps], float)
-    ranks = np.linspace(0, len(gaps) - 1, min(len(gaps), _TIMED_CONDITIONS)).round().astype(int)
+    chunks = [
+        Chunk(condition, range(design.replications), methods) for condition in study.conditions
+    ]
+    costs = np.array([cost(design, chunk) for chunk in chunks], float)
+    ranks = np.linspace(0, len(chunks) - 1, min(len(chunks), _TIMED_CONDITIONS)).round().astype(int)
     timed = np.argsort(costs, kind="stable")[ranks]
-    warm = _tried(workers, gaps[0].part(None, 1), None)
+    warm = _tried(workers, chunks[0].part(None, 1), None)
     for method in design.methods.keys() - warm.working:
         refuse_if_always_raising(method, study.conditions, workers)
-    outcomes = [_tried(workers, gaps[position], warm.pace) for position in timed]
-    paces = np.array([outcome.pace for outcome in outcomes])
+    results = [_tried(workers, chunks[position], warm.pace) for position in timed]
+    paces = np.array([result.pace for result in results])
     known, group = np.unique(costs[timed], return_inverse=True)
     by_cost = np.bincount(group, paces) / np.bincount(group)
-    size = np.mean([sum(outcome.bytes_each.values()) for outcome in outcomes]) * len(gaps)
+    size = np.mean([sum(result.bytes_each.values()) for result in results]) * len(chunks)
     return np.interp(costs, known, by_cost).sum() * design.replications, size * design.replications
 
 
-def _tried(workers: Workers, gap: Gap, pace: float | None) -> Outcome:
+def _tried(workers: Workers, chunk: Chunk, pace: float | None) -> TaskResult:
     try:
-        return workers.tolerating(compute, Piece([gap], _SECONDS_EACH, pace), None)
+        return workers.tolerating(compute, Task([chunk], _SECONDS_EACH, pace), None)
     except workers.death:
-        if len(gap.replications) == 1:
-            raise WorkersKeepDying([gap]) from None
-        return _tried(workers, gap.part(None, 1), pace)
+        if len(chunk.replications) == 1:
+            raise WorkersKeepDying([chunk]) from None
+        return _tried(workers, chunk.part(None, 1), pace)
 
 
 def _listed(values: pd.Series) -> str:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from simstudy.core.errors import InputError, unknown
 from simstudy.design.design import MAX_REPLICATIONS, Design
 from simstudy.design.files import load_design
-from simstudy.execution import footprint, gaps, room, shards
-from simstudy.execution.driver import Incomplete, WorkersKeepDying, fill, workers_for
-from simstudy.execution.gaps import Gap
+from simstudy.execution import chunks, disk_space, memory_needs, shards
+from simstudy.execution.chunks import Chunk
 from simstudy.execution.machine import usable_cpus
-from simstudy.execution.pieces import has_own_code
-from simstudy.execution.preparing import prepare
-from simstudy.execution.rechecking import recheck
+from simstudy.execution.preflight import prepare
+from simstudy.execution.recheck import recheck
+from simstudy.execution.scheduler import Incomplete, WorkersKeepDying, fill, workers_for
+from simstudy.execution.task import has_own_code
 from simstudy.execution.workers import Workers
 from simstudy.store import trust
 from simstudy.store.folder import Folder
@@ -69,15 +69,15 @@ def run(
     design = load_design(design).replace(replications=overall, seed=seed)
     path, count = results_path(design, out), worker_count(workers)
     number, parts = (1, 1) if shard is None else shards.parse_shard(shard)
-    size, first = room.foreseen(design, only or {}, parts)
+    size, first = disk_space.foreseen(design, only or {}, parts)
     with workers_for(design, count, scheduler, here=workers == 1) as pool:
         if first and not Folder.has_requests(path):
             pool.expect(size, first)
         if scheduler is None:
-            need = footprint.of_design(design, only, path)
-            pool.slots = footprint.workers_that_fit(need, pool.slots)
+            need = memory_needs.of_design(design, only, path)
+            pool.slots = memory_needs.workers_that_fit(need, pool.slots)
         # A shard's estimates may be summarised on another machine.
-        room.check_design(path, design, size, first, math.inf if parts > 1 else None)
+        disk_space.check_design(path, design, size, first, math.inf if parts > 1 else None)
         folder, wanted = open_request(design, path, only, by_condition, replace, pool)
         if parts > 1:
             wanted = shards.deal(design, wanted, parts)[number - 1]
@@ -112,12 +112,12 @@ def _is_to_be_summarised(path: Path, is_shard: bool, has_fatal: bool) -> bool:
     return all(have == want for have, want in counts) if is_shard else any(n for n, _ in counts)
 
 
-def _check_stored(path: Path, todo: list[Gap]) -> None:
+def _check_stored(path: Path, todo: list[Chunk]) -> None:
     """Whatever has become of them, results that are not in the folder are no success."""
     folder = Folder(path, quiet=True)
-    if lost := list(gaps.missing(folder, todo)):
+    if lost := list(chunks.missing(folder, todo)):
         raise Incomplete(
-            f"{gaps.size(lost):,} replications were computed but are not in {path}, such as "
+            f"{chunks.size(lost):,} replications were computed but are not in {path}, such as "
             f"{lost[0]}. Were its files moved or deleted? The same command computes them again."
         )
 
@@ -146,7 +146,7 @@ def open_request(
     replications: Mapping[str, int],
     replace: Sequence[str],
     workers: Workers | None = None,
-) -> tuple[Folder, list[Gap]]:
+) -> tuple[Folder, list[Chunk]]:
     """Check a design, alone and against the folder, and list all that it asks. Writes nothing."""
     replace = [replace] if isinstance(replace, str) else replace
     for name in set(replace) - design.methods.keys():
@@ -163,23 +163,23 @@ def open_request(
             recheck(folder, workers)
     trust.grant(path, request)
     stored = folder.plan.conditions
-    return folder, [gaps.whole(asked, stored[key]) for key, asked in request.conditions.items()]
+    return folder, [chunks.whole(asked, stored[key]) for key, asked in request.conditions.items()]
 
 
-def still_missing(folder: Folder, wanted: list[Gap]) -> list[Gap]:
+def still_missing(folder: Folder, wanted: list[Chunk]) -> list[Chunk]:
     """What is not stored of `wanted`, or is stored in a damaged file."""
-    folder.verify(f for gap in wanted for f in gap.fingerprints.values())
+    folder.verify(f for chunk in wanted for f in chunk.fingerprints.values())
     if folder.foreign and not folder.replaces:
         warnings.warn(
             f"{len(folder.foreign)} files, such as {folder.foreign[0]}, are from another design "
             "and are left out",
             stacklevel=1,
         )
-    return list(gaps.missing(folder, wanted))
+    return list(chunks.missing(folder, wanted))
 
 
-def _opening(design: Design, wanted: list[Gap], todo: list[Gap]) -> str:
-    asked, left = gaps.size(wanted), gaps.size(todo)
+def _opening(design: Design, wanted: list[Chunk], todo: list[Chunk]) -> str:
+    asked, left = chunks.size(wanted), chunks.size(todo)
     if not left:
         return f"{design.name}: all {asked:,} replications are already stored."
     stored = f"; {asked - left:,} are already stored" if left < asked else ""

@@ -1,4 +1,4 @@
-"""What a worker does: compute a piece of work for a limited time, and store what it has."""
+"""What a worker does: compute a task of work for a limited time, and store what it has."""
 
 import pickle
 import threading
@@ -23,7 +23,7 @@ from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.execution import inputs
-from simstudy.execution.gaps import Gap
+from simstudy.execution.chunks import Chunk
 from simstudy.execution.hangs import Hangs
 from simstudy.execution.simulate import simulate
 from simstudy.store import parquet, provenance
@@ -48,7 +48,7 @@ def has_own_code(design: Design) -> bool:
     return any(map(catalog.is_own, design.parts.values()))
 
 
-class Parcel(NamedTuple):
+class PickledDesign(NamedTuple):
     """A design on its way to workers."""
 
     pickled: bytes
@@ -57,39 +57,39 @@ class Parcel(NamedTuple):
     token: str  # of the run, for workers that outlive it
 
     @classmethod
-    def of(cls, design: Design) -> "Parcel":
+    def of(cls, design: Design) -> "PickledDesign":
         pickled = with_users_code(design, [type(part) for part in design.parts.values()])
         return cls(pickled, has_own_code(design), _software(), uuid.uuid4().hex)
 
 
 @lru_cache(maxsize=4)
-def _unpacked(parcel: Parcel) -> Design:
-    if parcel.software != _software():
+def _unpacked(pickled: PickledDesign) -> Design:
+    if pickled.software != _software():
         raise InputError(
             "a worker has another version of simstudy, or a NumPy that draws other random "
             "numbers; install the same versions everywhere"
         )
-    return pickle.loads(parcel.pickled)
+    return pickle.loads(pickled.pickled)
 
 
 def _software() -> tuple[str, str]:
     return version("simstudy"), provenance.random_numbers()
 
 
-class Piece(NamedTuple):
+class Task(NamedTuple):
     """Work for one worker. What does not fit into `seconds` is handed back."""
 
-    gaps: list[Gap]
+    chunks: list[Chunk]
     seconds: float
     pace: float | None = None  # seconds per replication, as last seen
     inputs: Inputs | None = None  # that the run has used so far
 
 
 @dataclass
-class Outcome:
-    """What became of a piece."""
+class TaskResult:
+    """What became of a task."""
 
-    left: list[Gap]
+    left: list[Chunk]
     pace: float | None
     done: int = 0
     bytes_each: dict[str, float] = field(default_factory=dict)  # per replication, by method
@@ -99,23 +99,23 @@ class Outcome:
     inputs: Inputs = field(default_factory=dict)
 
 
-def compute(design: Design | Parcel, piece: Piece, folder: Path | None) -> Outcome:
-    """Work on `piece`. Store the results in `folder`, or else return their files."""
+def compute(design: Design | PickledDesign, task: Task, folder: Path | None) -> TaskResult:
+    """Work on `task`. Store the results in `folder`, or else return their files."""
     _reuse_memory()
     with unpacked(design) as design, threadpool_limits(1):
-        results, outcome = _compute(design, piece)
-        outcome.inputs = _unchanged_inputs(design, piece.inputs or {})
-    for result in results:
-        count = len(result.replications)
-        outcome.fingerprints.add(result.fingerprint)
-        outcome.bytes_each[result.method] = parquet.stored_bytes(result.estimates) / count
-        if (result.estimates.status != Status.ERROR).any():
-            outcome.working.add(result.method)
+        segments, result = _compute(design, task)
+        result.inputs = _unchanged_inputs(design, task.inputs or {})
+    for segment in segments:
+        count = len(segment.replications)
+        result.fingerprints.add(segment.fingerprint)
+        result.bytes_each[segment.method] = parquet.stored_bytes(segment.estimates) / count
+        if (segment.estimates.status != Status.ERROR).any():
+            result.working.add(segment.method)
     if folder:
-        save(folder, parquet.encode(results, outcome.inputs))
+        save(folder, parquet.encode(segments, result.inputs))
     else:
-        outcome.files = parquet.encode(results, outcome.inputs)
-    return outcome
+        result.files = parquet.encode(segments, result.inputs)
+    return result
 
 
 def _unchanged_inputs(design: Design, known: Inputs) -> Inputs:
@@ -137,8 +137,8 @@ def _reuse_memory() -> None:
     np.empty(32_000_000, np.uint8)
 
 
-def opened(design: Design | Parcel) -> Design:
-    if not isinstance(design, Parcel):
+def opened(design: Design | PickledDesign) -> Design:
+    if not isinstance(design, PickledDesign):
         return design
     if design.own_code:
         watching.begin(design.token)
@@ -146,9 +146,9 @@ def opened(design: Design | Parcel) -> Design:
 
 
 @contextmanager
-def unpacked(design: Design | Parcel) -> Iterator[Design]:
+def unpacked(design: Design | PickledDesign) -> Iterator[Design]:
     """The design, for the time in which its code is run."""
-    if not (design.own_code if isinstance(design, Parcel) else has_own_code(design)):
+    if not (design.own_code if isinstance(design, PickledDesign) else has_own_code(design)):
         yield opened(design)
         return
     is_watched = not isinstance(marker.buffer, bytearray)  # by the process that started this one
@@ -156,45 +156,47 @@ def unpacked(design: Design | Parcel) -> Iterator[Design]:
         yield opened(design)
 
 
-def _compute(design: Design, piece: Piece) -> tuple[list[parquet.Result], Outcome]:
+def _compute(design: Design, task: Task) -> tuple[list[parquet.SegmentEstimates], TaskResult]:
     # The cost of a replication with rows can be anything, so each condition is felt out first.
     wary = has_own_code(design) or any(m.needs_rows for m in design.built_methods.values())
-    clock = _Clock(piece, first_step=4 if wary else 10 * BLOCK)
-    results: list[parquet.Result] = []
+    clock = _Clock(task, first_step=4 if wary else 10 * BLOCK)
+    segments: list[parquet.SegmentEstimates] = []
     left, done = [], 0
-    for gap in piece.gaps:
-        steps = clock.steps(design, gap) if clock.running else []
+    for chunk in task.chunks:
+        steps = clock.steps(design, chunk) if clock.running else []
         count = sum(len(next(iter(step.values()))) for step in steps)
-        for method, fingerprint in gap.fingerprints.items() if steps else ():
+        for method, fingerprint in chunk.fingerprints.items() if steps else ():
             estimates = Estimates.join([step[method] for step in steps])
-            span = gap.replications[:count]
-            results.append(
-                parquet.Result(method, gap.condition.levels, fingerprint, span, estimates)
+            span = chunk.replications[:count]
+            segments.append(
+                parquet.SegmentEstimates(
+                    method, chunk.condition.levels, fingerprint, span, estimates
+                )
             )
         done += count
-        if count < len(gap.replications):
-            left.append(gap.part(count, None))
-    return results, Outcome(left, clock.pace, done)
+        if count < len(chunk.replications):
+            left.append(chunk.part(count, None))
+    return segments, TaskResult(left, clock.pace, done)
 
 
 class _Clock:
-    """Takes replications in steps of about a second, until the piece's time or room is used."""
+    """Takes replications in steps of about a second, until the task's time or room is used."""
 
-    def __init__(self, piece: Piece, first_step: int) -> None:
-        self.pace, self._first_step = piece.pace, first_step
-        self._seconds_left, self._bytes_left = piece.seconds, _MOST_BYTES
+    def __init__(self, task: Task, first_step: int) -> None:
+        self.pace, self._first_step = task.pace, first_step
+        self._seconds_left, self._bytes_left = task.seconds, _MOST_BYTES
 
     @property
     def running(self) -> bool:
         return self._seconds_left > 0 and self._bytes_left > 0
 
-    def steps(self, design: Design, gap: Gap) -> list[dict[str, Estimates]]:
+    def steps(self, design: Design, chunk: Chunk) -> list[dict[str, Estimates]]:
         steps = []
-        todo, most = gap.replications, self._first_step
+        todo, most = chunk.replications, self._first_step
         while todo and self.running:
             step = self._next_step(todo, most, design.built_population.drawn_together)
             began = _now()
-            steps.append(simulate(design, gap.condition, step, gap.fingerprints))
+            steps.append(simulate(design, chunk.condition, step, chunk.fingerprints))
             spent = max(_now() - began, 1e-9)
             # The first replication of a run pays for imports and compiling, and is not counted.
             self._seconds_left -= spent if self.pace else 0
@@ -216,7 +218,9 @@ def _now() -> float:
     return time.perf_counter() + marker.seconds_skipped
 
 
-def constant_error(design: Design | Parcel, method: str, conditions: list[Condition]) -> str | None:
+def constant_error(
+    design: Design | PickledDesign, method: str, conditions: list[Condition]
+) -> str | None:
     """The first traceback, if `method` raises on all of these conditions' first replications."""
     tracebacks = []
     with unpacked(design) as design:

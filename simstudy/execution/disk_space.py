@@ -13,8 +13,8 @@ from simstudy.core.memory import in_bytes
 from simstudy.design.design import MAX_CONDITIONS, Design
 from simstudy.design.estimands import estimands_at
 from simstudy.design.factors import Condition, restricted
-from simstudy.execution.gaps import Gap, size
-from simstudy.execution.pieces import has_own_code
+from simstudy.execution.chunks import Chunk, size
+from simstudy.execution.task import has_own_code
 from simstudy.store.parquet import ESTIMATES
 
 
@@ -24,13 +24,13 @@ def free_bytes(path: Path) -> int:
     return shutil.disk_usage(next(p for p in [path, *path.parents] if p.exists())).free
 
 
-def check_gaps(path: Path, gaps: Iterable[Gap], bytes_each: Mapping[str, float]) -> None:
+def check_chunks(path: Path, chunks: Iterable[Chunk], bytes_each: Mapping[str, float]) -> None:
     """`bytes_each` is per replication, for the methods that have been tried."""
-    gaps, typical = list(gaps), min(bytes_each.values())
+    chunks, typical = list(chunks), min(bytes_each.values())
     needed = sum(
-        len(g.replications) * bytes_each.get(m, typical) for g in gaps for m in g.fingerprints
+        len(g.replications) * bytes_each.get(m, typical) for g in chunks for m in g.fingerprints
     )
-    _check(path, size(gaps), needed, "about")
+    _check(path, size(chunks), needed, "about")
 
 
 def foreseen(design: Design, only: Mapping[str, Any], shards: int) -> tuple[int, Condition | None]:

@@ -1,4 +1,4 @@
-"""Hand the missing work to workers, piece by piece, until none is left."""
+"""Hand the missing work to workers, task by task, until none is left."""
 
 import sys
 import time
@@ -15,11 +15,18 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.execution import room
-from simstudy.execution.backlog import Backlog
-from simstudy.execution.gaps import Gap, size
-from simstudy.execution.pieces import Outcome, Parcel, Piece, compute, constant_error, has_own_code
-from simstudy.execution.rechecking import recheck
+from simstudy.execution import disk_space
+from simstudy.execution.backlog import TaskQueue
+from simstudy.execution.chunks import Chunk, size
+from simstudy.execution.recheck import recheck
+from simstudy.execution.task import (
+    PickledDesign,
+    Task,
+    TaskResult,
+    compute,
+    constant_error,
+    has_own_code,
+)
 from simstudy.execution.workers import Processes, Workers, in_a_process
 from simstudy.store.folder import Folder, save
 from simstudy.user_functions.pickling import Unsendable
@@ -35,8 +42,8 @@ class Incomplete(RuntimeError):
 class WorkersKeepDying(Incomplete):
     """Some replications kill every worker that tries them. All the others are stored."""
 
-    def __init__(self, fatal: list[Gap]) -> None:
-        named = "".join(f"\n  {gap}" for gap in fatal[:12]) + "\n  ..." * (len(fatal) > 12)
+    def __init__(self, fatal: list[Chunk]) -> None:
+        named = "".join(f"\n  {chunk}" for chunk in fatal[:12]) + "\n  ..." * (len(fatal) > 12)
         super().__init__(
             "these kill the worker that runs them, by a crash or for lack of memory "
             f"({size(fatal):,} in all):{named}\n"
@@ -58,7 +65,7 @@ def workers_for(design: Design, count: int, scheduler: Any = None, here: bool = 
         return Processes(design, count)
     if has_own_code(design) and not here:
         with suppress(Unsendable):
-            Parcel.of(design)
+            PickledDesign.of(design)
             return Processes(design, count)
     return Workers(design)
 
@@ -73,41 +80,43 @@ def _dask_workers(design: Design, scheduler: Any, limited: bool) -> Workers:
     return (Limited if limited else DaskWorkers)(design, scheduler)
 
 
-def fill(folder: Folder, gaps: list[Gap], workers: Workers, progress: bool) -> list[Gap]:
-    """Record the folder's request, and compute `gaps`. Returns those that kill workers."""
-    backlog = Backlog(gaps)
+def fill(folder: Folder, chunks: list[Chunk], workers: Workers, progress: bool) -> list[Chunk]:
+    """Record the folder's request, and compute `chunks`. Returns those that kill workers."""
+    queue = TaskQueue(chunks)
     # A short run of our own code starts no process. The pilot compiles the kernels for everyone.
     begin_here = not workers.started and not has_own_code(workers.design)
     first = Workers(workers.design) if begin_here else workers
-    if pilot := run_pilot(folder, gaps, backlog, first):
+    if pilot := run_pilot(folder, chunks, queue, first):
         folder.record()
         save(folder.path, pilot.files)
-    elif not gaps:
+    elif not chunks:
         folder.record()
-    if backlog:
-        with _bar(size(gaps), size(gaps) - backlog.remaining, progress) as bar:
+    if queue:
+        with _bar(size(chunks), size(chunks) - queue.remaining, progress) as bar:
             if begin_here:
-                _work_while_brief(folder, backlog, first)
-            _work_off(folder, backlog, workers, bar)
-    return backlog.fatal
+                _work_while_brief(folder, queue, first)
+            _work_off(folder, queue, workers, bar)
+    return queue.fatal
 
 
-def run_pilot(folder: Folder, gaps: list[Gap], backlog: Backlog, first: Workers) -> Outcome | None:
+def run_pilot(
+    folder: Folder, chunks: list[Chunk], queue: TaskQueue, first: Workers
+) -> TaskResult | None:
     """Compute a little without storing it, and refuse a run that is bound to fail."""
-    if backlog:
+    if queue:
         recheck(folder, first)
-        backlog.inputs = folder.inputs or {}
-    while backlog:
-        piece = backlog.take(1, _PILOT_SECONDS)
-        if outcome := _collect(first.submit(compute, piece, None), piece, backlog, first):
-            for method in {m for gap in gaps for m in gap.fingerprints} - outcome.working:
+        queue.inputs = folder.inputs or {}
+    while queue:
+        task = queue.take(1, _PILOT_SECONDS)
+        if result := _collect(first.submit(compute, task, None), task, queue, first):
+            for method in {m for chunk in chunks for m in chunk.fingerprints} - result.working:
                 if not _has_worked(folder, method):
                     conditions = [
                         c.condition for c in folder.conditions if method in c.fingerprints
                     ]
                     refuse_if_always_raising(method, conditions, first)
-            room.check_gaps(folder.path, gaps, outcome.bytes_each)
-            return outcome
+            disk_space.check_chunks(folder.path, chunks, result.bytes_each)
+            return result
     return None
 
 
@@ -127,43 +136,43 @@ def refuse_if_always_raising(method: str, conditions: list[Condition], workers: 
             )
 
 
-def _work_while_brief(folder: Folder, backlog: Backlog, here: Workers) -> None:
+def _work_while_brief(folder: Folder, queue: TaskQueue, here: Workers) -> None:
     end = time.monotonic() + _WORTH_WORKERS_SECONDS
-    while backlog and time.monotonic() + backlog.remaining * (backlog.pace or 0) < end:
-        backlog.finished(here.submit(compute, backlog.take(1, 1.0), folder.path).result())
+    while queue and time.monotonic() + queue.remaining * (queue.pace or 0) < end:
+        queue.finished(here.submit(compute, queue.take(1, 1.0), folder.path).result())
 
 
-def _work_off(folder: Folder, backlog: Backlog, workers: Workers, bar: tqdm) -> None:
+def _work_off(folder: Folder, queue: TaskQueue, workers: Workers, bar: tqdm) -> None:
     target = folder.path.absolute() if workers.sees_folder else None
-    running: dict[Future[Outcome], Piece] = {}
-    while backlog or running:
+    running: dict[Future[TaskResult], Task] = {}
+    while queue or running:
         slots = workers.slots
-        while backlog and len(running) < slots:
-            if running and workers.shares_workers and backlog.has_last_try(running.values()):
+        while queue and len(running) < slots:
+            if running and workers.shares_workers and queue.has_last_try(running.values()):
                 break  # it runs alone, so as not to be blamed for a neighbour
-            piece = backlog.take(slots)
-            running[workers.submit(compute, piece, target)] = piece
+            task = queue.take(slots)
+            running[workers.submit(compute, task, target)] = task
         if workers.slots > 1:  # now, while no worker has to wait for it
             import_module("simstudy.performance.summarize")
         for call in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
-            if outcome := _collect(call, running.pop(call), backlog, workers):
-                save(folder.path, outcome.files)
-        bar.update(bar.total - backlog.remaining - bar.n)
-    bar.update(bar.total - backlog.remaining - bar.n)
+            if result := _collect(call, running.pop(call), queue, workers):
+                save(folder.path, result.files)
+        bar.update(bar.total - queue.remaining - bar.n)
+    bar.update(bar.total - queue.remaining - bar.n)
 
 
 def _collect(
-    call: Future[Outcome], piece: Piece, backlog: Backlog, workers: Workers
-) -> Outcome | None:
+    call: Future[TaskResult], task: Task, queue: TaskQueue, workers: Workers
+) -> TaskResult | None:
     try:
-        outcome = call.result()
+        result = call.result()
     except workers.death:
         with tqdm.external_write_mode(sys.stderr):
             warnings.warn("a worker died; its piece is tried again in parts", stacklevel=1)
-        backlog.died(piece)
+        queue.died(task)
         return None
-    backlog.finished(outcome)
-    return outcome
+    queue.finished(result)
+    return result
 
 
 def _bar(total: int, done: int, shown: bool) -> tqdm:

@@ -17,15 +17,15 @@ from simstudy.design.agreement import differing, is_repeatable
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.execution import inputs
-from simstudy.execution.pieces import Parcel, has_own_code, unpacked
 from simstudy.execution.simulate import simulate
+from simstudy.execution.task import PickledDesign, has_own_code, unpacked
 from simstudy.execution.workers import Workers
 from simstudy.store import provenance
 from simstudy.store.combining import Conflict, changed_input
 from simstudy.store.folder import Folder
 from simstudy.store.parquet import DRAWS, Inputs
-from simstudy.store.plan import Planned
-from simstudy.store.reading import Stored
+from simstudy.store.plan import PlannedCondition
+from simstudy.store.reading import StoredEstimates
 
 
 class _Effort(NamedTuple):
@@ -107,17 +107,17 @@ def _recomputed(folder: Folder, workers: Workers) -> Iterator[tuple[dict[str, li
         tried.update(first)
 
 
-def _stored_methods(folder: Folder, planned: Planned, methods: list[str]) -> list[str]:
+def _stored_methods(folder: Folder, planned: PlannedCondition, methods: list[str]) -> list[str]:
     return [m for m in methods if folder.segments(planned.fingerprints.get(m, ""))]
 
 
-def _spread(conditions: list[Planned]) -> list[Planned]:
+def _spread(conditions: list[PlannedCondition]) -> list[PlannedCondition]:
     """The corners of the design, and then the rest in an order that favours no level."""
     inner = conditions[1:-1]
     return [*conditions[:1], *conditions[1:][-1:], *random.Random(0).sample(inner, len(inner))]
 
 
-def _first_stretch(stored: Stored, most: int) -> tuple[range, Estimates]:
+def _first_stretch(stored: StoredEstimates, most: int) -> tuple[range, Estimates]:
     """Consecutive replications, from the first that succeeded."""
     start = int(stored.estimates.succeeded.argmax())
     numbers = stored.replications[start : start + most]
@@ -127,12 +127,12 @@ def _first_stretch(stored: Stored, most: int) -> tuple[range, Estimates]:
 
 
 def _compare(
-    parcel: Design | Parcel,
+    pickled: Design | PickledDesign,
     condition: Condition,
     stored: dict[str, tuple[range, Estimates]],
     seconds: float,
 ) -> tuple[dict[str, list[str]], Inputs]:
-    with unpacked(parcel) as design, threadpool_limits(1):
+    with unpacked(pickled) as design, threadpool_limits(1):
         found = {
             f"methods.{method}": [_explained(design, method, condition, difference)]
             for method, (span, results) in stored.items()
