@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 OWN_LEVEL = 0.95
-"""The level of the intervals that methods give themselves."""
+"""The level of a method's own intervals, unless it gives another."""
 
 
 class Status(IntEnum):
@@ -50,7 +50,7 @@ class Estimates:
     """One method's results. Arrays are (reps, len(names)); `status` and messages are (reps,).
 
     Intervals and p values follow from `estimate` and `se`, by t where there is a `df` and by z
-    otherwise. A method that has its own gives `lower` and `upper` (at 95%) or `p`, and NaN where
+    otherwise. A method that has its own gives `lower` and `upper` or `p`, and NaN where
     it has none. Its own p value decides a test; failing that its own interval, and only then the
     standard error. The numbers of a failed replication are never used.
     """
@@ -68,6 +68,13 @@ class Estimates:
     warnings: np.ndarray | None = None  # object: the warnings' text, or None
     rows_left_out: np.ndarray | None = None  # for missing values; None where none can be missing
     p_null: np.ndarray | None = None  # the value that `p` tests, if it cannot follow the design's
+    level: np.ndarray | float | None = None  # of `lower` and `upper`; 95% by default
+    true: np.ndarray | None = None  # where the true values differ between replications
+    outcomes: dict[str, np.ndarray] = field(default_factory=dict)  # such as decisions; (reps,)
+
+    def __post_init__(self) -> None:
+        if self.level is not None:
+            object.__setattr__(self, "level", np.full(len(self), self.level, float))
 
     def __len__(self) -> int:
         return len(self.status)
@@ -77,13 +84,18 @@ class Estimates:
         return self.status <= Status.IMPROPER
 
     def interval(self, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper limits at level 1 - alpha. A method's own exist only at 95%."""
+        """Lower and upper limits at level 1 - alpha. A method's own exist only at its `level`."""
         from scipy.special import ndtri, stdtrit
 
         critical = ndtri(1 - alpha / 2)
         if self.df is not None:
             critical = np.where(np.isnan(self.df), critical, stdtrit(self.df, 1 - alpha / 2))
-        return limits(self.estimate, critical * self.se, self.lower, self.upper, alpha)
+        level = self.own_level[:, None]
+        return limits(self.estimate, critical * self.se, self.lower, self.upper, alpha, level)
+
+    @property
+    def own_level(self) -> np.ndarray:
+        return _own(np.asarray(self.level, float), np.full(len(self), OWN_LEVEL))
 
     def p_value(self, null: np.ndarray | float = 0.0) -> np.ndarray:
         """Two-sided p values against `null`, unless the method has its own.
@@ -107,7 +119,7 @@ class Estimates:
                 columns |= {f"{key}:{name}": array[:, i] for i, name in enumerate(self.names)}
         for name, test in self.tests.items():
             columns |= {f"test_{k}:{name}": a for k, a in test._asdict().items() if a is not None}
-        return columns
+        return columns | {f"outcome:{name}": a for name, a in self.outcomes.items()}
 
     @classmethod
     def from_columns(cls, columns: dict[str, np.ndarray]) -> "Estimates":
@@ -124,7 +136,8 @@ class Estimates:
             name: Test(*(columns.get(f"test_{key}:{name}") for key in Test._fields))  # type: ignore[arg-type]
             for name in _named("test_statistic", columns)
         }
-        return cls(names=names, tests=tests, **fields)
+        outcomes = {name: columns[f"outcome:{name}"] for name in _named("outcome", columns)}
+        return cls(names=names, tests=tests, outcomes=outcomes, **fields)
 
     def take(self, positions: slice | np.ndarray) -> "Estimates":
         """The results of some replications."""
@@ -134,7 +147,8 @@ class Estimates:
 
         arrays = {key: part(getattr(self, key)) for key in _PER_REPLICATION + _PER_ESTIMAND}
         tests = {name: Test(*map(part, test)) for name, test in self.tests.items()}
-        return Estimates(self.names, tests=tests, **arrays)
+        outcomes = {name: part(array) for name, array in self.outcomes.items()}
+        return Estimates(self.names, tests=tests, outcomes=outcomes, **arrays)
 
     @classmethod
     def join(cls, parts: Sequence["Estimates"]) -> "Estimates":
@@ -152,8 +166,8 @@ class Estimates:
 
 
 TEXTS = ("errors", "warnings")
-_PER_REPLICATION = ("status", *TEXTS, "rows_left_out")
-_PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p", "p_null")
+_PER_REPLICATION = ("status", *TEXTS, "rows_left_out", "level")
+_PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p", "p_null", "true")
 
 
 def limits(
@@ -162,7 +176,7 @@ def limits(
     lower: np.ndarray | None,
     upper: np.ndarray | None,
     alpha: float,
-    level: float = OWN_LEVEL,
+    level: np.ndarray | float = OWN_LEVEL,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The interval at 1 - alpha: the method's own where it gives one, or else estimate ± margin.
 
@@ -171,13 +185,12 @@ def limits(
     wald = estimate - margin, estimate + margin
     if lower is None or upper is None:
         return wald
-    own = _has_own(lower, upper)
-    given = (lower, upper) if is_level(level, alpha) else (np.nan, np.nan)
-    return np.where(own, given[0], wald[0]), np.where(own, given[1], wald[1])
+    own, known = _has_own(lower, upper), np.where(is_level(level, alpha), 1.0, np.nan)
+    return np.where(own, lower * known, wald[0]), np.where(own, upper * known, wald[1])
 
 
-def is_level(level: float, alpha: float) -> bool:
-    return abs(1 - alpha - level) < 1e-9
+def is_level(level: np.ndarray | float, alpha: float) -> np.ndarray:
+    return np.abs(1 - alpha - level) < 1e-9
 
 
 def _has_own(lower: np.ndarray | None, upper: np.ndarray | None) -> np.ndarray:

@@ -46,6 +46,8 @@ class Sample:
     make_rows: Callable[[], Rows] | None = None
     streams: Streams = Streams(0)  # noqa: RUF009 - immutable
     values: Mapping[str, Any] = field(default_factory=dict)  # factor levels and derived values
+    ordinal: tuple[str, ...] = ()  # the variables that are ordered categories; the rest are scores
+    true: Mapping[str, np.ndarray] = field(default_factory=dict)  # (reps,), by estimand
 
     def __len__(self) -> int:
         return len(self.replications)
@@ -90,6 +92,7 @@ class Sample:
             self,
             replications=self.replications[at],
             known_moments=moments,
+            true={name: values[at] for name, values in self.true.items()},
             make_rows=lambda: Rows(*(array[at] for array in self._rows)),
         )
 

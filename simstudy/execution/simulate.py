@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from simstudy.core.estimates import Estimates
 from simstudy.core.interfaces import Generator, Options
+from simstudy.core.sample import Sample
 from simstudy.core.streams import BLOCK
 from simstudy.design import catalog
 from simstudy.design.design import Design
@@ -34,8 +35,15 @@ def simulate(
             sample = draw(design, condition, batch, generator)
         for name, method in chosen.items():
             with _watched(method, f"methods.{name}", condition, batch):
-                parts[name].append(with_mishaps(fitters[name](sample), sample))
+                estimates = with_mishaps(fitters[name](sample), sample)
+            parts[name].append(_with_true_values(estimates, sample))
     return {name: Estimates.join(results) for name, results in parts.items()}
+
+
+def _with_true_values(estimates: Estimates, sample: Sample) -> Estimates:
+    """The true values that come with a sample are stored beside the estimates of those names."""
+    true = {f"true:{name}": sample.true[name] for name in estimates.names if name in sample.true}
+    return Estimates.from_columns(estimates.columns() | true) if true else estimates
 
 
 @contextmanager

@@ -52,9 +52,9 @@ def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Co
     for key, results in stack.items():
         if not results.has_intervals_at(choices.alpha):
             warnings.warn(
-                f"{key.method} gives its own {results.level:.0%} intervals, which say nothing "
-                f"at alpha = {choices.alpha:g}; their coverage is left blank, and so is their "
-                "rejection rate unless they come with p values",
+                f"{key.method} gives its own {np.max(results.level):.0%} intervals, which say "
+                f"nothing at alpha = {choices.alpha:g}; their coverage is left blank, and so is "
+                "their rejection rate unless they come with p values",
                 stacklevel=1,
             )
         with np.errstate(all="ignore"):
@@ -63,7 +63,7 @@ def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Co
             figures |= _performance(own, choices.normal_theory)
             if choices.reference is not None and reference in stack:
                 figures |= _paired(own, scored(reference), choices.normal_theory)
-        measured[key] = {"true": results.true[:, 0], "null": results.null[:, 0]} | _flat(figures)
+        measured[key] = {"true": results.shown_true, "null": results.null[:, 0]} | _flat(figures)
     return measured
 
 
@@ -110,31 +110,35 @@ def _rows_left_out(results: Replications) -> _Figures:
 
 
 def _performance(own: _Scored, normal_theory: bool) -> _Figures:
-    estimated, tested = Among(own.estimated), Among(own.tested)
-    spread = estimated.spread(own.results.estimate)
+    """Where true values vary, the measures of spread and error are those of estimate - true."""
+    results, estimated, tested = own.results, Among(own.estimated), Among(own.tested)
+    varies = results.true.shape[1] > 1
+    centred = results.estimate - results.true_deviations if varies else results.estimate
+    spread = estimated.spread(centred)
     sd = np.sqrt(spread.variance)
     influence = spread.standardised_squares() / 2  # on the logarithm of the SD
     sd_mcse = sd * estimated.relative_mcse(0.5 / estimated.df, influence, normal_theory)
     figures: _Figures = {
-        "mean": spread.mean,
+        "mean": estimated.mean(results.estimate) if varies else spread.mean,
         "empirical_se": Figure(sd, sd_mcse),
         "n_tested": tested.n,
         "rejection_rate": tested.rate(own.inference.rejected),
     }
-    if own.results.kind == "estimate":
-        figures |= _accuracy(own.results, estimated, spread.mean) | _intervals(own, spread.mean)
-        figures |= _standard_errors(own.results, estimated, sd, influence, normal_theory)
-    return figures
+    if results.kind != "estimate":
+        return figures
+    median = estimated.median(centred)
+    figures["median"] = estimated.median(results.estimate) if varies else median
+    unbiased = spread.mean.value[:, None] + (results.true_deviations if varies else 0)
+    figures |= _accuracy(results, estimated, spread.mean, median) | _intervals(own, unbiased)
+    return figures | _standard_errors(results, estimated, sd, influence, normal_theory)
 
 
-def _accuracy(results: Replications, estimated: Among, mean: Figure) -> _Figures:
-    true = results.true[:, 0]
-    median = estimated.median(results.estimate)
+def _accuracy(results: Replications, estimated: Among, mean: Figure, median: Figure) -> _Figures:
+    true = results.mean_true
     mse = estimated.mean((results.estimate - results.true) ** 2)
     return {
         "bias": mean.minus(true),
         "relative_bias": mean.minus(true).over(np.where(same(true, 0.0), np.nan, true)),
-        "median": median,
         "median_bias": median.minus(true),
         "mse": mse,
         "rmse": mse.root(),
@@ -169,16 +173,13 @@ def _standard_errors(
     }
 
 
-def _intervals(own: _Scored, mean: Figure) -> _Figures:
-    intervals = Among(own.with_interval)
-
-    def coverage(value: np.ndarray) -> Figure:
-        return intervals.rate(own.covers(value[:, None])).minus(0 * value)  # NaN if unknown
-
+def _intervals(own: _Scored, unbiased: np.ndarray) -> _Figures:
+    """`unbiased` is the true value plus the bias."""
+    intervals, unknown = Among(own.with_interval), 0 * own.results.mean_true  # 0 or NaN
     return {
         "n_intervals": intervals.n,
-        "coverage": coverage(own.results.true[:, 0]),
-        "bias_eliminated_coverage": coverage(mean.value),
+        "coverage": intervals.rate(own.covers(own.results.true)).minus(unknown),
+        "bias_eliminated_coverage": intervals.rate(own.covers(unbiased)).minus(0 * unbiased[:, 0]),
         "interval_width": intervals.mean(own.inference.upper - own.inference.lower),
     }
 
@@ -191,18 +192,18 @@ def _paired(own: _Scored, other: _Scored, normal_theory: bool) -> _Figures:
         "n_paired": count(own.used & other.used),
         "rejection_difference": Among(compared).mean(rejections),
     }
-    if own.results.kind == "test":
+    if own.results.kind != "estimate":
         return figures
     both = Among(own.estimated & other.estimated)
     x, y = own.results, other.results
     error, other_error = x.estimate - x.true, y.estimate - y.true
     covers = 1.0 * own.covers(x.true) - other.covers(y.true) + 0 * (x.true + y.true)
-    spreads = both.spread(x.estimate), both.spread(y.estimate)
+    spreads = [both.spread(z.estimate - z.true_deviations) for z in (x, y)]
     return figures | {
         "bias_difference": both.mean(error - other_error),
         "mse_difference": both.mean(error**2 - other_error**2),
         "coverage_difference": Among(own.with_interval & other.with_interval).mean(covers),
-        "relative_precision": _relative_precision(both, *spreads, normal_theory),
+        "relative_precision": _relative_precision(both, spreads[0], spreads[1], normal_theory),
     }
 
 

@@ -14,6 +14,7 @@ from simstudy.core.interfaces import Estimand
 from simstudy.core.settings import Settings
 from simstudy.performance.columns import same
 from simstudy.performance.critical import chi_square_rejects, t_critical
+from simstudy.performance.statistics import Among
 
 ABSENT = -1
 """The status of a replication that this method has no result for, though another has."""
@@ -39,7 +40,7 @@ class Choices(Settings):
 class Key(NamedTuple):
     method: str
     estimand: str
-    kind: str  # "estimate" or "test"
+    kind: str  # "estimate", "test" or "outcome"
 
 
 class Inference(NamedTuple):
@@ -53,9 +54,10 @@ class Inference(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Replications:
-    """One method's results for one estimand or model test, as (conditions, replications).
+    """One method's results for one estimand, test or outcome, as (conditions, replications).
 
-    `true` and `null` are (conditions, 1). A model test's statistic is its `estimate`.
+    `null` is (conditions, 1), and so is `true` unless it differs between replications. A test's
+    statistic, or an outcome's value, is its `estimate`.
     """
 
     kind: str
@@ -70,7 +72,28 @@ class Replications:
     p: np.ndarray | None = None
     warned: np.ndarray | None = None
     rows_left_out: np.ndarray | None = None
-    level: float = OWN_LEVEL  # of `lower` and `upper`
+    level: np.ndarray | float = OWN_LEVEL  # of `lower` and `upper`
+
+    @cached_property
+    def mean_true(self) -> np.ndarray:
+        """(conditions,): the true value, or its mean over the replications that succeeded."""
+        if self.true.shape[1] == 1:
+            return self.true[:, 0]
+        with np.errstate(all="ignore"):
+            return Among(self.succeeded).mean(self.true).value
+
+    @property
+    def true_deviations(self) -> np.ndarray:
+        """Each replication's true value less their mean."""
+        deviations = np.nan_to_num(self.true - self.mean_true[:, None])
+        return np.broadcast_to(deviations, self.status.shape)
+
+    @property
+    def shown_true(self) -> np.ndarray:
+        """The summary's `true`. There is none where the null holds in only some replications."""
+        holds = same(self.true, self.null)
+        is_mixed = holds.any(axis=1) & (~holds & ~np.isnan(self.true)).any(axis=1)
+        return np.where(is_mixed, np.nan, self.mean_true)
 
     @cached_property
     def succeeded(self) -> np.ndarray:
@@ -113,36 +136,42 @@ class Replications:
         return Inference(lower, upper, lower <= upper, excludes & (lower < upper))
 
     def has_intervals_at(self, alpha: float) -> bool:
-        return self.lower is None or is_level(self.level, alpha)
+        return self.lower is None or bool(is_level(self.level, alpha).all())
 
 
 def replications_of(
     results: Sequence[Estimates], name: str, kind: str, aims: Sequence[Estimand]
 ) -> Replications:
-    """One estimand or model test, from equally long results of one form, one for each condition."""
+    """One estimand, test or outcome, from equally long results of one form, one a condition."""
 
     def stacked(rows: list[Any]) -> np.ndarray | None:
         return None if rows[0] is None else np.array(rows, float)
 
-    null = np.array([[aim.null] for aim in aims], float)
+    true, null = np.array([[aim[:2]] for aim in aims], float).transpose(2, 0, 1)
     arrays: dict[str, Any] = {}
     if kind == "test":
         for position, field in enumerate(("estimate", "df", "p")):
             arrays[field] = stacked([result.tests[name][position] for result in results])
+    elif kind == "outcome":
+        arrays["estimate"] = stacked([result.outcomes[name] for result in results])
     else:
         column = results[0].names.index(name)
-        for field in ("estimate", "se", "df", "lower", "upper", "p", "p_null"):
+        for field in ("estimate", "se", "df", "lower", "upper", "p", "p_null", "true"):
             if getattr(results[0], field) is not None:
                 arrays[field] = stacked([getattr(result, field)[:, column] for result in results])
         if "p_null" in arrays:  # a p value for another null leaves the decision to the interval
             arrays["p"] = np.where(same(arrays.pop("p_null"), null), arrays["p"], np.nan)
+        if "true" in arrays:  # a value that the design states comes first
+            true = np.where(np.isnan(true), arrays.pop("true"), true)
+        if results[0].level is not None:
+            arrays["level"] = np.array([result.own_level for result in results])
     if results[0].warnings is not None:
         arrays["warned"] = np.array([result.warnings for result in results]).astype(bool)
     return Replications(
         kind=kind,
         status=np.array([result.status for result in results]),
         rows_left_out=stacked([result.rows_left_out for result in results]),
-        true=np.array([[aim.true] for aim in aims], float),
+        true=true,
         null=null,
         **arrays,
     )
@@ -150,7 +179,4 @@ def replications_of(
 
 def form(results: Estimates) -> Hashable:
     """Equal for results that have the same arrays."""
-    optional = [results.df, results.lower, results.upper, results.p, results.p_null]
-    optional += [results.warnings, results.rows_left_out]
-    tests = tuple((name, test.df is None, test.p is None) for name, test in results.tests.items())
-    return results.names, tests, *(array is None for array in optional)
+    return tuple(results.columns())

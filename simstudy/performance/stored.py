@@ -67,7 +67,7 @@ def _lined_up(
         own, results = stored[method]
         if len(own) < len(every):
             results = _with_gaps(results, np.isin(every, own))
-        if not results.names and not results.tests:
+        if not (results.names or results.tests or results.outcomes):
             results = _nameless(results)
         lined_up[method] = results
     return lined_up
@@ -94,7 +94,8 @@ def _stack(conditions: Sequence[_Condition]) -> dict[Key, Replications]:
     stack = {}
     for method, first in conditions[0].results.items():
         results = [condition.results[method] for condition in conditions]
-        for kind, names in (("estimate", first.names), ("test", first.tests)):
+        kinds = {"estimate": first.names, "test": first.tests, "outcome": first.outcomes}
+        for kind, names in kinds.items():
             for name in names:
                 aims = [c.planned.estimands[method].get(name, UNKNOWN) for c in conditions]
                 stack[Key(method, name, kind)] = replications_of(results, name, kind, aims)

@@ -1,7 +1,7 @@
 """Summarise a results folder, or estimates that another program made."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -154,8 +154,11 @@ def _named(
     found = sorted(first_seen, key=first_seen.__getitem__)
     for positions, (method, *_), columns in nameless:
         expected = [planned[position].estimands[method] for position in positions]
-        names = dict.fromkeys(chain.from_iterable(expected)) or ["estimate"]
-        keys = [key for key in found if key.method == method]
-        for key in keys or [Key(method, name, "estimate") for name in names]:
+        aims = {name: aim for found in expected for name, aim in found.items()}
+        planned_keys = [
+            Key(method, name, "test" if aim.is_test else "estimate")
+            for name, aim in (aims or {"estimate": UNKNOWN}).items()
+        ]
+        for key in [key for key in found if key.method == method] or planned_keys:
             true, null = np.array([aims.get(key.estimand, UNKNOWN)[:2] for aims in expected]).T
             yield SummaryRows(positions, key, columns | {"true": true, "null": null})

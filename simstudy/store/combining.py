@@ -10,7 +10,7 @@ from typing import Any
 
 from simstudy.core.errors import InputError, located
 from simstudy.core.expressions import number
-from simstudy.core.interfaces import Estimand, Level
+from simstudy.core.interfaces import Level
 from simstudy.design.factors import checked_levels, derivation_order, derive, level_key
 from simstudy.store import provenance
 from simstudy.store.parquet import DRAWS, Inputs
@@ -200,7 +200,10 @@ def _restated(old: Plan, design: dict[str, Any]) -> dict[str, PlannedCondition]:
             true |= {name: number(setting, values) for name, setting in design["true"].items()}
             null |= {name: number(setting, values) for name, setting in design["null"].items()}
         estimands = {
-            method: {n: Estimand(true.get(n, e.true), null.get(n, e.null)) for n, e in was.items()}
+            method: {
+                n: e._replace(true=true.get(n, e.true), null=null.get(n, e.null))
+                for n, e in was.items()
+            }
             for method, was in planned.estimands.items()
         }
         restated[planned.key] = planned._replace(estimands=estimands)

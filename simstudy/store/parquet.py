@@ -19,7 +19,16 @@ from simstudy.store.plan import FORMAT
 ESTIMATES = "estimates"
 _FOOTER = b"simstudy"
 _SINGLE = ("test_statistic:", "test_df:")  # seven digits are plenty for these
-_REPETITIVE = ("status", "errors", "warnings", "rows_left_out", "df:", "p_null:", "test_df:")
+_REPETITIVE = (
+    "status",
+    "errors",
+    "warnings",
+    "rows_left_out",
+    "level",
+    "df:",
+    "p_null:",
+    "test_df:",
+)
 
 Inputs = dict[str, dict[str, str]]
 """The digests of what results depend on: by place in the design, and then by file or `DRAWS`."""

@@ -18,7 +18,7 @@ from simstudy.design.factors import Condition, level_key
 from simstudy.design.study import Study
 from simstudy.store import provenance
 
-FORMAT = 1
+FORMAT = 2
 
 
 class PlannedCondition(NamedTuple):
@@ -140,10 +140,11 @@ def _each_estimand(by_method: dict[str, dict[str, Any]], convert: Any) -> dict[s
     return {m: {name: convert(e) for name, e in found.items()} for m, found in by_method.items()}
 
 
-def _estimand_to_json(estimand: Estimand) -> list[float | None]:
-    return [None if math.isnan(value) else float(value) for value in estimand[:2]]
+def _estimand_to_json(estimand: Estimand) -> list[float | str | None]:
+    values = [None if math.isnan(value) else float(value) for value in estimand[:2]]
+    return [*values, "test"] if estimand.is_test else [*values]
 
 
-def _estimand(stored: list[float | None]) -> Estimand:
-    true, null = (math.nan if value is None else value for value in stored)
-    return Estimand(true, null)
+def _estimand(stored: list[Any]) -> Estimand:
+    true, null = (math.nan if value is None else value for value in stored[:2])
+    return Estimand(true, null, is_test="test" in stored)

@@ -103,9 +103,9 @@ def test_a_folder_of_format_1_still_opens(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    content = json.dumps({"format": 2}).encode()
+    content = json.dumps({"format": 3}).encode()
     files.write(tmp_path / "requests/000001" / files.name_for(content, ".jsonl"), content)
-    with pytest.raises(InputError, match=r"format 2.*upgrade"):
+    with pytest.raises(InputError, match=r"format 3.*upgrade"):
         Folder(tmp_path)
 
 

@@ -27,7 +27,7 @@ class NoEstimates(NothingToShow):
     """The summary is here, but not the estimates that it was made from."""
 
 
-class Replications(NamedTuple):
+class OneCondition(NamedTuple):
     view: View  # the summary's rows for the condition
     results: dict[tuple[str, str], pd.DataFrame]  # by estimand and method; indexed by replication
     why: list[str]  # how the condition was chosen, if it was not given
@@ -35,7 +35,7 @@ class Replications(NamedTuple):
 
 def of_one_condition(
     results: Summary | str | Path, summary: Summary, options: PlotOptions
-) -> Replications:
+) -> OneCondition:
     """The usable replications of the chosen condition; of several, the one that covers worst."""
     view = View.of(summary, options, ["mean"] * (options.kind != "zip") + ["coverage"])
     view = view.where((view.rows.kind == "estimate") & view.rows[view.measure].notna())
@@ -53,7 +53,7 @@ def of_one_condition(
     shown = [key for key, _ in view.parts(view.rows, ["estimand", "method"])]
     if not found.keys() >= set(shown):
         raise NoEstimates(f"{results} does not hold the estimates for this condition")
-    return Replications(view, {key: found[key] for key in shown}, why)
+    return OneCondition(view, {key: found[key] for key in shown}, why)
 
 
 def _read(
@@ -73,11 +73,12 @@ def _read(
             if key.estimand in estimands and key.kind == "estimate" and used.any():
                 lower, upper, *_ = stack[key].inference(summary.alpha)
                 columns = {"estimate": stack[key].estimate[0], "lower": lower[0], "upper": upper[0]}
-                found[key.estimand, key.method] = pd.DataFrame(columns)[used[0]]
+                centred = pd.DataFrame(columns).sub(stack[key].true_deviations[0], axis=0)
+                found[key.estimand, key.method] = centred[used[0]]
     return found
 
 
-def zip_plot(replications: Replications) -> style.Plot:
+def zip_plot(replications: OneCondition) -> style.Plot:
     """The zip plot of Morris, White and Crowther (2019)."""
     view, results, why = replications
     by = [name for name in ("estimand", "method") if view.varies(name)]

@@ -11,7 +11,7 @@ from simstudy.design.displays import PlotOptions
 from simstudy.performance.summary import Summary
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import MAX_PANELS, caption, title
-from simstudy.report.plots.replications import MAX_DRAWN, Replications, central_range
+from simstudy.report.plots.replications import MAX_DRAWN, OneCondition, central_range
 from simstudy.report.view import NothingToShow, View
 
 DEFAULT_PANELS = 9
@@ -20,7 +20,7 @@ Paired = Mapping[tuple[str, ...], pd.DataFrame]
 """For each panel's levels, values with a column for each method."""
 
 
-def estimates(replications: Replications) -> style.Plot:
+def estimates(replications: OneCondition) -> style.Plot:
     view, results, why = replications
     paired: Paired = {
         (estimand,): pd.DataFrame(

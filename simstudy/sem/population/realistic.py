@@ -76,7 +76,10 @@ class RealisticGenerator(SemGenerator):
         rows = Rows(np.empty((*shape, len(self.variables))), np.empty(shape, np.int32))
         for values, group, replication in zip(*rows, replications, strict=True):
             self._fill(values, group, streams.rng("cases", replication))
-        return Sample(self.variables, self.groups, replications, None, lambda: rows, streams)
+        ordinal = tuple(n for n in self.variables if all(n in m.thresholds for m in self.members))
+        return Sample(
+            self.variables, self.groups, replications, None, lambda: rows, streams, ordinal=ordinal
+        )
 
     def _fill(self, values: np.ndarray, group: np.ndarray, rng: np.random.Generator) -> None:
         sizes: Any = self.sizes
