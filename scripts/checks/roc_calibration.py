@@ -14,7 +14,7 @@ from scipy.special import ndtr
 from scipy.stats import chisquare
 
 from simstudy.roc_models import posterior, two_level
-from simstudy.roc_models.data import Layout, Scores
+from simstudy.roc_models.data import CurveLayout, Scores
 from simstudy.roc_models.method import PRIORS
 
 BINS = 10
@@ -61,7 +61,7 @@ def ordinal_ranks(rng, categories, class_size):
             continue
         ratings = np.tile(np.arange(categories, dtype=float), 2).repeat(counts.ravel())
         cell = np.arange(2, dtype=np.int32).repeat(class_size)
-        data = Scores(Layout(("y",)), ratings[None, None], cell[None], lambda _: rng)
+        data = Scores(CurveLayout(("y",)), ratings[None, None], cell[None], lambda _: rng)
         with np.errstate(all="ignore"):
             model = posterior.ordinal(data, prior)
         if not model.status.any():

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.roc_models.curves import Term
-from simstudy.roc_models.data import Layout
+from simstudy.roc_models.curves import CurveTerm
+from simstudy.roc_models.data import CurveLayout
 
 _COMPARED = ("auc", "a", "b", "pauc", "pauc_mcclish")
 
@@ -15,7 +15,7 @@ _COMPARED = ("auc", "a", "b", "pauc", "pauc_mcclish")
 class Contrasts(NamedTuple):
     """What is reported of curves that have this layout and these quantities."""
 
-    layout: Layout
+    layout: CurveLayout
     quantities: tuple[str, ...]
 
     @property
@@ -26,10 +26,10 @@ class Contrasts(NamedTuple):
         """
         return "d" in self.quantities
 
-    def estimands(self) -> dict[str, Term]:
+    def estimands(self) -> dict[str, CurveTerm]:
         reported = sorted(set(self.quantities) - {"z", "d"}, key=self._order)
         terms = {
-            quantity + self.layout.subscript(*labels): Term(quantity, curve)
+            quantity + self.layout.subscript(*labels): CurveTerm(quantity, curve)
             for quantity in reported
             for curve, labels in enumerate(self.layout.curves)
         }
@@ -37,30 +37,32 @@ class Contrasts(NamedTuple):
         if self.two_level:
             names = {"auc": "d_auc", "a": "d_a", "d": "c"}
         for quantity, name in names.items():
-            terms |= {name + at: Term(quantity, *pair) for at, pair in self._pairs()}
+            terms |= {name + at: CurveTerm(quantity, *pair) for at, pair in self._pairs()}
         return terms
 
-    def hypotheses(self) -> dict[str, list[Term]]:
+    def hypotheses(self) -> dict[str, list[CurveTerm]]:
         """Each test's terms, which are all at their null values if its hypothesis holds."""
         area = "z" if "z" in self.quantities else "auc"
-        tests = {f"equal_auc{at}": [Term(area, *pair)] for at, pair in self._pairs()}
+        tests = {f"equal_auc{at}": [CurveTerm(area, *pair)] for at, pair in self._pairs()}
         for at, pair in self._pairs():
             if self.two_level:
-                tests[f"c_zero{at}"] = [Term("d", *pair)]
+                tests[f"c_zero{at}"] = [CurveTerm("d", *pair)]
             elif "a" in self.quantities:
-                tests[f"equal_curves{at}"] = [Term("a", *pair), Term("b", *pair)]
+                tests[f"equal_curves{at}"] = [CurveTerm("a", *pair), CurveTerm("b", *pair)]
         return tests | self._over_clusters(area) if len(self.layout.clusters) > 1 else tests
 
-    def _over_clusters(self, area: str) -> dict[str, list[Term]]:
+    def _over_clusters(self, area: str) -> dict[str, list[CurveTerm]]:
         scores, _, groups = self.layout
         tests = {}
         for (s, score), (g, group) in itertools.product(enumerate(scores), enumerate(groups)):
             curves, at = self._index[s, :, g].tolist(), self.layout.subscript(score, "", group)
-            tests[f"all_auc_half{at}"] = [Term(area, curve) for curve in curves]
-            tests[f"equal_clusters{at}"] = [Term(area, curve, curves[0]) for curve in curves[1:]]
+            tests[f"all_auc_half{at}"] = [CurveTerm(area, curve) for curve in curves]
+            tests[f"equal_clusters{at}"] = [
+                CurveTerm(area, curve, curves[0]) for curve in curves[1:]
+            ]
             if g and self.two_level:
                 at = self.layout.subscript(score, "", f"{group}-{groups[0]}")
-                tests[f"all_c_zero{at}"] = [Term("d", curve, curve - g) for curve in curves]
+                tests[f"all_c_zero{at}"] = [CurveTerm("d", curve, curve - g) for curve in curves]
         return tests
 
     def _pairs(self) -> Iterator[tuple[str, tuple[int, int]]]:

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from simstudy.core.estimates import Test
-from simstudy.roc_models.curves import Term
+from simstudy.roc_models.curves import CurveTerm
 from simstudy.roc_models.inference import (
     Calibrated,
     Deviates,
-    Inference,
+    Interval,
     compared,
     sum_of_squares,
     total,
@@ -20,20 +20,20 @@ from simstudy.roc_models.inference import (
 class Credible(Calibrated):
     """Central posterior intervals, whose p is twice the smaller tail beyond the null."""
 
-    def infer(self, terms: Term) -> Inference:
+    def infer(self, terms: CurveTerm) -> Interval:
         normal = np.array(self.symmetric(*self.curves.moments(terms)))  # for two scores
         for i, curve in enumerate(terms.curve):
-            term = Term(
+            term = CurveTerm(
                 terms.quantity, curve, None if terms.baseline is None else terms.baseline[i]
             )
             normal[:, i] = self.curves.tails.get(term, normal[:, i])
-        return Inference(*normal)
+        return Interval(*normal)
 
 
 class Broca(Credible):
     """The paper's tests: m' S^-1 m, from the posterior's mean and covariance."""
 
-    def test(self, kind: str, terms: list[Term], deviates: Deviates) -> Test:
+    def test(self, kind: str, terms: list[CurveTerm], deviates: Deviates) -> Test:
         return self.chi_square(terms)
 
 
@@ -62,13 +62,13 @@ class TwoLevel(Credible):
     alike, and too large for a cluster that has no effect among others that have one.
     """
 
-    def test(self, kind: str, terms: list[Term], deviates: Deviates) -> Test:
+    def test(self, kind: str, terms: list[CurveTerm], deviates: Deviates) -> Test:
         assert self.curves.unpooled is not None
         own = Unpooled(*self.curves.unpooled)
         if kind == "equal_clusters":
             at = compared(terms)
             return _mean_and_spread(own.z[at], own.z_variance[at])[1]
-        stacked = Term.stacked(terms)
+        stacked = CurveTerm.stacked(terms)
         distance, variance = stacked.of(own.d), own.d_variance[stacked.curve]
         if stacked.baseline is not None:
             variance = variance + own.d_variance[stacked.baseline]

@@ -38,7 +38,7 @@ class Part(NamedTuple):
         return area < self.chance - 1e-12
 
 
-class Term(NamedTuple):
+class CurveTerm(NamedTuple):
     """A quantity of one curve, or its difference from that of a baseline curve."""
 
     quantity: str
@@ -46,7 +46,7 @@ class Term(NamedTuple):
     baseline: Any = None
 
     @classmethod
-    def stacked(cls, terms: Sequence["Term"]) -> "Term":
+    def stacked(cls, terms: Sequence["CurveTerm"]) -> "CurveTerm":
         """Terms of one quantity as one, whose curves and baselines are arrays."""
         quantities, curves, baselines = zip(*terms, strict=True)
         baseline = None if baselines[0] is None else np.array(baselines)
@@ -83,7 +83,7 @@ class Curves:
     status: np.ndarray  # (reps, curves)
     draws: dict[str, np.ndarray] = field(default_factory=dict)  # by name, for a batch of one
     # From a posterior: each term's limits and normal deviate, (3, reps); and `Unpooled`'s fields.
-    tails: dict[Term, np.ndarray] = field(default_factory=dict)
+    tails: dict[CurveTerm, np.ndarray] = field(default_factory=dict)
     unpooled: np.ndarray | None = None
 
     def of(self, quantity: str) -> np.ndarray:
@@ -95,7 +95,7 @@ class Curves:
         at = self.quantities.index(quantity)
         return self.covariance[:, :, at, :, at].transpose(1, 2, 0)
 
-    def moments(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, term: CurveTerm) -> tuple[np.ndarray, np.ndarray]:
         """A term's value and its variance."""
         return term.of(self.of(term.quantity)), term.variance(self.covariance_of(term.quantity))
 

@@ -12,7 +12,7 @@ from simstudy.core.sample import ONE_GROUP, Moments, Rows, moments_of
 from simstudy.kernels.compiling import kernel
 
 
-class Layout(NamedTuple):
+class CurveLayout(NamedTuple):
     """There is a curve for each score in each stratum: a group within a cluster."""
 
     scores: tuple[str, ...]
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 class Scores:
     """A batch of data sets. A higher score points to the positive class."""
 
-    layout: Layout
+    layout: CurveLayout
     values: np.ndarray  # (reps, scores, rows)
     cell: np.ndarray  # (reps, rows) int32: 2 * stratum + class, or -1 for a row left out
     rng: Callable[[int], np.random.Generator]  # the random numbers of one replication

@@ -14,12 +14,12 @@ from scipy.special import ndtr, ndtri
 
 from simstudy.core.estimates import Estimates, Status, Test
 from simstudy.roc_models.contrasts import Contrasts
-from simstudy.roc_models.curves import BINORMAL, Curves, Part, Term
+from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part
 from simstudy.roc_models.empirical import PARTIAL
 from simstudy.roc_models.screening import failing
 
 
-class Inference(NamedTuple):
+class Interval(NamedTuple):
     """An interval, and the normal deviate of the test that it inverts, at the term's null value."""
 
     lower: np.ndarray
@@ -34,7 +34,7 @@ class Pivot(NamedTuple):
     critical: np.ndarray
     deviate: np.ndarray
 
-    def interval(self, estimate: np.ndarray, variance: np.ndarray) -> Inference:
+    def interval(self, estimate: np.ndarray, variance: np.ndarray) -> Interval:
         """An interval that leaves out 0 just when the test rejects.
 
         While it holds 0, its standard error is the one that the test implies, estimate / t. As the
@@ -44,10 +44,10 @@ class Pivot(NamedTuple):
         weight = np.maximum(1 - ratio, 0)
         squared = (1 - weight) * ratio * estimate**2 + weight * np.minimum(own, estimate**2)
         margin = np.sqrt(np.where(np.abs(self.t) > 1e-6, squared, own))
-        return Inference(estimate - margin, estimate + margin, self.deviate)
+        return Interval(estimate - margin, estimate + margin, self.deviate)
 
 
-Deviates = Mapping[Term, np.ndarray]
+Deviates = Mapping[CurveTerm, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ class Wald:
     def critical(self) -> float:
         return float(-ndtri(self.alpha / 2))
 
-    def infer(self, terms: Term) -> Inference:
+    def infer(self, terms: CurveTerm) -> Interval:
         """The intervals and tests of one quantity's terms: its curves are an array."""
         found = self.symmetric(*self.curves.moments(terms), terms.null(self.part))
         if terms.quantity not in ("auc", *PARTIAL) or terms.baseline is not None:
             return found
         least, span = self.bounds(terms.quantity)
         lower, upper = np.clip(found[:2], least, least + span)
-        return Inference(lower, upper, found.deviate)
+        return Interval(lower, upper, found.deviate)
 
     def bounds(self, area: str) -> tuple[float, float]:
         """An area's least value, and its range."""
@@ -79,16 +79,16 @@ class Wald:
             return least, 1 - least
         return 0.0, self.part.width if area == "pauc" else 1.0
 
-    def symmetric(self, estimate: np.ndarray, variance: np.ndarray, null: float = 0) -> Inference:
+    def symmetric(self, estimate: np.ndarray, variance: np.ndarray, null: float = 0) -> Interval:
         se = np.sqrt(variance)
         deviate = np.where(se > 0, (estimate - null) / se, np.nan)
-        return Inference(estimate - self.critical * se, estimate + self.critical * se, deviate)
+        return Interval(estimate - self.critical * se, estimate + self.critical * se, deviate)
 
-    def test(self, kind: str, terms: list[Term], deviates: Deviates) -> Test:
+    def test(self, kind: str, terms: list[CurveTerm], deviates: Deviates) -> Test:
         """The test of one of `Contrasts.hypotheses`, given the deviates of the estimands."""
         return self.chi_square(terms)
 
-    def chi_square(self, terms: list[Term]) -> Test:
+    def chi_square(self, terms: list[CurveTerm]) -> Test:
         """m' S^-1 m. NaN where S is singular, as it is for a score given twice."""
         mean = np.array([t.of(self.curves.of(t.quantity)) - t.null(self.part) for t in terms]).T
         at = np.array([self.curves.quantities.index(term.quantity) for term in terms])
@@ -113,18 +113,18 @@ class Wald:
 class Calibrated(Wald):
     """Tests of areas are made from the deviates behind their intervals, so that the two agree."""
 
-    def test(self, kind: str, terms: list[Term], deviates: Deviates) -> Test:
+    def test(self, kind: str, terms: list[CurveTerm], deviates: Deviates) -> Test:
         if kind == "equal_clusters":
             return self.homogeneity(terms)
         if kind == "equal_curves":
             return self.chi_square(terms)
         return sum_of_squares(np.array([deviates[t._replace(quantity="auc")] for t in terms]))
 
-    def homogeneity(self, terms: list[Term]) -> Test:
+    def homogeneity(self, terms: list[CurveTerm]) -> Test:
         return self.chi_square(terms)
 
 
-def compared(terms: list[Term]) -> list[int]:
+def compared(terms: list[CurveTerm]) -> list[int]:
     """The curves of terms that share a baseline, with that baseline."""
     return [terms[0].baseline, *(term.curve for term in terms)]
 
@@ -157,7 +157,7 @@ def estimates(rule: Wald, contrasts: Contrasts, status: np.ndarray) -> Estimates
     """Every estimand and test. The limits are at the rule's `alpha`."""
     terms, parts = contrasts.estimands(), []
     for _, alike in itertools.groupby(terms.values(), lambda t: (t.quantity, t.baseline is None)):
-        stacked = Term.stacked(list(alike))
+        stacked = CurveTerm.stacked(list(alike))
         parts.append([*rule.curves.moments(stacked), *rule.infer(stacked)])
     found = np.concatenate(parts, axis=1)
     found[..., status > 0] = np.nan

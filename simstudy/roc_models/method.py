@@ -14,8 +14,8 @@ from simstudy.core.interfaces import Estimand, Generator, Method, Values
 from simstudy.core.sample import ONE_GROUP, Sample
 from simstudy.roc_models import binormal, credible, empirical, inference, posterior, truth
 from simstudy.roc_models.contrasts import Contrasts
-from simstudy.roc_models.curves import BINORMAL, Curves, Part, Term
-from simstudy.roc_models.data import Layout, Scores
+from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part
+from simstudy.roc_models.data import CurveLayout, Scores
 from simstudy.roc_models.welch import Welch
 from simstudy.roc_models.wilson import Wilson
 
@@ -113,7 +113,7 @@ class ROC(Method):
         pieces = sample.split(max(1, _BATCH_NUMBERS // len(layout.curves) ** 2))
         return Estimates.join([self._estimates(piece, layout) for piece in pieces])
 
-    def _estimates(self, sample: Sample, layout: Layout) -> Estimates:
+    def _estimates(self, sample: Sample, layout: CurveLayout) -> Estimates:
         data, valid, incomplete = self._scores(sample, layout)
         found = self.estimates(data, self.fit(data))
         if self.interval == "wald":  # a summary makes these itself, at any alpha and null
@@ -178,16 +178,16 @@ class ROC(Method):
         if curves * self.draws > MOST_DRAWS:
             raise InputError(f"draws: the limit for {curves} curves is {MOST_DRAWS // curves:,}")
 
-    def _layout(self, groups: tuple[str, ...], values: Values) -> Layout:
+    def _layout(self, groups: tuple[str, ...], values: Values) -> CurveLayout:
         groups = groups if self.by_group else ONE_GROUP
         k = 1 if self.clusters is None else count(self.clusters, values)
         if k == 1 and self.clusters is not None:
             raise InputError("clusters: there must be at least 2")
         self.check_size(len(self.score) * k * len(groups))
-        return Layout(tuple(self.score), tuple(str(i + 1) for i in range(k)), groups)
+        return CurveLayout(tuple(self.score), tuple(str(i + 1) for i in range(k)), groups)
 
     @np.errstate(all="ignore")
-    def _scores(self, sample: Sample, layout: Layout) -> tuple[Scores, np.ndarray, np.ndarray]:
+    def _scores(self, sample: Sample, layout: CurveLayout) -> tuple[Scores, np.ndarray, np.ndarray]:
         """The complete rows; whether their statuses and clusters are valid; how many others."""
         rows, group = sample.rows(sample.variables)
         columns = dict(zip(sample.variables, np.moveaxis(rows, -1, 0), strict=True))
@@ -243,14 +243,14 @@ class ROC(Method):
         ]
         part = self.part or Part()
 
-        def value(term: Term, quantities: Sequence[Mapping[str, float]]) -> float:
+        def value(term: CurveTerm, quantities: Sequence[Mapping[str, float]]) -> float:
             return float(term.of([found.get(term.quantity, np.nan) for found in quantities]))
 
-        def estimand(term: Term) -> Estimand:
+        def estimand(term: CurveTerm) -> Estimand:
             known = all(true[at] for at in (term.curve, term.baseline) if at is not None)
             return Estimand(value(term, true), term.null(part), "" if known else doubt)
 
-        def test(terms: list[Term]) -> Estimand:
+        def test(terms: list[CurveTerm]) -> Estimand:
             """0 where the null holds and 1 where not, unless ratings and latent score disagree."""
             terms = [t._replace(quantity="auc") if t.quantity == "z" else t for t in terms]
             latent, rated = (
@@ -264,7 +264,7 @@ class ROC(Method):
         return found | {name: test(terms) for name, terms in contrasts.hypotheses().items()}
 
     def _true_curves(
-        self, generator: Generator, layout: Layout, cut: float | None
+        self, generator: Generator, layout: CurveLayout, cut: float | None
     ) -> tuple[list[truth.TrueCurve | None], str]:
         """Each curve, or None; and the reason for a None."""
         formulas = list(self.score.values())

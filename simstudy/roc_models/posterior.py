@@ -12,8 +12,8 @@ from simstudy.core.estimates import Status
 from simstudy.roc_models import binormal
 from simstudy.roc_models.contrasts import Contrasts
 from simstudy.roc_models.credible import Unpooled
-from simstudy.roc_models.curves import BINORMAL, Curves, Part, Term, paired, probit_area
-from simstudy.roc_models.data import Layout, Scores
+from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part, paired, probit_area
+from simstudy.roc_models.data import CurveLayout, Scores
 from simstudy.roc_models.screening import over_clusters, screen
 
 CHAINS = 4
@@ -35,7 +35,7 @@ The two-level model adds the classes' `variances`, which are (curves, 2, draws).
 class Posterior:
     """A model that is ready to draw for any data set of a batch."""
 
-    layout: Layout
+    layout: CurveLayout
     status: np.ndarray  # (reps, curves)
     draw: Callable[[int, tuple[int, int]], Draws]  # from a position and (chains, draws)
     quantities: tuple[str, ...] = BINORMAL
@@ -81,7 +81,7 @@ class Posterior:
         z = probit_area(drawn["a"], drawn["b"])
         return drawn | {"z": z, "auc": ndtr(z)}
 
-    def _of_one_score(self, term: Term) -> bool:
+    def _of_one_score(self, term: CurveTerm) -> bool:
         strata = self.layout.strata
         return term.baseline is None or term.curve // strata == term.baseline // strata
 
@@ -97,7 +97,7 @@ def _tails(draws: np.ndarray, null: float, alpha: float) -> tuple[float, ...]:
     return (*central_limits(ordered, alpha), np.interp(null, ordered, _shares(len(ordered))))
 
 
-def _tail_deviate(share: np.ndarray, draws: int, fit: Curves, term: Term) -> np.ndarray:
+def _tail_deviate(share: np.ndarray, draws: int, fit: Curves, term: CurveTerm) -> np.ndarray:
     """The normal deviate of a share. Beyond the last draw, the posterior is taken as normal."""
     mean, variance = fit.moments(term)
     deviate, normal = -ndtri(share), (mean - term.null(Part())) / np.sqrt(variance)
@@ -186,7 +186,7 @@ def two_level(data: Scores, prior: dict[str, float]) -> Posterior:
     return Posterior(layout, screen(ranges, needs_spread=True), draw, TWO_LEVEL, classes=classes)
 
 
-def _standardised(classes: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def _standardised(classes: np.ndarray, layout: CurveLayout) -> tuple[np.ndarray, np.ndarray]:
     """Cell counts, means and sums of squares of z = (score - its mean) / s; and that s.
 
     s is the pooled SD within the two classes, whatever the cluster and group.
@@ -205,7 +205,7 @@ def _standardised(classes: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.n
 
 
 def _two_level_draws(
-    location: np.ndarray, scale: np.ndarray, unit: float, layout: Layout, score: str
+    location: np.ndarray, scale: np.ndarray, unit: float, layout: CurveLayout, score: str
 ) -> Draws:
     """The curves, and each effect's mean and tau, from (clusters + 2, effects, chains, draws)."""
     distance = location[:-2, 1::2].copy()

@@ -15,7 +15,7 @@ from simstudy.core.expressions import parse
 from simstudy.core.interfaces import Generator
 from simstudy.core.sample import Moments
 from simstudy.roc_models.curves import Part, probit_area
-from simstudy.roc_models.data import Layout
+from simstudy.roc_models.data import CurveLayout
 
 _GRID = np.linspace(-8.5, 8.5, 20_001)
 
@@ -106,7 +106,7 @@ def selected_curve(mean: np.ndarray, covariance: np.ndarray, cut: float) -> True
 
 
 def of_normal(
-    generator: Generator, layout: Layout, scores: list[str], criterion: str, cut: float | None
+    generator: Generator, layout: CurveLayout, scores: list[str], criterion: str, cut: float | None
 ) -> tuple[list[TrueCurve | None], str]:
     """The curves of a normal population, with None where the reason given leaves one in doubt."""
     assert generator.normal is not None
@@ -121,7 +121,7 @@ def of_normal(
 
 
 def of_binormal(
-    generator: Generator, layout: Layout, scores: list[str]
+    generator: Generator, layout: CurveLayout, scores: list[str]
 ) -> tuple[list[TrueCurve | None], str]:
     """The same for a population that has `latent` scores: (a, b, mean, sd) by cluster and group.
 

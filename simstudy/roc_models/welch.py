@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from simstudy.core.estimates import Test
-from simstudy.roc_models.curves import Term
+from simstudy.roc_models.curves import CurveTerm
 from simstudy.roc_models.inference import (
     Calibrated,
-    Inference,
+    Interval,
     Pivot,
     compared,
     sum_of_squares,
@@ -29,10 +29,10 @@ class _Scale(NamedTuple):
     covariance: np.ndarray  # (curves, curves, reps), with divisors n - 1
     df: np.ndarray
 
-    def around(self, terms: Term, pivot: Pivot) -> Inference:
+    def around(self, terms: CurveTerm, pivot: Pivot) -> Interval:
         return pivot.interval(terms.of(self.value), terms.variance(self.covariance))
 
-    def df_of(self, terms: Term) -> np.ndarray:
+    def df_of(self, terms: CurveTerm) -> np.ndarray:
         if terms.baseline is None:
             return self.df[terms.curve]
         pair = np.array([terms.curve, terms.baseline])
@@ -40,26 +40,26 @@ class _Scale(NamedTuple):
 
 
 class Welch(Calibrated):
-    def infer(self, terms: Term) -> Inference:
+    def infer(self, terms: CurveTerm) -> Interval:
         if terms.quantity == "lambda":
             return super().infer(terms)
         if terms.baseline is not None:
             return self._difference(terms)
         if terms.quantity == "b":
             lower, upper, deviate = self._log_b.around(terms, self._pivot(terms, self._log_b))
-            return Inference(np.exp(lower), np.exp(upper), deviate)
+            return Interval(np.exp(lower), np.exp(upper), deviate)
         chance = Pivot(*(x[terms.curve] for x in self._chance))
         if terms.quantity == "a":
             return self._scale("a").around(terms, chance)
         lower, upper, deviate = self._z.around(terms, chance)
-        return Inference(ndtr(lower), ndtr(upper), deviate)
+        return Interval(ndtr(lower), ndtr(upper), deviate)
 
-    def _difference(self, terms: Term) -> Inference:
+    def _difference(self, terms: CurveTerm) -> Interval:
         own = self._scale(terms.quantity)
         tested = {"auc": self._z, "a": own, "b": self._log_b}[terms.quantity]
         return own.around(terms, self._pivot(terms, tested))
 
-    def homogeneity(self, terms: list[Term]) -> Test:
+    def homogeneity(self, terms: list[CurveTerm]) -> Test:
         """Cochran's Q, with each cluster's t turned into a normal deviate."""
         at = compared(terms)
         z, variance = self._z.value[at], self._z.covariance[at, at]
@@ -107,7 +107,7 @@ class Welch(Calibrated):
         variance = np.maximum(np.einsum("ccr->cr", covariance) - of_sds, of_means)
         return self._referred(z / np.sqrt(variance), df)
 
-    def _pivot(self, terms: Term, scale: _Scale) -> Pivot:
+    def _pivot(self, terms: CurveTerm, scale: _Scale) -> Pivot:
         _, _, t = self.symmetric(terms.of(scale.value), terms.variance(scale.covariance))
         return self._referred(t, scale.df_of(terms))
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.estimates import Test
-from simstudy.roc_models.curves import Part, Term
+from simstudy.roc_models.curves import CurveTerm, Part
 from simstudy.roc_models.empirical import YOUDEN
 from simstudy.roc_models.inference import (
     Calibrated,
-    Inference,
+    Interval,
     Pivot,
     compared,
     sum_of_squares,
@@ -35,15 +35,15 @@ class _Shares(NamedTuple):
 
 
 class Wilson(Calibrated):
-    def infer(self, terms: Term) -> Inference:
+    def infer(self, terms: CurveTerm) -> Interval:
         if terms.quantity in YOUDEN:
             return super().infer(terms)
         least, span = self.bounds(terms.quantity)
         if terms.baseline is None:
             lower, upper, deviate = self._area(terms)
-            return Inference(least + span * lower, least + span * upper, deviate)
+            return Interval(least + span * lower, least + span * upper, deviate)
         lower, upper, deviate = self._difference(terms)
-        return Inference(span * np.maximum(lower, -1), span * np.minimum(upper, 1), deviate)
+        return Interval(span * np.maximum(lower, -1), span * np.minimum(upper, 1), deviate)
 
     def _shares(self, quantity: str, curves: np.ndarray) -> _Shares:
         """q is DeLong's variance over s (1 - s), with one more person lest that be 0 / 0.
@@ -52,7 +52,7 @@ class Wilson(Calibrated):
         Whitney's at chance to Birnbaum and Klose's upper bound, 1 / min(n0, n1), at separation.
         """
         least, span = self.bounds(quantity)
-        area, variance = self.curves.moments(Term(quantity, curves))
+        area, variance = self.curves.moments(CurveTerm(quantity, curves))
         share, (n0, n1) = np.clip((area - least) / span, 0, 1), self.counts[:, curves]
         spread, bound = share * (1 - share), 1 / np.minimum(n0, n1)
         added = bound + 4 * spread * ((n0 + n1 + 1) / (3 * n0 * n1) - bound)
@@ -62,15 +62,15 @@ class Wilson(Calibrated):
             return _Shares(share, spread, q, 0.0, 0.0)
         return _Shares(share, spread, q, *_edges(self.part, n1 if self.part.mirrored else n0))
 
-    def _area(self, terms: Term) -> Inference:
+    def _area(self, terms: CurveTerm) -> Interval:
         """The shares s where |(share - s) / sqrt(s (1 - s)) - bias| is at most z sqrt(q)."""
         least, span = self.bounds(terms.quantity)
         share, _, q, bias, lacking = self._shares(terms.quantity, terms.curve)
         null, se = (terms.null(self.part) - least) / span, np.sqrt(q + lacking)
         lower, upper = (_score_limit(share, bias + z * se) for z in (self.critical, -self.critical))
-        return Inference(lower, upper, ((share - null) / np.sqrt(null * (1 - null)) - bias) / se)
+        return Interval(lower, upper, ((share - null) / np.sqrt(null * (1 - null)) - bias) / se)
 
-    def _difference(self, terms: Term) -> Inference:
+    def _difference(self, terms: CurveTerm) -> Interval:
         """DeLong's test for whole areas far enough from their bounds, or else a score test."""
         if terms.quantity != "auc":
             return self._score_test(terms)
@@ -80,9 +80,9 @@ class Wilson(Calibrated):
         delong = super().infer(terms)
         if not doubtful.any():
             return delong
-        return Inference(*np.where(doubtful, self._score_test(terms), delong))
+        return Interval(*np.where(doubtful, self._score_test(terms), delong))
 
-    def _score_test(self, terms: Term) -> Inference:
+    def _score_test(self, terms: CurveTerm) -> Interval:
         """As for two proportions: both variances are taken at the shares' weighted mean."""
         x, y = (self._shares(terms.quantity, at) for at in (terms.curve, terms.baseline))
         covariance = self.curves.covariance_of(terms.quantity)[terms.curve, terms.baseline]
@@ -96,7 +96,7 @@ class Wilson(Calibrated):
         variance = x.q * x.spread + y.q * y.spread + lacking * sd**2 - 2 * covariance
         return Pivot(z, np.array(self.critical), z).interval(distance, variance)
 
-    def homogeneity(self, terms: list[Term]) -> Test:
+    def homogeneity(self, terms: list[CurveTerm]) -> Test:
         """Pearson's chi-square for equal proportions, of 1 / q trials each."""
         share, _, q, *_ = self._shares("auc", np.array(compared(terms)))
         common = total(share / q) / total(1 / q)

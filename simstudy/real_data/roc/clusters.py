@@ -5,7 +5,7 @@ import itertools
 from simstudy.real_data.results import Results, p_cell
 from simstudy.real_data.roc.people import Columns
 from simstudy.report.layout import Cell, Number, Table
-from simstudy.roc_models.data import Layout
+from simstudy.roc_models.data import CurveLayout
 
 OWN_DATA = (
     "Estimates and intervals borrow from the other clusters. The chi-square tests use each "
@@ -18,7 +18,7 @@ _FOOTNOTES = {
 }
 
 
-def cluster_tables(results: Results, layout: Layout, columns: Columns) -> dict[str, Table]:
+def cluster_tables(results: Results, layout: CurveLayout, columns: Columns) -> dict[str, Table]:
     """A table for each score and each group after the first; none without clusters."""
     pairs = itertools.product(layout.scores, layout.groups[1:]) if columns.cluster else ()
     return {
@@ -30,7 +30,7 @@ def cluster_tables(results: Results, layout: Layout, columns: Columns) -> dict[s
 
 
 class _ByCluster:
-    def __init__(self, results: Results, layout: Layout, score: str, group: str) -> None:
+    def __init__(self, results: Results, layout: CurveLayout, score: str, group: str) -> None:
         self.estimates, self.tests, self.alpha = results.estimates, results.tests, results.alpha
         self.notes, self.layout, self.score = results.notes, layout, score
         self.groups, self.pair = (layout.groups[0], group), f"{group}-{layout.groups[0]}"

@@ -12,7 +12,7 @@ from simstudy.core.sample import ONE_GROUP
 from simstudy.core.streams import Streams
 from simstudy.readers.columns import Levels, cells, column, levels, numbers, place
 from simstudy.readers.screening import screen
-from simstudy.roc_models.data import Layout, Scores
+from simstudy.roc_models.data import CurveLayout, Scores
 from simstudy.roc_models.method import ROC
 from simstudy.roc_models.ordinal import MOST_CATEGORIES
 
@@ -77,7 +77,7 @@ def scores_of(
         f"{name} is analysed as {'1/' if boxcox else '-'}{name}: lower scores point to positives."
         for name in dict.fromkeys(columns.reversed)
     ]
-    layout = Layout(tuple(columns.scores), cluster.names, group.names)
+    layout = CurveLayout(tuple(columns.scores), cluster.names, group.names)
     if subscript := layout.subscript("score", str(columns.cluster), str(columns.group)):
         notes.append(f"Subscripts are {subscript}; x-y is x less y.")
     values, rng = np.ascontiguousarray(values[None, :, complete]), Streams(seed).rng
