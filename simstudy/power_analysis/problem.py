@@ -15,8 +15,8 @@ from simstudy.core.settings import Settings
 from simstudy.design.design import Design
 from simstudy.design.estimands import estimands_at
 from simstudy.design.factors import Condition
-from simstudy.execution.problem import PickledDesign, opened
 from simstudy.execution.simulate import simulate
+from simstudy.execution.task import PickledDesign, opened
 from simstudy.performance.columns import same
 from simstudy.performance.measures import measure
 from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of

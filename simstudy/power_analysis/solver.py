@@ -18,10 +18,10 @@ from simstudy.design.factors import Condition, find_level
 from simstudy.design.files import load_design
 from simstudy.design.function_checks import try_functions
 from simstudy.execution import memory_needs
-from simstudy.execution.problem import PickledDesign, has_own_code, unpacked
 from simstudy.execution.run import worker_count
 from simstudy.execution.scheduler import workers_for
 from simstudy.execution.simulate import simulate
+from simstudy.execution.task import PickledDesign, has_own_code, unpacked
 from simstudy.execution.workers import Workers
 from simstudy.performance.columns import apart
 from simstudy.performance.display import Shown

@@ -86,7 +86,7 @@ def test_a_control_group_limits_the_memory(tmp_path, monkeypatch, membership, fi
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
 def test_ulimit_limits_a_process():
-    code = "from simstudy import memory; print(memory.process_limit())"
+    code = "from simstudy.core import memory; print(memory.process_limit())"
     command = ["bash", "-c", 'ulimit -v 1048576; exec "$@"', "-", sys.executable, "-c", code]
     assert int(subprocess.check_output(command)) == GIBIBYTE
 
