@@ -26,7 +26,7 @@ _PUBLIC = {
     "anova": "report.anova",
     "plot": "report.plots.kinds",
     "plots": "report.declared",
-    "table": "report.tables",
+    "table": "report.declared",
     "tables": "report.declared",
     "write_report": "report.page",
     "compare_fits": "real_data.nested",

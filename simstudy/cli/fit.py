@@ -73,10 +73,10 @@ _output = together(
 
 def _analyse(function: str, json: bool, out: Path | None, **options: Any) -> None:
     import simstudy
-    from simstudy.report import formats
+    from simstudy.display import formats
 
     if out:
-        formats.of_file(out)
+        formats.suffix_of_file(out)
         if out.exists():
             raise simstudy.InputError(f"{out} exists already")
     given = {key: value for key, value in options.items() if value not in (None, [], {})}

@@ -69,13 +69,13 @@ def _is_folder(out: Path) -> bool:
 
 def _deliver(made: Any, out: Path | None, format: str | None) -> None:
     """Print some `Tables`, or write them to one file or to a folder."""
-    from simstudy.report import formats
+    from simstudy.display import formats
 
     if out is None:
         click.echo(made.render(format or "text"))
     elif _is_folder(out):
         _announce(made.save_each(out, format.split(",") if format else ()))
-    elif format and formats.named(format) != formats.of_file(out):
+    elif format and formats.suffix_of(format) != formats.suffix_of_file(out):
         raise click.UsageError(f"a {out.suffix} file cannot hold the format '{format}'")
     else:
         _announce([made.save(out)])
@@ -112,7 +112,8 @@ def table(
     With --measure, --rows, --columns or --estimand, this makes one table. Otherwise it makes
     those that the design declares, or those of them in NAMES.
     """
-    from simstudy.report import declared, layout, tables
+    from simstudy.display.tables import Tables
+    from simstudy.report import declared
 
     chosen = _given(chosen)
     if (
@@ -122,7 +123,7 @@ def table(
     ):
         made = declared.tables(results, *names, **chosen)
     else:
-        made = layout.Tables(table=tables.table(results, **chosen))
+        made = Tables(table=declared.table(results, **chosen))
     _deliver(made, out, format)
 
 
@@ -135,9 +136,10 @@ def table(
 @_tables_out
 def anova(results: Path, format: str | None, out: Path | None, **chosen: Any) -> None:
     """Which factors matter: an ANOVA of a measure, with effect sizes."""
-    from simstudy.report import anova, layout
+    from simstudy.display.tables import Tables
+    from simstudy.report import anova
 
-    _deliver(layout.Tables(anova=anova.anova(results, **_given(chosen))), out, format)
+    _deliver(Tables(anova=anova.anova(results, **_given(chosen))), out, format)
 
 
 @click.command()
@@ -166,9 +168,9 @@ def plot(results: Path, kind: str | None, format: str, out: Path | None, **chose
     KIND is power, type1_error, bias, coverage, curves, nested_loop, zip, versus or failures.
     Without it, this draws the plots that the design declares.
     """
+    from simstudy.performance.view import folder_of
     from simstudy.report import declared
     from simstudy.report.plots import kinds, style
-    from simstudy.report.view import folder_of
     from simstudy.store import outputs
 
     folder = out or folder_of(results) / outputs.FIGURES

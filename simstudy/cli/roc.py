@@ -103,13 +103,13 @@ def roc(
 
 def _check_files(out: Path | None, plot: Path | None, draws: Path | None) -> None:
     from simstudy.core.errors import InputError
-    from simstudy.report import formats
+    from simstudy.display import formats
 
     for path in (out, draws):
         if path and (path.exists() or out == draws):
             raise InputError(f"{path} exists already, or is named twice")
     if out:
-        formats.of_file(out)
+        formats.suffix_of_file(out)
     if plot:
         from simstudy.report.plots.style import checked_path
 

@@ -89,9 +89,7 @@ def run(design: str, target_mcse: float | None, target_measure: str, **choices: 
 
 
 def show_results(summary: Any, folder: Path) -> None:
-    from simstudy.report.headline import headline
-
-    click.echo(headline(summary))
+    click.echo(summary)
     click.echo(f"\nSummary:   {folder / 'summary.parquet'}\nEstimates: {folder / 'estimates'}")
 
 

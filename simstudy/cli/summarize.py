@@ -44,7 +44,7 @@ def _number_or_column(_context: click.Context, _option: click.Parameter, given: 
 def _shown(summary: "Summary") -> str:
     """Every measure where they fit on a page; otherwise the main ones, and the comparisons."""
     from simstudy.performance.columns import MEASURES, PAIRED
-    from simstudy.report.tables import table
+    from simstudy.report.declared import table
 
     frame = summary.frame
     found = [name for name in MEASURES | PAIRED if name in frame and frame[name].notna().any()]

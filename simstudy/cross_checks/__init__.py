@@ -16,9 +16,10 @@ from simstudy.cross_checks.gaps import gaps_between, refitted
 from simstudy.cross_checks.refit import Beyond
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
+from simstudy.display.displayed import Part
+from simstudy.display.tables import Table, Tables
 from simstudy.execution.stored_design import REVISED, design_of, revised
 from simstudy.real_data import results
-from simstudy.report.layout import Table, Tables
 from simstudy.sem.ml import ML
 from simstudy.sem.ols import OLS
 from simstudy.sem.tsls import TSLS
@@ -30,7 +31,7 @@ _GAPS = {"estimate": "Estimate", "se": "SE", "statistic": "Statistic"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Crosscheck(results.Shown):
+class Crosscheck(results.Exportable):
     """`differences` has a row for each method, replication and estimand or test that was refitted.
 
     Its `estimate` and `se` are differences in units of the standard error. Its `statistic` is one
@@ -79,8 +80,8 @@ class Crosscheck(results.Shown):
         title, notes = "Largest differences, in standard errors", [*self.notes]
         return Tables(largest=Table.from_frame(shown, title, notes=notes, frame=largest))
 
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n\n{self.verdict}"
+    def _parts(self) -> list[Part]:
+        return [*super()._parts(), self.verdict]
 
 
 def crosscheck(

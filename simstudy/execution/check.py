@@ -12,6 +12,7 @@ from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.design.files import load_design
 from simstudy.design.study import Study
+from simstudy.display.displayed import ROWS, Displayed, counted
 from simstudy.execution import disk_space, inputs, memory_needs
 from simstudy.execution.chunks import Chunk
 from simstudy.execution.machine import usable_cpus
@@ -21,14 +22,13 @@ from simstudy.execution.shards import cost
 from simstudy.execution.task import PickledDesign, Task, TaskResult, compute, unpacked
 from simstudy.execution.workers import Workers
 from simstudy.performance.columns import apart, hypothesis
-from simstudy.performance.display import ROWS, Shown, counted
 
 _TIMED_CONDITIONS = 5
 _SECONDS_EACH = 0.1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Forecast(Shown):
+class Forecast(Displayed):
     """A design that is ready to run.
 
     `conditions` has the levels and derived values of each condition, and `true` the true and

@@ -15,11 +15,11 @@ from simstudy.design.agreement import differing, is_repeatable
 from simstudy.design.design import Design
 from simstudy.design.drawing import draw
 from simstudy.design.factors import Condition, restricted
+from simstudy.display.displayed import Displayed
 from simstudy.execution.scheduler import workers_for
 from simstudy.execution.simulate import simulate
 from simstudy.execution.stored_design import REVISED, design_of, revised
 from simstudy.execution.task import PickledDesign, unpacked
-from simstudy.performance.display import Shown
 from simstudy.store import outputs
 from simstudy.store.folder import Folder
 from simstudy.store.plan import PlannedCondition
@@ -30,7 +30,7 @@ _FORMATS = (".csv", ".tsv", ".parquet")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Replay(Shown):
+class Replay(Displayed):
     """One replication, counted from 1: its data and each method's results.
 
     `as_stored` says whether a method's results equal the stored ones, where there are any that

@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from simstudy.core.estimates import Status
-from simstudy.performance.display import Shown, counted, share_stored
+from simstudy.display.displayed import Displayed, counted
+from simstudy.performance.columns import share_stored
 from simstudy.store import parquet
 from simstudy.store.folder import Folder
 from simstudy.store.plan import PlannedCondition
@@ -17,7 +18,7 @@ _COUNTS = ["n_planned", "n_attempted", "n_missing", "n_failed", "n_improper"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Progress(Shown):
+class Progress(Displayed):
     """`frame` counts the replications of each condition and method; `failures`, each cause."""
 
     path: Path

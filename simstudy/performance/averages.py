@@ -7,11 +7,11 @@ import pandas as pd
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, hypothesis
-from simstudy.performance.summary import Summary
+from simstudy.performance.summary_data import SummaryData
 
 
 def average(
-    summary: Summary,
+    summary: SummaryData,
     by: Sequence[str],
     measures: Sequence[str] | None = None,
     rows: pd.DataFrame | None = None,

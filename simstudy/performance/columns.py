@@ -83,3 +83,9 @@ def hypothesis(frame: Any) -> np.ndarray:
     """
     true, null = np.asarray(frame["true"], float), np.asarray(frame["null"], float)
     return np.select([np.isnan(true), same(true, null)], ["unknown", "null"], "alternative")
+
+
+def share_stored(fits: Any) -> str:
+    """How much of a partial run is stored, from one row for each condition and method."""
+    share = fits.n_attempted.sum() / fits.n_planned.sum()
+    return f"{min(share, 0.999):.1%}"  # never rounded up to the whole

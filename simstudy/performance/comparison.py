@@ -10,10 +10,10 @@ from scipy.special import stdtrit
 
 from simstudy.core.errors import InputError, located
 from simstudy.design.displays import Published
+from simstudy.display.displayed import ROWS, Displayed
 from simstudy.performance.averages import average
 from simstudy.performance.columns import RATES, apart
-from simstudy.performance.display import ROWS, Shown
-from simstudy.performance.layout import key_column
+from simstudy.performance.foreign_columns import key_column
 from simstudy.performance.published import cells_of, parsed
 from simstudy.performance.summary import Summary
 from simstudy.readers import read_table
@@ -27,7 +27,7 @@ _WORST_SHOWN = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison(Shown):
+class Comparison(Displayed):
     """A published table beside a study's own figures.
 
     `frame` has a row for each cell that was run. `z` is the difference, less what the table's

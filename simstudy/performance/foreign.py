@@ -12,7 +12,7 @@ from simstudy.core.estimates import Status
 from simstudy.design.factors import RESULT_COLUMNS
 from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.columns import apart, same
-from simstudy.performance.layout import Layout, key_column, with_row_numbers
+from simstudy.performance.foreign_columns import ForeignColumns, key_column, with_row_numbers
 from simstudy.performance.measures import measure
 from simstudy.performance.replications import ABSENT, Choices, Key, Replications
 from simstudy.performance.summary import Summary
@@ -32,7 +32,9 @@ _CONVERGED = dict.fromkeys(("true", "t", "yes", "1", "1.0"), Status.OK)
 _CONVERGED |= dict.fromkeys(("false", "f", "no", "0", "0.0"), Status.NOT_CONVERGED)
 
 
-def summarize_table(table: pd.DataFrame, name: str, layout: Layout, choices: Choices) -> Summary:
+def summarize_table(
+    table: pd.DataFrame, name: str, layout: ForeignColumns, choices: Choices
+) -> Summary:
     """The summary of the estimates in `table`."""
     if table.empty:
         raise InputError("there are no estimates")
@@ -72,7 +74,7 @@ def _factor_name(column: str) -> str:
     return apart(column, (*RESULT_COLUMNS, *(f"{name}_mcse" for name in RESULT_COLUMNS)))
 
 
-def _values(table: pd.DataFrame, roles: dict[str, str], layout: Layout) -> pd.DataFrame:
+def _values(table: pd.DataFrame, roles: dict[str, str], layout: ForeignColumns) -> pd.DataFrame:
     """Each row's numbers and status, checked."""
     constants = {"estimate": np.nan, "true": np.nan, "null": 0.0}
     constants |= {k: v for k in ("true", "null") if isinstance(v := getattr(layout, k), float)}

@@ -13,7 +13,7 @@ from simstudy.core.errors import InputError, located, unknown
 from simstudy.design.displays import Published
 from simstudy.design.factors import find_level
 from simstudy.performance.columns import MEASURES, PAIRED, RATES, same
-from simstudy.performance.layout import with_row_numbers
+from simstudy.performance.foreign_columns import with_row_numbers
 from simstudy.performance.summary import Summary
 
 

@@ -11,14 +11,14 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from simstudy.performance.averages import average, numbered
-from simstudy.performance.summary import Summary
+from simstudy.performance.summary_data import SummaryData
 
 SIGNED = ("bias", "relative_bias", "median_bias", "relative_se_error", "bias_difference")
 _FALSE_ALARMS = 0.01
 
 
 def has_both_signs(
-    summary: Summary, by: Sequence[str], measure: str, rows: pd.DataFrame
+    summary: SummaryData, by: Sequence[str], measure: str, rows: pd.DataFrame
 ) -> np.ndarray:
     """Whether both signs exceed chance, for each combination of `by` in the order of `average`.
 
@@ -56,7 +56,7 @@ def _pooled(z: np.ndarray, cell: np.ndarray, levels: pd.Series) -> tuple[np.ndar
 
 
 def root_mean_square(
-    summary: Summary, by: Sequence[str], measure: str, rows: pd.DataFrame
+    summary: SummaryData, by: Sequence[str], measure: str, rows: pd.DataFrame
 ) -> tuple[pd.Series, pd.Series]:
     """The size of a measure whatever its sign, and its Monte Carlo SE, in the order of `average`.
 

@@ -12,8 +12,8 @@ from simstudy.core import memory
 from simstudy.core.errors import InputError, located
 from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.foreign import summarize_table
+from simstudy.performance.foreign_columns import ForeignColumns
 from simstudy.performance.keeping import renew
-from simstudy.performance.layout import Layout
 from simstudy.performance.replications import UNKNOWN, Choices, Key
 from simstudy.performance.stored import NAMELESS, measure_batch
 from simstudy.performance.summary import FILE_NAME, Summary
@@ -64,7 +64,7 @@ def summarize(
         normal_theory=normal_theory,
     )
     reading = file_options(layout)
-    columns = Layout(**layout)
+    columns = ForeignColumns(**layout)
     path = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
     if path and not path.exists():
         raise InputError(f"{source}: no such file or folder")
@@ -102,7 +102,10 @@ def _check_free(out: Path) -> None:
 
 
 def _summarize_file(
-    source: str | Path | pd.DataFrame, reading: dict[str, Any], layout: Layout, choices: Choices
+    source: str | Path | pd.DataFrame,
+    reading: dict[str, Any],
+    layout: ForeignColumns,
+    choices: Choices,
 ) -> Summary:
     table = read_table(source, **reading)
     name = "estimates" if isinstance(source, pd.DataFrame) else Path(source).name

@@ -2,10 +2,8 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.core.errors import InputError
-from simstudy.performance.display import share_stored
+from simstudy.display.displayed import Displayed, Part
+from simstudy.performance.summary_data import SummaryData
 from simstudy.store import files
-
-if TYPE_CHECKING:  # tables need none of what it imports
-    from simstudy.core.interfaces import Level
 
 FILE_NAME = files.SUMMARY
 _KEY = b"simstudy.summary"
@@ -25,24 +21,13 @@ _ROUNDING = 1e-6  # iterative fits differ between processors by more than their 
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Summary:
+class Summary(SummaryData, Displayed):
     """Measures with Monte Carlo standard errors.
 
     `frame` has a row for each condition, method and estimand or model test, and `factors` has
     each factor's levels in the design's order. For estimates made by another program, `design`
     holds only a name. The choices that were made at summary time are those of `summarize`.
     """
-
-    frame: pd.DataFrame
-    factors: "dict[str, list[Level]]"
-    design: dict[str, Any]
-    provenance: dict[str, Any] = field(default_factory=dict)
-    alpha: float = 0.05
-    drop_improper: bool = False
-    all_succeeded: bool = False
-    reference: str | None = None
-    normal_theory: bool = False
-    partial: bool = False  # some planned replications are not stored
 
     @classmethod
     def read(cls, source: "Summary | str | Path") -> "Summary":
@@ -89,27 +74,10 @@ class Summary:
         ours, theirs = (json.dumps([getattr(one, key) for key in keys]) for one in (self, other))
         return ours == theirs and _same_to_rounding(self.frame, other.frame)
 
-    @property
-    def notes(self) -> list[str]:
-        """What a reader of these measures must be told, as sentences."""
-        notes = [f"Tests and intervals are at alpha = {self.alpha:g}."]
-        if self.partial:
-            fits = self.frame[~self.frame.duplicated([*self.factors, "method"])]
-            notes += [f"The run is partial: {share_stored(fits)} of it is stored."]
-        if self.drop_improper:
-            notes += ["Improper solutions are left out."]
-        if self.all_succeeded:
-            notes += ["Only replications in which every method succeeded are used."]
-        if self.reference is not None:
-            notes += [f"Differences are from {self.reference}, on the same replications."]
-        return notes
+    def _parts(self) -> list[Part]:
+        from simstudy.performance.headline import headline  # reading a summary needs none of it
 
-    # Tables are the report package's business, which is loaded only when one is shown.
-    def __repr__(self) -> str:
-        return resolve_name("simstudy.report.headline:headline")(self)
-
-    def _repr_html_(self) -> str:
-        return resolve_name("simstudy.report.headline:headline_html")(self)
+        return headline(self)
 
 
 def _same_to_rounding(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:

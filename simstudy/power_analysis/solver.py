@@ -17,6 +17,7 @@ from simstudy.design.design import Design
 from simstudy.design.factors import Condition, find_level
 from simstudy.design.files import load_design
 from simstudy.design.function_checks import try_functions
+from simstudy.display.displayed import Displayed
 from simstudy.execution import memory_needs
 from simstudy.execution.run import worker_count
 from simstudy.execution.scheduler import workers_for
@@ -24,7 +25,6 @@ from simstudy.execution.simulate import simulate
 from simstudy.execution.task import PickledDesign, has_own_code, unpacked
 from simstudy.execution.workers import Workers
 from simstudy.performance.columns import apart
-from simstudy.performance.display import Shown
 from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of
 from simstudy.power_analysis.problem import Problem, Question, solve
 
@@ -37,7 +37,7 @@ _UNSHOWN = ["reached", "power_mcse", "type1_error_mcse", "holds_level", "failure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PowerAnalysis(Shown):
+class PowerAnalysis(Displayed):
     """`frame` has a row for each combination of the other factors, method and estimand.
 
     The answer is in the column named for the factor that was solved for, with its 95% interval in

@@ -6,7 +6,7 @@ that nothing in the others can stop it.
 
 from collections import Counter
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,14 @@ from simstudy.core.errors import InputError, located, unknown
 from simstudy.readers.grid import as_frame, tidy_text
 from simstudy.readers.options import FileOptions
 
-Source: TypeAlias = str | Path | pd.DataFrame
-
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _LABELLED = (".sav", ".zsav", ".por", ".dta")
 _PARQUET = (".parquet", ".pq")
 
 
-def read_table(source: Source, sheet: str | None = None, **options: Any) -> pd.DataFrame:
+def read_table(
+    source: str | Path | pd.DataFrame, sheet: str | None = None, **options: Any
+) -> pd.DataFrame:
     """The table in a file, whose suffix tells its format, or a data frame with its names tidied.
 
     `options` are those of `FileOptions`. The cells of a text file or a workbook stay text, and its

@@ -36,7 +36,7 @@ class _Record(NamedTuple):
     last: int
 
 
-class _Shape(NamedTuple):
+class _Dialect(NamedTuple):
     """How the head of a file looks when it is split at one delimiter."""
 
     header: Header
@@ -95,10 +95,10 @@ def _records(text: str, delimiter: str) -> Iterator[_Record]:
         raise InputError(_OPEN_QUOTE.format(first)) from None
 
 
-def _best_shape(head: str, names: tuple[str, ...]) -> tuple[_Shape, bool]:
+def _best_shape(head: str, names: tuple[str, ...]) -> tuple[_Dialect, bool]:
     """The shape with the best header, and whether its columns are aligned with spaces."""
 
-    def merit(shape: _Shape) -> tuple[int, int]:
+    def merit(shape: _Dialect) -> tuple[int, int]:
         return (shape.fitting, shape.header.words) if names else shape.header[:2]
 
     shape = max((_shape(head, delimiter, names) for delimiter in "\t;,|"), key=merit)
@@ -111,7 +111,7 @@ def _best_shape(head: str, names: tuple[str, ...]) -> tuple[_Shape, bool]:
     return best, is_aligned and best is aligned
 
 
-def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Shape:
+def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Dialect:
     records: list[_Record] = []
     with suppress(InputError):  # at another delimiter, the quotes may be in order
         for record in islice(_records(head, delimiter), HEAD_ROWS):
@@ -119,7 +119,7 @@ def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Shape:
     rows = [record.cells for record in records]
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 0
     if not rows or (width == 1 and delimiter != ","):
-        return _Shape(Header(0, 0, 0), delimiter, list(names))
+        return _Dialect(Header(0, 0, 0), delimiter, list(names))
     if names:
         header, record, body = Header(0, width, 0), _Record(list(names), 0, 0), rows
     else:
@@ -136,7 +136,7 @@ def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Shape:
             cells = ["", *cells]
     cells = cells if any(cells[width:]) else cells[:width]
     fitting = sum(len(row) == len(cells) for row in body)
-    return _Shape(header, delimiter, cells, record.last, record.first, fitting)
+    return _Dialect(header, delimiter, cells, record.last, record.first, fitting)
 
 
 def _has_row_names(body: list[list[str]], commas_are_bare: bool) -> bool:
@@ -145,14 +145,14 @@ def _has_row_names(body: list[list[str]], commas_are_bare: bool) -> bool:
     return len(set(first)) == len(first) and not (commas_are_bare and is_numeral(first[0]))
 
 
-def _quotes_text(head: str, shape: _Shape) -> bool:
+def _quotes_text(head: str, shape: _Dialect) -> bool:
     """Whether all text is in quotes, as R writes it. An NA without them is then no label."""
     header = re.split(_LINE_END, head, maxsplit=shape.lines + 1)[max(0, shape.lines - 1)]
     return all(f'"{name}"' in header for name in shape.names if name)
 
 
 def _split(
-    content: bytes, shape: _Shape, quotes_text: bool
+    content: bytes, shape: _Dialect, quotes_text: bool
 ) -> tuple[list[pa.ChunkedArray], pd.Index]:
     """The cells below the header as text, and each row's line."""
     blank: list[int] = []
@@ -189,7 +189,7 @@ def _split(
 
 
 def _past_line_breaks(
-    columns: list[pa.ChunkedArray], lines: np.ndarray, shape: _Shape
+    columns: list[pa.ChunkedArray], lines: np.ndarray, shape: _Dialect
 ) -> np.ndarray:
     """Each row's line, counting the line breaks in cells. Raises if a cell has taken in rows."""
     breaks, suspects = np.zeros(len(lines), int), []
@@ -211,7 +211,7 @@ def _has_line_breaks(text: pa.ChunkedArray) -> bool:
     return any(b"\n" in content or b"\r" in content for content in contents)
 
 
-def _holds_rows(cell: str, shape: _Shape) -> bool:
+def _holds_rows(cell: str, shape: _Dialect) -> bool:
     """Whether most line breaks in a cell come with a row's worth of cells, some of them numbers."""
     lines = [line for line in re.split(_LINE_END, cell) if line.strip()]
     parts = [part.strip() for line in lines for part in line.split(shape.delimiter)]
@@ -219,7 +219,7 @@ def _holds_rows(cell: str, shape: _Shape) -> bool:
     return len(lines) > 1 and len(parts) - len(lines) >= enough and any(map(is_numeral, parts))
 
 
-def _first_fault(text: str, shape: _Shape) -> str:
+def _first_fault(text: str, shape: _Dialect) -> str:
     """Why Arrow could not split the text."""
     width = len(shape.names)
     for cells, first, last in _records(text, shape.delimiter):

@@ -11,6 +11,8 @@ import pandas as pd
 
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table, Tables
 from simstudy.real_data import methods, results
 from simstudy.real_data.dataset import Dataset
 from simstudy.real_data.differences import (
@@ -20,8 +22,7 @@ from simstudy.real_data.differences import (
     explained,
     sd_units,
 )
-from simstudy.real_data.results import Shown
-from simstudy.report.layout import Cell, Number, Table, Tables
+from simstudy.real_data.results import Exportable
 from simstudy.sem.method import SemMethod
 from simstudy.sem.ml import ML
 from simstudy.sem.ml.fit import INDICES
@@ -36,7 +37,7 @@ _STATUSES = {status: str(status) for status in Status}
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Cohorts(Shown):
+class Cohorts(Exportable):
     """`cohorts` has each one's status, sizes and fit; `estimates` and `tests` their results.
 
     `summary` has a row for each `:=` line (or else each parameter), and `test_summary` one for

@@ -17,7 +17,7 @@ from simstudy.readers import read_table
 from simstudy.readers.columns import Levels, levels, numbers
 from simstudy.readers.options import FileOptions
 from simstudy.readers.screening import screen
-from simstudy.real_data import published
+from simstudy.real_data import moment_tables
 from simstudy.real_data.data_checks import faults
 from simstudy.sem.table import ParameterTable
 
@@ -59,7 +59,7 @@ class Source:
         if reading.group is None and (reading.reference is not None or reading.order):
             raise InputError("a reference group or an order of groups needs the group's column")
         if isinstance(data, Mapping):
-            data, group = published.as_table(data)
+            data, group = moment_tables.as_table(data)
             reading = reading.model_copy(update={"group": group})
         frame = read_table(data, **reading.for_file())
         name = "data" if isinstance(data, pd.DataFrame) else str(data)
@@ -89,10 +89,10 @@ class Source:
         cell[(self.groups.codes < 0) | (self.cohorts.codes < 0)] = -1
         shape = len(self.cohorts.names), groups
         with located(self.name):
-            if published.holds_moments(self.frame):
+            if moment_tables.holds_moments(self.frame):
                 divisor = self.reading.divisor or "n-1"
-                cells = published.Cells(cell, self.describe_cell, shape)
-                moments = published.read(self.frame, columns, cells, divisor, table.has_means)
+                cells = moment_tables.RowCells(cell, self.describe_cell, shape)
+                moments = moment_tables.read(self.frame, columns, cells, divisor, table.has_means)
                 return Dataset(self, variables, moments, None, {})
             if self.reading.divisor:
                 raise InputError("a divisor describes published moments, but these are rows")

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core.estimates import Estimates, Status
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table, Tables
 from simstudy.real_data import results
 from simstudy.real_data.dataset import Dataset
 from simstudy.real_data.methods import describe, name_of, untested
 from simstudy.real_data.results import Results
 from simstudy.real_data.standardized import standardized
-from simstudy.report import layout
-from simstudy.report.layout import Number, Tables
 from simstudy.sem.method import SemMethod
 from simstudy.sem.ml import ML
 from simstudy.sem.ml.fit import SolvedML
@@ -144,7 +144,7 @@ class Fit(Results):
     def tables(self) -> Tables:
         notes = [f"Status: {self.status}.", *self.notes]
         if self.estimates.estimate.isna().all():
-            return Tables(fit=layout.Table(self.title, [("Status",)], [[self.status]], notes=notes))
+            return Tables(fit=Table(self.title, [("Status",)], [[self.status]], notes=notes))
         tables = Tables(summary=self.summary_table(self.title, notes))
         table = self.solved.table
         own = self.estimates[~self.estimates.index.isin(table.free_names)]
@@ -162,9 +162,9 @@ class Fit(Results):
             tables["instruments"] = self.instruments_table()
         return tables
 
-    def summary_table(self, title: str, notes: Sequence[str] = ()) -> layout.Table:
+    def summary_table(self, title: str, notes: Sequence[str] = ()) -> Table:
         """The tests, then the indices of fit."""
-        rows: list[list[layout.Cell]] = [
+        rows: list[list[Cell]] = [
             [self._test_label(name), Number(statistic), results.df_cell(df), results.p_cell(p)]
             for name, statistic, df, p in self.tests.itertuples()
         ]
@@ -177,7 +177,7 @@ class Fit(Results):
             rows.append(["Scaling factor", Number(self.indices["scaling"]), "", ""])
         rows.append(["Cases", Number(self.details["n"], 0), "", ""])
         columns = [("",), ("Value",), ("df",), ("p",)]
-        return layout.Table(title, columns, rows, notes=notes, frame=self.tests)
+        return Table(title, columns, rows, notes=notes, frame=self.tests)
 
     def _test_label(self, name: str) -> str:
         if name in self.method.wald:
@@ -191,22 +191,22 @@ class Fit(Results):
         }
         return f"{name}: {meanings[name]}" if name in meanings else name
 
-    def instruments_table(self) -> layout.Table:
-        rows: list[list[layout.Cell]] = []
+    def instruments_table(self) -> Table:
+        rows: list[list[Cell]] = []
         for name, instruments in self.instruments.items():
-            stub: list[layout.Cell] = [name, ", ".join(instruments)]
+            stub: list[Cell] = [name, ", ".join(instruments)]
             stages = self.first_stage[self.first_stage.equation == name]
             rows += [[*stub, *_stage_cells(s)] for s in stages.itertuples()] or [stub + [""] * 5]
         stage = [("First stage", h) for h in ("Regressor", "Group", "F", "df", "Partial R2")]
         weak = {"w": f"Weak instruments (F < {WEAK:g}): expect bias and unreliable tests."}
-        return layout.Table(
+        return Table(
             *("Instruments", [("Equation",), ("Instruments",), *stage], rows, 4),
             footnotes=weak if (self.first_stage.f < WEAK).any() else {},
             frame=self.first_stage,
         )
 
 
-def _stage_cells(stage: Any) -> list[layout.Cell]:
+def _stage_cells(stage: Any) -> list[Cell]:
     f = Number(stage.f, 1, marks="w" * (stage.f < WEAK))
     df = f"{stage.df}, {stage.residual_df:.0f}"
     return [stage.regressor, stage.group, f, df, Number(stage.partial_r2, bounded=True)]

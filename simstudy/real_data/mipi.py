@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.settings import Names, Settings
+from simstudy.display.tables import Table, Tables
 from simstudy.readers.columns import column
 from simstudy.real_data import methods, results
 from simstudy.real_data.cohorts import Cohorts
@@ -18,7 +19,6 @@ from simstudy.real_data.differences import OBSERVED, differences_in, explained, 
 from simstudy.real_data.fitted import Fit
 from simstudy.real_data.fitting import prepared, split_options, warned
 from simstudy.real_data.results import Results
-from simstudy.report.layout import Table, Tables
 
 _CENTRED = "Prediction intercepts compare the groups at the reference group's mean predictors."
 _UNCENTRED = "Prediction intercepts compare the groups where the predictors are 0."

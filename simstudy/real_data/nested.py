@@ -10,12 +10,12 @@ import pandas as pd
 
 from simstudy.core.errors import InputError, located
 from simstudy.core.settings import listed
+from simstudy.display.tables import Table, Tables
 from simstudy.real_data import methods, results
 from simstudy.real_data.dataset import Data, Source
 from simstudy.real_data.fitted import INDEX_LABELS, Fit
 from simstudy.real_data.fitting import prepared, split_options, warned
-from simstudy.real_data.results import Shown
-from simstudy.report.layout import Table, Tables
+from simstudy.real_data.results import Exportable
 from simstudy.sem.ml import ML
 from simstudy.sem.ml.checks import check_nested
 from simstudy.sem.ml.fit import likelihood_ratio
@@ -30,7 +30,7 @@ _SHOWN = ("cfi", "rmsea", "srmr", "aic", "bic")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Nested(Shown):
+class Nested(Exportable):
     """`models` has each fit's indices, and `tests` tests each against the one before it."""
 
     fits: dict[str, Fit]

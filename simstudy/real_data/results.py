@@ -2,6 +2,7 @@
 
 import json
 import math
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,19 +12,21 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core.estimates import Estimates, Test
-from simstudy.report.layout import Cell, Number, Table, Tables
+from simstudy.display.displayed import Displayed, Part
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table, Tables
 
 _TEST_COLUMNS = pd.Index(["statistic", "df", "p"])
 
 
-class Shown:
-    """Something that shows itself as its `tables()`, and is exported as its `to_dict()`."""
+class Exportable(Displayed):
+    """A result that shows itself as its `tables()`, and is exported as its `to_dict()`."""
 
-    def tables(self) -> Tables:
-        raise NotImplementedError
+    @abstractmethod
+    def tables(self) -> Tables: ...
 
-    def to_dict(self) -> dict[str, Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]: ...
 
     def to_json(self) -> str:
         """One JSON object, with null for a number that is missing or infinite."""
@@ -33,15 +36,12 @@ class Shown:
         """Write the tables to a .txt, .md, .csv, .tex, .html, .xlsx or .docx file."""
         return self.tables().save(path)
 
-    def __repr__(self) -> str:
-        return self.tables().render()
-
-    def _repr_html_(self) -> str:
-        return self.tables()._repr_html_()
+    def _parts(self) -> list[Part]:
+        return list(self.tables().values())
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Results(Shown):
+class Results(Exportable):
     """What an analysis found. The rows of `estimates` and `tests` are indexed by name."""
 
     title: str

@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 import tomli_w
 
+from simstudy.display.formats.typography import typeset
+from simstudy.display.tables import Table
 from simstudy.performance.columns import MEASURES, PAIRED
 from simstudy.performance.summary import Summary
-from simstudy.report.formats.typography import typeset
-from simstudy.report.layout import Table
-from simstudy.report.view import View, listed, span, true_values, uncapitalised
+from simstudy.performance.view import View, listed, span, true_values, uncapitalised
 
 MAX_LEVELS = 12
 

@@ -16,11 +16,12 @@ from threadpoolctl import threadpool_limits
 
 from simstudy.core.errors import InputError
 from simstudy.design.displays import DisplayOptions
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table
 from simstudy.performance.summary import Summary
-from simstudy.report.layout import Cell, Number, Table
+from simstudy.performance.tabulation import main_measure
+from simstudy.performance.view import NothingToShow, View
 from simstudy.report.sums_of_squares import Term, type_two
-from simstudy.report.tables import main_measure
-from simstudy.report.view import NothingToShow, View
 
 MAX_PARAMETERS = 1000
 SMALL = 0.01  # interactions with a smaller eta squared everywhere are not printed
@@ -154,10 +155,10 @@ def _shown_terms(frame: pd.DataFrame) -> tuple[list[str], str]:
     return [*shown, RESIDUAL], note if rest else ""
 
 
-Layout = tuple[list[tuple[str, ...]], list[list[Cell]], str]
+_Content = tuple[list[tuple[str, ...]], list[list[Cell]], str]
 
 
-def _in_full(view: View, frame: pd.DataFrame, placed: Sequence[str]) -> Layout:
+def _in_full(view: View, frame: pd.DataFrame, placed: Sequence[str]) -> _Content:
     terms, note = _shown_terms(frame)
     rows: list[list[Cell]] = []
     for term, row in frame.set_index("term").loc[terms].iterrows():
@@ -174,7 +175,7 @@ def _in_full(view: View, frame: pd.DataFrame, placed: Sequence[str]) -> Layout:
     )
 
 
-def _side_by_side(view: View, frame: pd.DataFrame, placed: Sequence[str]) -> Layout:
+def _side_by_side(view: View, frame: pd.DataFrame, placed: Sequence[str]) -> _Content:
     terms, note = _shown_terms(frame)
     columns: list[tuple[str, ...]] = [("Source",)]
     rows: list[list[Cell]] = [[_term_name(view, term)] for term in [*terms, "Monte Carlo error"]]

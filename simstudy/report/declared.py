@@ -1,17 +1,17 @@
 """A study's whole set of tables or plots: those that its design declares, or else the usual."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.design.displays import DisplayOptions
+from simstudy.design.displays import DisplayOptions, TableOptions
+from simstudy.display.tables import Table, Tables
 from simstudy.performance.summary import Summary
-from simstudy.report.layout import Table, Tables
-from simstudy.report.tables import table
-from simstudy.report.view import NothingToShow, View, first_estimands, is_model_test
+from simstudy.performance.tabulation import main_measure, table_of
+from simstudy.performance.view import NothingToShow, View, first_estimands, is_model_test
 
 if TYPE_CHECKING:
     from simstudy.design.design import Design
@@ -22,6 +22,23 @@ DesignGiven: TypeAlias = "Design | str | Path | None"
 Made = TypeVar("Made")
 
 USUAL_ESTIMANDS = 6
+
+
+def table(
+    results: Summary | str | Path, measure: str | Sequence[str] = (), **options: Any
+) -> Table:
+    """A table of one or more measures, from a summary or a results folder.
+
+    `rows` and `columns` name factors, "method", "estimand", "true", "hypothesis" or "measure".
+    Other factors are averaged over; methods, estimands, and null and non-null conditions never
+    are, nor are rejection rates of unknown truth. Where biases of both signs would cancel, the
+    entry is their root mean square. `estimand`, `method` and `only={"n": [250, 500]}` choose the
+    results. `title`, `number`, `note`, `labels`, `digits`, `mcse` and `band` decide how they are
+    shown.
+    """
+    summary = Summary.read(results)
+    chosen = TableOptions(measure=measure, **options)
+    return table_of(View.of(summary, chosen, default=[main_measure(summary)]), chosen)
 
 
 def tables(

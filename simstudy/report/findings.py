@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from simstudy.design.displays import DisplayOptions
+from simstudy.display.formats.typography import typeset
+from simstudy.display.layout import Number
 from simstudy.performance.columns import RATES
 from simstudy.performance.summary import Summary
-from simstudy.report.formats.typography import typeset
-from simstudy.report.layout import Number
-from simstudy.report.view import NothingToShow, View
+from simstudy.performance.view import NothingToShow, View
 
 ENOUGH_POWER = 0.8
 

@@ -12,22 +12,24 @@ import jinja2
 from markupsafe import Markup
 
 from simstudy.core.errors import InputError
+from simstudy.display.formats import html
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table
+from simstudy.performance import headline
 from simstudy.performance.summary import Summary
-from simstudy.report import ademp, declared, headline
+from simstudy.performance.view import View, folder_of, one_per_fit
+from simstudy.report import ademp, declared
 from simstudy.report.anova import anova
 from simstudy.report.findings import findings
-from simstudy.report.formats import html
-from simstudy.report.layout import Cell, Number, Table
 from simstudy.report.plots.kinds import plot
 from simstudy.report.plots.replications import NoEstimates
-from simstudy.report.view import View, folder_of, one_per_fit
 from simstudy.store import outputs
 
 MAX_ROWS = 400  # of a table that the design did not ask for
 WORST = 10
 
 
-class Figure(NamedTuple):
+class PageFigure(NamedTuple):
     source: str  # the image, as a data address
     caption: str
     inches: float
@@ -96,13 +98,13 @@ def _cut(whole: Table) -> Table:
 
 def _figures(
     results: Summary | str | Path, summary: Summary
-) -> tuple[list[Figure], list[Figure], list[str]]:
+) -> tuple[list[PageFigure], list[PageFigure], list[str]]:
     """The design's plots and the usual ones of other kinds; maps of failures; what is left out."""
     own = list(summary.design.get("plots", {}).values())
     kinds = {options["kind"] for options in own}
     wanted = own + [o for o in declared.usual_plots(summary).values() if o["kind"] not in kinds]
-    figures: list[Figure] = []
-    maps: list[Figure] = []
+    figures: list[PageFigure] = []
+    maps: list[PageFigure] = []
     omissions = []
     for options in wanted:
         from_store = options["kind"] in ("zip", "versus")
@@ -115,7 +117,7 @@ def _figures(
                 omissions.append(f"The design's {options['kind']} plot is left out: {reason}.")
         else:
             image = base64.b64encode(drawn.rendered(".svg", dpi=170)).decode()
-            figure = Figure(
+            figure = PageFigure(
                 f"data:image/svg+xml;base64,{image}", drawn.caption, drawn.get_figwidth()
             )
             (maps if options["kind"] == "failures" else figures).append(figure)

@@ -8,7 +8,7 @@ import numpy as np
 Term = tuple[str, ...]
 
 
-class Source(NamedTuple):
+class SumOfSquares(NamedTuple):
     """A sum of squares y'Ay, where A projects on `df` dimensions.
 
     With independent errors of variances V and no effect, it has the mean `noise` = tr(AV), and
@@ -23,7 +23,7 @@ class Source(NamedTuple):
 
 def type_two(
     y: np.ndarray, variances: np.ndarray, columns: Mapping[Term, np.ndarray]
-) -> tuple[dict[Term, Source], Source]:
+) -> tuple[dict[Term, SumOfSquares], SumOfSquares]:
     """Each term's gain over the terms that do not contain it, and the residual.
 
     Degrees of freedom are ranks, so they allow for combinations of levels that are excluded.
@@ -47,21 +47,23 @@ def _basis(columns: np.ndarray) -> np.ndarray:
     return left[:, sizes > 1e-8]
 
 
-def _within(basis: np.ndarray, y: np.ndarray, variances: np.ndarray) -> Source:
+def _within(basis: np.ndarray, y: np.ndarray, variances: np.ndarray) -> SumOfSquares:
     """A = BB'."""
     errors = (basis.T * variances) @ basis
     return _source(basis.shape[1], np.sum((y @ basis) ** 2), np.trace(errors), np.sum(errors**2))
 
 
-def _beyond(basis: np.ndarray, y: np.ndarray, variances: np.ndarray) -> Source:
+def _beyond(basis: np.ndarray, y: np.ndarray, variances: np.ndarray) -> SumOfSquares:
     """A = I - BB'."""
     df = len(y) - basis.shape[1]
     if not df:
-        return Source(0, 0.0, 0.0, np.nan)
+        return SumOfSquares(0, 0.0, 0.0, np.nan)
     leverage, errors = np.sum(basis**2, axis=1), (basis.T * variances) @ basis
     squared = variances**2 @ (1 - 2 * leverage) + np.sum(errors**2)
     return _source(df, np.sum((y - basis @ (y @ basis)) ** 2), variances @ (1 - leverage), squared)
 
 
-def _source(df: int, sum_sq: float, trace: float, trace_of_square: float) -> Source:
-    return Source(df, sum_sq, trace, trace**2 / trace_of_square if trace_of_square > 0 else df)
+def _source(df: int, sum_sq: float, trace: float, trace_of_square: float) -> SumOfSquares:
+    return SumOfSquares(
+        df, sum_sq, trace, trace**2 / trace_of_square if trace_of_square > 0 else df
+    )

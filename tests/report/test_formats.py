@@ -14,7 +14,8 @@ from markdown_it import MarkdownIt
 from pylatexenc.latex2text import LatexNodes2Text
 
 import simstudy
-from simstudy.report.layout import Number, Table
+from simstudy.display.layout import Number
+from simstudy.display.tables import Table
 
 
 def _html(text):

@@ -12,7 +12,7 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
 from simstudy.core.estimates import Test as ModelTest
 from simstudy.core.interfaces import Estimand, Method
-from simstudy.report.headline import overview
+from simstudy.performance.headline import overview
 
 
 class Mean(Method):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import simstudy
 from simstudy import InputError
 from simstudy.cli import main
+from simstudy.display.layout import Number
 from simstudy.performance.summary import Summary
-from simstudy.report.layout import Number
 
 
 def stored(folder):

@@ -2,9 +2,10 @@
 
 import itertools
 
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table
 from simstudy.real_data.results import Results, p_cell
 from simstudy.real_data.roc.people import Columns
-from simstudy.report.layout import Cell, Number, Table
 from simstudy.roc_models.data import CurveLayout
 
 OWN_DATA = (

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core.errors import InputError
+from simstudy.display.layout import Number
+from simstudy.display.tables import Table, Tables
 from simstudy.real_data.results import Results, plain
 from simstudy.real_data.roc import bands
 from simstudy.real_data.roc.clusters import cluster_tables
 from simstudy.real_data.roc.people import Columns
-from simstudy.report.layout import Number, Table, Tables
 from simstudy.roc_models.curves import Curves
 from simstudy.roc_models.data import Scores
 from simstudy.roc_models.empirical import YOUDEN, Points

@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
 from simstudy.design.displays import PlotOptions
+from simstudy.display.formats.typography import typeset
 from simstudy.performance.columns import RATES
 from simstudy.performance.summary import Summary
-from simstudy.report.formats.typography import typeset
+from simstudy.performance.tabulation import main_measure
+from simstudy.performance.view import NOT_NULL, NothingToShow, View
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import caption, draw_target, grid, label_axes, title
-from simstudy.report.tables import main_measure
-from simstudy.report.view import NOT_NULL, NothingToShow, View
 
 Z = 1.96
 DEFAULT_PANELS, DEFAULT_LINES = 9, 5
@@ -25,7 +25,7 @@ LOGARITHMIC = 15  # an axis is, when its largest level is this many times its sm
 FEW = 15  # dots in a swarm that still have room for their intervals
 
 
-class Layout(NamedTuple):
+class Arrangement(NamedTuple):
     x: str
     lines: list[str]
     panels: list[str]
@@ -67,7 +67,7 @@ def dots(summary: Summary, options: PlotOptions) -> style.Plot:
     return _dots(view, _layout(view, options, x, averaging=False), options)
 
 
-def _dots(view: View, layout: Layout, options: PlotOptions) -> style.Plot:
+def _dots(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot:
     crowded = view.count(layout.placed) < len(view.rows)
     figure, notes = _draw(view, view.rows, layout, options, _swarm if crowded else _bars)
     notes += ["Each point is a condition."]
@@ -76,7 +76,7 @@ def _dots(view: View, layout: Layout, options: PlotOptions) -> style.Plot:
     return figure
 
 
-def _curves(view: View, layout: Layout, options: PlotOptions) -> style.Plot:
+def _curves(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot:
     if not view.can_average(layout.placed):
         return _dots(view, layout, options)
     cells = view.averaged(layout.placed)
@@ -88,7 +88,7 @@ def _curves(view: View, layout: Layout, options: PlotOptions) -> style.Plot:
     return figure
 
 
-def _first(view: View, layout: Layout) -> str:
+def _first(view: View, layout: Arrangement) -> str:
     return f"{view.subject(layout.placed)}, by {view.heading(layout.x)}"
 
 
@@ -103,7 +103,7 @@ def _default_x(view: View, options: PlotOptions) -> str:
     return max(free, key=lambda f: (_is_scale(view, f), view.count([f])), default="method")
 
 
-def _layout(view: View, options: PlotOptions, x: str, averaging: bool) -> Layout:
+def _layout(view: View, options: PlotOptions, x: str, averaging: bool) -> Arrangement:
     """The lines and panels asked for, with whatever else must be kept apart."""
     lines, panels = list(options.lines or ()), list(options.panels or ())
 
@@ -130,7 +130,7 @@ def _layout(view: View, options: PlotOptions, x: str, averaging: bool) -> Layout
         panels += view.fitting(filter(unplaced, view.factors), DEFAULT_PANELS)[:2]
     if averaging and not view.settles([x, *lines, *panels], "hypothesis"):
         panels.append("hypothesis")
-    return Layout(x, lines, panels)
+    return Arrangement(x, lines, panels)
 
 
 class Series(NamedTuple):
@@ -147,7 +147,7 @@ class Series(NamedTuple):
 def _draw(
     view: View,
     cells: pd.DataFrame,
-    layout: Layout,
+    layout: Arrangement,
     options: PlotOptions,
     draw: Callable[[Axes, Series], None],
 ) -> tuple[style.Plot, list[str]]:

@@ -9,11 +9,11 @@ from matplotlib.colors import PowerNorm
 
 from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
+from simstudy.display.formats.typography import typeset
 from simstudy.performance.summary import Summary
-from simstudy.report.formats.typography import typeset
+from simstudy.performance.view import FIT_RATES, View
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import title
-from simstudy.report.view import FIT_RATES, View
 
 DEFAULT_ROWS, DEFAULT_COLUMNS = 12, 5
 

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simstudy.design.displays import PlotOptions
+from simstudy.display.formats.typography import typeset
 from simstudy.performance.summary import Summary
-from simstudy.report.formats.typography import typeset
+from simstudy.performance.tabulation import main_measure
+from simstudy.performance.view import NothingToShow, View
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import MAX_PANELS, caption, draw_target, title
-from simstudy.report.tables import main_measure
-from simstudy.report.view import NothingToShow, View
 
 DEFAULT_STEPS = 100
 

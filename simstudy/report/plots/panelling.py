@@ -6,9 +6,9 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from simstudy.core.errors import InputError
-from simstudy.report.formats.typography import symbol_and_rest, typeset
+from simstudy.display.formats.typography import symbol_and_rest, typeset
+from simstudy.performance.view import View
 from simstudy.report.plots import style
-from simstudy.report.view import View
 
 MAX_PANELS = 48
 

@@ -14,9 +14,9 @@ from simstudy.performance.measures import used_in
 from simstudy.performance.replications import Choices
 from simstudy.performance.stored import stack_of
 from simstudy.performance.summary import Summary
+from simstudy.performance.view import NothingToShow, View, first_estimands, folder_of
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import caption, grid, label_axes, title
-from simstudy.report.view import NothingToShow, View, first_estimands, folder_of
 from simstudy.store.folder import Folder
 
 DEFAULT_ESTIMANDS = 3

@@ -9,10 +9,10 @@ import pandas as pd
 from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
 from simstudy.performance.summary import Summary
+from simstudy.performance.view import NothingToShow, View
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import MAX_PANELS, caption, title
 from simstudy.report.plots.replications import MAX_DRAWN, OneCondition, central_range
-from simstudy.report.view import NothingToShow, View
 
 DEFAULT_PANELS = 9
 

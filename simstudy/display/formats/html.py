@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from simstudy.report.formats.typography import marks, symbol_and_rest, typeset
-from simstudy.report.layout import Cell, Span, Table
+from simstudy.display.formats.typography import marks, symbol_and_rest, typeset
+from simstudy.display.layout import Cell, Span, TableLayout
 
 # The rules are specific enough to override a notebook's own style for tables.
 STYLE = """
@@ -32,7 +32,7 @@ figure.apa table sup { display: inline-block; width: 0; line-height: 0 }
 """
 
 
-def page(tables: Sequence[Table]) -> str:
+def page(tables: Sequence[TableLayout]) -> str:
     return "\n".join(
         [
             '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">',
@@ -45,7 +45,7 @@ def page(tables: Sequence[Table]) -> str:
     )
 
 
-def fragment(table: Table) -> str:
+def fragment(table: TableLayout) -> str:
     """One table, for a page that has `STYLE`."""
     # Numbers are set flush right in a box as wide as their column's longest, which is centred.
     boxes = [

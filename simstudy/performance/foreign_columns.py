@@ -32,7 +32,7 @@ _USUAL_NAMES = {
 _MODEL_FIT = re.compile(r"(chisq|chi2|chisquared?|cfi|tli|rmsea|srmr)(scaled|robust|value)?")
 
 
-class Layout(Settings):
+class ForeignColumns(Settings):
     """Names of columns. One left out is sought under its usual names; "" means there is none."""
 
     estimate: str | None = None

@@ -15,7 +15,7 @@ from simstudy.design.factors import restricted
 from simstudy.performance.averages import average
 from simstudy.performance.columns import COUNTS, MEASURES, OF_REJECTIONS, PAIRED, hypothesis
 from simstudy.performance.signs import SIGNED, has_both_signs, root_mean_square
-from simstudy.performance.summary import Summary
+from simstudy.performance.summary_data import SummaryData
 
 FIT_RATES = ("failure_rate", "improper_rate")
 OF_FITS = (*FIT_RATES, "rows_left_out")
@@ -49,7 +49,7 @@ class View:
     A dimension is a factor, "method", "estimand", "true" or "hypothesis".
     """
 
-    summary: Summary
+    summary: SummaryData
     rows: pd.DataFrame
     measures: tuple[str, ...]
     labels: Mapping[str, str]
@@ -57,7 +57,7 @@ class View:
     @classmethod
     def of(
         cls,
-        summary: Summary,
+        summary: SummaryData,
         chosen: DisplayOptions,
         default: Sequence[str] = (),
         among: Any = None,
@@ -298,20 +298,20 @@ def has_meaning(rows: pd.DataFrame, measures: Sequence[str]) -> pd.Series:
     return found.groupby(alike).transform("any") | (rows.n_used == 0)
 
 
-def is_model_test(summary: Summary) -> pd.Series:
+def is_model_test(summary: SummaryData) -> pd.Series:
     """Whether each row is a test that comes with a method's estimates, and is not in `[true]`."""
     frame = summary.frame
     estimating = frame.method[frame.kind == "estimate"].unique()
     return is_undeclared_test(summary) & frame.method.isin(estimating)
 
 
-def is_undeclared_test(summary: Summary) -> pd.Series:
+def is_undeclared_test(summary: SummaryData) -> pd.Series:
     """Whether each row is a test that the design gives no true value of its own."""
     frame = summary.frame
     return (frame.kind == "test") & ~frame.estimand.isin(list(summary.design.get("true", ())))
 
 
-def true_values(summary: Summary) -> pd.Series:
+def true_values(summary: SummaryData) -> pd.Series:
     """The summary's, but for the 1 that only marks a test's null hypothesis as false."""
     frame = summary.frame
     is_false = frame.true.notna() & (frame.true != frame.null)
@@ -325,7 +325,7 @@ def first_estimands(rows: pd.DataFrame, most: int) -> list[str]:
     return pairs.estimand[turns.index].unique().tolist()[:most]
 
 
-def one_per_fit(summary: Summary, rows: pd.DataFrame) -> pd.DataFrame:
+def one_per_fit(summary: SummaryData, rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each condition and method: that of the estimand that failed most."""
     worst = rows.sort_values("n_failed", ascending=False, kind="stable")
     kept = worst.drop_duplicates([*summary.factors, "method"]).sort_index()

@@ -12,22 +12,22 @@ from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.shared import Inches, Pt
 
-from simstudy.report.formats.office import undated
-from simstudy.report.formats.typography import (
+from simstudy.display.formats.office import undated
+from simstudy.display.formats.typography import (
     marks,
     natural_widths,
     one_line,
     symbol_and_rest,
     typeset,
 )
-from simstudy.report.layout import Number, Table
+from simstudy.display.layout import Number, TableLayout
 
 POINTS = 11
 PADDING = 2.5  # a cell's margins, in characters
 CHARACTER = 0.52  # the width of a digit, with a little to spare, in ems
 
 
-def word(tables: Sequence[Table]) -> bytes:
+def word(tables: Sequence[TableLayout]) -> bytes:
     document = Document()
     document.core_properties.author = document.core_properties.comments = ""
     style = document.styles["Normal"]
@@ -39,7 +39,7 @@ def word(tables: Sequence[Table]) -> bytes:
     return undated(document.save)
 
 
-def _add(document: Any, section: Any, table: Table) -> None:
+def _add(document: Any, section: Any, table: TableLayout) -> None:
     characters = [width + PADDING for width in natural_widths(table)]
     room = _set_page(section, landscape=sum(characters) * CHARACTER * 9 > 6.5 * 72)
     points = max(6, min(POINTS, int(room / (sum(characters) * CHARACTER))))
@@ -68,7 +68,7 @@ def _set_page(section: Any, landscape: bool) -> float:
     return (width - 2) * 72
 
 
-def _add_headings(grid: Any, table: Table, style: str) -> None:
+def _add_headings(grid: Any, table: TableLayout, style: str) -> None:
     headings = table.headings()
     for spans in headings:
         row = grid.add_row()
@@ -90,7 +90,7 @@ def _add_headings(grid: Any, table: Table, style: str) -> None:
             cell._tc.get_or_add_tcPr().append(edges)
 
 
-def _add_body(grid: Any, table: Table, style: str, stops: list[float]) -> None:
+def _add_body(grid: Any, table: TableLayout, style: str, stops: list[float]) -> None:
     groups = table.body()
     for group in groups:
         for row in group:
@@ -110,7 +110,7 @@ def _add_body(grid: Any, table: Table, style: str, stops: list[float]) -> None:
                     target._tc.get_or_add_tcPr().append(_rules("w:tcBorders", bottom=True))
 
 
-def _decimal_stop(table: Table, column: int, width: float, points: int) -> float:
+def _decimal_stop(table: TableLayout, column: int, width: float, points: int) -> float:
     """Where the decimal point goes, in points, so that the column's longest number is centred."""
     longest = max((str(row[column]) for row in table.rows), key=len, default="")
     before = len(longest.partition(".")[0])
@@ -118,7 +118,7 @@ def _decimal_stop(table: Table, column: int, width: float, points: int) -> float
     return max(width / 2 - (PADDING / 2 + 0.4 * len(longest)) * digit, 1) + before * digit
 
 
-def _add_notes(document: Any, table: Table) -> None:
+def _add_notes(document: Any, table: TableLayout) -> None:
     style = _style(document, POINTS - 1)
     if table.notes:
         paragraph = document.add_paragraph(style=style)

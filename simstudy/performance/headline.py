@@ -2,16 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from html import escape
 
 import pandas as pd
 
 from simstudy.design.displays import DisplayOptions, TableOptions
+from simstudy.display.displayed import Part
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table, Tables
 from simstudy.performance.columns import COUNTS
-from simstudy.performance.summary import Summary
-from simstudy.report.layout import Cell, Number, Table, Tables
-from simstudy.report.tables import table_of
-from simstudy.report.view import (
+from simstudy.performance.summary_data import SummaryData
+from simstudy.performance.tabulation import table_of
+from simstudy.performance.view import (
     NothingToShow,
     View,
     first_estimands,
@@ -22,19 +23,14 @@ from simstudy.report.view import (
 MAX_ROWS = 24
 
 
-def headline(summary: Summary) -> str:
-    """The main results, as text."""
+def headline(summary: SummaryData) -> list[Part]:
+    """The main results, and what was lost."""
     # It is read beside the design, so things keep the names that commands take.
     plain = replace(summary, design=summary.design | {"labels": {}})
-    return "\n\n".join(filter(None, [overview(plain).render(), "\n".join(losses(plain))]))
+    return [*overview(plain).values(), "\n".join(losses(plain))]
 
 
-def headline_html(summary: Summary) -> str:
-    """The same for a notebook."""
-    return f"{overview(summary)._repr_html_()}<p>{escape(' '.join(losses(summary)))}</p>"
-
-
-def overview(summary: Summary) -> Tables:
+def overview(summary: SummaryData) -> Tables:
     """The estimands' main measures, and the rejection rates that are not among them."""
     tables, others = Tables(), is_undeclared_test(summary)
     with suppress(NothingToShow):
@@ -52,7 +48,7 @@ def overview(summary: Summary) -> Tables:
     return tables
 
 
-def _main_measures(summary: Summary) -> list[str]:
+def _main_measures(summary: SummaryData) -> list[str]:
     frame = summary.frame
 
     def has(measure: str) -> bool:
@@ -113,14 +109,14 @@ def _ranges(view: View, title: str) -> Table:
     return Table(title, headings, rows, len(keys), notes, frame=spread)
 
 
-def losses(summary: Summary) -> list[str]:
+def losses(summary: SummaryData) -> list[str]:
     """Sentences on the fits that failed or were improper, and on the rows that were left out."""
     columns = [*summary.factors, "method", *COUNTS, "rows_left_out"]
     fits = one_per_fit(summary, summary.frame.filter(columns))
     return _failures(summary, fits) + _rows_left_out(summary, fits)
 
 
-def _rows_left_out(summary: Summary, fits: pd.DataFrame) -> list[str]:
+def _rows_left_out(summary: SummaryData, fits: pd.DataFrame) -> list[str]:
     if "rows_left_out" not in fits:  # an older summary
         return []
     labels, lines = summary.design.get("labels", {}), []
@@ -139,7 +135,7 @@ def _row_count(mean: float) -> str:
     return f"{mean:,.1f}" if mean >= 1 else f"{mean:.2g}"
 
 
-def _failures(summary: Summary, fits: pd.DataFrame) -> list[str]:
+def _failures(summary: SummaryData, fits: pd.DataFrame) -> list[str]:
     labels, lines = summary.design.get("labels", {}), []
     for method, rows in fits.groupby("method", sort=False):
         failed, improper, tried = rows[["n_failed", "n_improper", "n_attempted"]].sum()

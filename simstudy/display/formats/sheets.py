@@ -9,13 +9,13 @@ from csv import writer as csv_writer
 from dataclasses import replace
 from typing import Any
 
-from simstudy.report.formats.office import undated
-from simstudy.report.formats.plain import flat_heading, note_lines
-from simstudy.report.formats.typography import marks, natural_widths, one_line
-from simstudy.report.layout import Cell, Number, Table
+from simstudy.display.formats.office import undated
+from simstudy.display.formats.plain import flat_heading, note_lines
+from simstudy.display.formats.typography import marks, natural_widths, one_line
+from simstudy.display.layout import Cell, Number, TableLayout
 
 
-def _with_se_columns(table: Table) -> Table:
+def _with_se_columns(table: TableLayout) -> TableLayout:
     columns: list[tuple[str, ...]] = []
     rows: list[list[Cell]] = [[] for _ in table.rows]
     for i, heading in enumerate(table.columns):
@@ -31,11 +31,11 @@ def _with_se_columns(table: Table) -> Table:
     return replace(table, columns=columns, rows=rows)
 
 
-def csv(tables: Sequence[Table]) -> str:
+def csv(tables: Sequence[TableLayout]) -> str:
     return "\n\n".join(_csv(_with_se_columns(table)) for table in tables)
 
 
-def _csv(table: Table) -> str:
+def _csv(table: TableLayout) -> str:
     """One row of headings and no title, so that programs can read it. Footnotes get a column."""
     headings = [flat_heading(column) for column in table.columns]
     rows: list[list[Cell]] = [[*headings, "Notes"] if table.footnotes else [*headings]]
@@ -57,7 +57,7 @@ def _csv_field(cell: Cell) -> object:
     return f" {text}" if re.match(r"[=+@]|-(?![\d.]+(e-?\d+)?$)", text) else text
 
 
-def excel(tables: Sequence[Table]) -> bytes:
+def excel(tables: Sequence[TableLayout]) -> bytes:
     from openpyxl import Workbook
 
     book = Workbook()
@@ -69,7 +69,7 @@ def excel(tables: Sequence[Table]) -> bytes:
     return undated(book.save)
 
 
-def _fill(sheet: Any, table: Table) -> None:
+def _fill(sheet: Any, table: TableLayout) -> None:
     from openpyxl.styles import Alignment, Border, Font, Side
     from openpyxl.utils import get_column_letter
 

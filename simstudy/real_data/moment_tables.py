@@ -18,7 +18,7 @@ _MARGINS = {"n": 0, "mean": 1, "means": 1, "m": 1, "sd": 2, "sds": 2}
 _KEYS = ("n", "means", "sds", "covariances", "correlations", "variables")
 
 
-class Cells(NamedTuple):
+class RowCells(NamedTuple):
     """The groups within the cohorts."""
 
     of_row: np.ndarray  # cohort * groups + group, or -1
@@ -47,7 +47,7 @@ def holds_moments(frame: pd.DataFrame) -> bool:
 
 
 def read(
-    frame: pd.DataFrame, variables: Sequence[str], cells: Cells, divisor: str, need_means: bool
+    frame: pd.DataFrame, variables: Sequence[str], cells: RowCells, divisor: str, need_means: bool
 ) -> Moments:
     """The moments of `variables`, with divisor n. A cell without any row has no cases."""
     grid = _grid(frame, variables, cells)
@@ -71,7 +71,7 @@ def read(
     return Moments(*(array.reshape(*cells.shape, *array.shape[1:]) for array in arrays))
 
 
-def _grid(frame: pd.DataFrame, variables: Sequence[str], cells: Cells) -> np.ndarray:
+def _grid(frame: pd.DataFrame, variables: Sequence[str], cells: RowCells) -> np.ndarray:
     """(cells, 3 + variables, variables): the rows of n, means and SDs, then the matrix."""
     values = np.stack([numbers(frame, name) for name in variables], axis=1)
     column = str(_statistic_column(frame))
@@ -96,7 +96,7 @@ def _grid(frame: pd.DataFrame, variables: Sequence[str], cells: Cells) -> np.nda
 
 
 def _covariances(
-    matrix: np.ndarray, sd: np.ndarray, cells: Cells, variables: Sequence[str]
+    matrix: np.ndarray, sd: np.ndarray, cells: RowCells, variables: Sequence[str]
 ) -> np.ndarray:
     """With SDs the matrix holds correlations, and without them covariances."""
     unequal = abs(matrix - matrix.mT) > 1e-6 * abs(matrix)

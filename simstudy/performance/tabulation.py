@@ -1,8 +1,7 @@
 """Tables of measures: any dimensions as rows and columns, averaged over the rest."""
 
 import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,32 +9,16 @@ import pandas as pd
 
 from simstudy.core.errors import InputError
 from simstudy.design.displays import NAMED_RATES, TableOptions
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table
 from simstudy.performance.columns import RATES
-from simstudy.performance.summary import Summary
-from simstudy.report.layout import Cell, Number, Table
-from simstudy.report.view import OF_FITS, View, has_meaning, listed, span, uncapitalised
+from simstudy.performance.summary_data import SummaryData
+from simstudy.performance.view import OF_FITS, View, has_meaning, listed, span, uncapitalised
 
 DEFAULT_ROWS = 36  # a page
 MAX_COLUMNS = 200
 OUTSIDE, FAILED, LACKING, UNSIGNED = "*", "a", "b", "c"
 _RATE_UNDER = {hypothesis: name for name, hypothesis in NAMED_RATES.items()}
-
-
-def table(
-    results: Summary | str | Path, measure: str | Sequence[str] = (), **options: Any
-) -> Table:
-    """A table of one or more measures, from a summary or a results folder.
-
-    `rows` and `columns` name factors, "method", "estimand", "true", "hypothesis" or "measure".
-    Other factors are averaged over; methods, estimands, and null and non-null conditions never
-    are, nor are rejection rates of unknown truth. Where biases of both signs would cancel, the
-    entry is their root mean square. `estimand`, `method` and `only={"n": [250, 500]}` choose the
-    results. `title`, `number`, `note`, `labels`, `digits`, `mcse` and `band` decide how they are
-    shown.
-    """
-    summary = Summary.read(results)
-    chosen = TableOptions(measure=measure, **options)
-    return table_of(View.of(summary, chosen, default=[main_measure(summary)]), chosen)
 
 
 def table_of(view: View, chosen: TableOptions) -> Table:
@@ -55,7 +38,7 @@ def table_of(view: View, chosen: TableOptions) -> Table:
     )
 
 
-def main_measure(summary: Summary) -> str:
+def main_measure(summary: SummaryData) -> str:
     """The measure that is shown when none is asked for."""
     wanted = ("rejection_rate", "bias", "mean")
     return next((name for name in wanted if summary.frame[name].notna().any()), "failure_rate")

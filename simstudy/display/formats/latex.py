@@ -6,24 +6,24 @@ from dataclasses import replace
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from simstudy.report.formats.typography import (
+from simstudy.display.formats.typography import (
     marks,
     natural_widths,
     one_line,
     symbol_and_rest,
     typeset,
 )
-from simstudy.report.layout import Cell, Span, Table
+from simstudy.display.layout import Cell, Span, TableLayout
 
 ROWS_PER_PAGE = 36
 SIZES = {72: r"\normalsize", 82: r"\small", 92: r"\footnotesize"}  # by characters in a line
 
 
-def latex(tables: Sequence[Table]) -> str:
+def latex(tables: Sequence[TableLayout]) -> str:
     return "\n\n".join(map(_latex, tables))
 
 
-def _latex(table: Table) -> str:
+def _latex(table: TableLayout) -> str:
     characters = sum(natural_widths(table)) + 2 * len(table.columns)
     size = next((size for most, size in SIZES.items() if characters <= most), None)
     columns = "".join("c" if table.is_numeric(i) else "l" for i in range(len(table.columns)))
@@ -50,7 +50,7 @@ def _latex(table: Table) -> str:
     return "\n".join([rf"% Needs \usepackage{{{packages}}}", *lines])
 
 
-def _head(table: Table) -> list[str]:
+def _head(table: TableLayout) -> list[str]:
     *spanners, headings = table.headings()
     lines = [r"\toprule"]
     for spans in spanners:
@@ -60,14 +60,14 @@ def _head(table: Table) -> list[str]:
     return [*lines, _row(_headings(table, headings)), r"\midrule"]
 
 
-def _headings(table: Table, spans: list[Span]) -> Iterator[str]:
+def _headings(table: TableLayout, spans: list[Span]) -> Iterator[str]:
     """Columns under a long spanner share its width; LaTeX would give it all to the last."""
     bare = replace(table, columns=[column[-1:] for column in table.columns])
     for span, own, shared in zip(spans, natural_widths(bare), natural_widths(table), strict=True):
         yield rf"\makebox[{shared / 2}em]{{{_label(span)}}}" if shared > own else _label(span)
 
 
-def _body(table: Table) -> list[str]:
+def _body(table: TableLayout) -> list[str]:
     longest = [
         max((typeset(row[i]) for row in table.rows), key=len) if table.is_numeric(i) else ""
         for i in range(len(table.columns))
@@ -87,7 +87,7 @@ def _cell(cell: Cell, longest: str) -> str:
     return padding + escaped(text) + raised
 
 
-def _notes(table: Table) -> list[str]:
+def _notes(table: TableLayout) -> list[str]:
     notes = [rf"\textit{{Note.}} {escaped(' '.join(table.notes))}"] if table.notes else []
     notes += [rf"\textsuperscript{{{escaped(m)}}}~{escaped(n)}" for m, n in table.footnotes.items()]
     paragraphs = (rf"\noindent {note}\par" for note in notes)

@@ -4,17 +4,17 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from simstudy.report.formats.typography import marks, one_line, widths
-from simstudy.report.layout import Cell, Span, Table
+from simstudy.display.formats.typography import marks, one_line, widths
+from simstudy.display.layout import Cell, Span, TableLayout
 
 GAP = "  "
 
 
-def text(tables: Sequence[Table]) -> str:
+def text(tables: Sequence[TableLayout]) -> str:
     return "\n\n".join(map(_text, tables))
 
 
-def _text(table: Table) -> str:
+def _text(table: TableLayout) -> str:
     groups = table.body()
     rows = _aligned(table, [row for group in groups for row in group])
     width = widths(table, rows, len(GAP))
@@ -43,7 +43,7 @@ def _text(table: Table) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _aligned(table: Table, rows: Sequence[Sequence[Cell]]) -> list[list[str]]:
+def _aligned(table: TableLayout, rows: Sequence[Sequence[Cell]]) -> list[list[str]]:
     """The cells' text, padded so that a column's numbers end together, before their marks."""
     columns = []
     for i, cells in enumerate(zip(*rows, strict=True)):
@@ -55,7 +55,7 @@ def _aligned(table: Table, rows: Sequence[Sequence[Cell]]) -> list[list[str]]:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def note_lines(table: Table) -> list[str]:
+def note_lines(table: TableLayout) -> list[str]:
     general = [f"Note. {' '.join(table.notes)}"] if table.notes else []
     return [one_line(n) for n in general + [f"{m} {note}" for m, note in table.footnotes.items()]]
 
@@ -65,11 +65,11 @@ def flat_heading(column: tuple[str, ...]) -> str:
     return one_line(", ".join(filter(None, column)))
 
 
-def markdown(tables: Sequence[Table]) -> str:
+def markdown(tables: Sequence[TableLayout]) -> str:
     return "\n\n".join(map(_markdown, tables))
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: TableLayout) -> str:
     def cell_text(cell: Cell) -> str:
         return _escaped(str(cell)) + _raised(marks(cell))
 

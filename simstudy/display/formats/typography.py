@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from simstudy.report.layout import MISSING, Cell, Number, Table
+from simstudy.display.layout import MISSING, Cell, Number, TableLayout
 
 MINUS = "\N{MINUS SIGN}"
 _SYMBOL = re.compile(r"(?:[a-zA-Z]|df|SD|SE)(?=$| = )")
@@ -31,7 +31,7 @@ def marks(cell: Cell) -> str:
     return cell.marks if isinstance(cell, Number) else ""
 
 
-def widths(table: Table, rows: Sequence[Sequence[str]], gap: int = 2) -> list[int]:
+def widths(table: TableLayout, rows: Sequence[Sequence[str]], gap: int = 2) -> list[int]:
     """Each column's width in characters, with room for the headings over it."""
     width = [max((len(row[i]) for row in rows), default=0) for i in range(len(table.columns))]
     for spans in reversed(table.headings()):
@@ -42,5 +42,5 @@ def widths(table: Table, rows: Sequence[Sequence[str]], gap: int = 2) -> list[in
     return width
 
 
-def natural_widths(table: Table) -> list[int]:
+def natural_widths(table: TableLayout) -> list[int]:
     return widths(table, [[str(cell) + marks(cell) for cell in row] for row in table.rows])

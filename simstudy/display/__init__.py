@@ -1,0 +1,1 @@
+"""How results show themselves: in a terminal, in a notebook and in files."""

@@ -1,0 +1,42 @@
+"""What a summary holds. Averages and tables are made from this, and `Summary` shows them."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from simstudy.performance.columns import share_stored
+
+if TYPE_CHECKING:  # its module is slow to import
+    from simstudy.core.interfaces import Level
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SummaryData:
+    """The fields of a `Summary`, which describes them."""
+
+    frame: pd.DataFrame
+    factors: "dict[str, list[Level]]"
+    design: dict[str, Any]
+    provenance: dict[str, Any] = field(default_factory=dict)
+    alpha: float = 0.05
+    drop_improper: bool = False
+    all_succeeded: bool = False
+    reference: str | None = None
+    normal_theory: bool = False
+    partial: bool = False  # some planned replications are not stored
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of these measures must be told, as sentences."""
+        notes = [f"Tests and intervals are at alpha = {self.alpha:g}."]
+        if self.partial:
+            fits = self.frame[~self.frame.duplicated([*self.factors, "method"])]
+            notes += [f"The run is partial: {share_stored(fits)} of it is stored."]
+        if self.drop_improper:
+            notes += ["Improper solutions are left out."]
+        if self.all_succeeded:
+            notes += ["Only replications in which every method succeeded are used."]
+        if self.reference is not None:
+            notes += [f"Differences are from {self.reference}, on the same replications."]
+        return notes
