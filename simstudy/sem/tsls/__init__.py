@@ -17,7 +17,6 @@ from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.tsls.equations import Equation, equations_of
 from simstudy.sem.tsls.system import EquationIndex, Fitted, fit_system, index_equations
-from simstudy.sem.tsls.welch import welch_p
 
 _Instruments = tuple[tuple[str, tuple[str, ...]], ...]
 
@@ -26,17 +25,6 @@ _Instruments = tuple[tuple[str, tuple[str, ...]], ...]
 class SolvedSystem(Solved):
     equations: tuple[Equation, ...]
     coefficients: np.ndarray  # (reps, coefficients) of all equations, end to end
-
-    def wald(self, names: Sequence[str]) -> Test:
-        """Where single quantities have t tests, a joint test takes its p value from F."""
-        test = super().wald(names)
-        gradients = [gradient for _, gradient in self._quantities(names)]
-        if self.part_df is None or not all(gradients):
-            return test
-        with np.errstate(all="ignore"):
-            parts = np.array([[self._covariance(g, h) for g in gradients] for h in gradients])
-        least = self.part_df[:, :, [a for gradient in gradients for a in gradient]].min(axis=2)
-        return test._replace(p=welch_p(test, parts, least.T))
 
 
 class TSLS(SemMethod):
