@@ -11,7 +11,7 @@ from arviz_stats.base import array_stats
 
 import simstudy
 from benchmarks.harness import ROOT, SIMSTUDY, Row, cpu_seconds, process, r_peer
-from simstudy.design.drawing import draw
+from simstudy.design.design import draw
 from simstudy.real_data.roc.people import Columns, scores_of
 
 # In each of four chains, for both samplers: enough that JAGS's start-up does not count against it.

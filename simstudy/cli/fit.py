@@ -1,11 +1,15 @@
 """Commands that analyse real data with a structural equation model."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+import simstudy
+from simstudy import registry
 from simstudy.cli.options import data_file, together
+from simstudy.core.errors import InputError
 
 
 def _names(_context: Any, _option: Any, given: tuple[str, ...]) -> list[str]:
@@ -35,6 +39,11 @@ def _lists(name: str, metavar: str, help: str) -> Any:
 def _choice(name: str, choices: str, help: str, **settings: Any) -> Any:
     kind = click.Choice(choices.split(), case_sensitive=False)
     return click.option(name, type=kind, help=help, **settings)
+
+
+def _method(command: str, default: str, help: str) -> Any:
+    offered = " ".join(registry.methods_of(command))
+    return _choice("--method", offered, help, default=default, show_default=True)
 
 
 _data = together(
@@ -71,16 +80,15 @@ _output = together(
 )
 
 
-def _analyse(function: str, json: bool, out: Path | None, **options: Any) -> None:
-    import simstudy
+def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **options: Any) -> None:
     from simstudy.display import formats
 
     if out:
         formats.suffix_of_file(out)
         if out.exists():
-            raise simstudy.InputError(f"{out} exists already")
+            raise InputError(f"{out} exists already")
     given = {key: value for key, value in options.items() if value not in (None, [], {})}
-    found = getattr(simstudy, function)(**given)
+    found = function(**given)
     click.echo(found.to_json() if json else found)
     if out:
         found.save(out)
@@ -88,7 +96,7 @@ def _analyse(function: str, json: bool, out: Path | None, **options: Any) -> Non
 
 @click.command()
 @_model
-@_choice("--method", "ml 2sls ols", "The estimator.", default="ml", show_default=True)
+@_method("fit", "ml", "The estimator.")
 @together(_data, _by, _equalities, _ml, _se, _instruments)
 @_lists("--composites", "LATENT=NAMES", "OLS: the indicators to average.  [default: all]")
 @click.option("--meanstructure", is_flag=True, default=None, help="Fit means with one group too.")
@@ -104,14 +112,14 @@ def fit(compare: str | None, **options: Any) -> None:
     from simstudy.real_data.methods import model_text
 
     rivals = {"compare": {"model": model_text(compare)}} if compare else None
-    _analyse("fit", compare=rivals, **options)
+    _analyse(simstudy.fit, compare=rivals, **options)
 
 
 @click.command()
 @together(_model, _data, _equalities, _ml, _output)
 def invariance(**options: Any) -> None:
     """Test configural, metric, scalar and strict invariance."""
-    _analyse("invariance", **options)
+    _analyse(simstudy.invariance, **options)
 
 
 @click.command()
@@ -119,7 +127,7 @@ def invariance(**options: Any) -> None:
 @click.option("--criterion", metavar="COL", required=True, help="What they predict.")
 @_list("--test", metavar="COLS", help="The indicators whose intercepts may differ.")
 @_list("--covariates", metavar="COLS", help="Further predictors, taken as observed.")
-@_choice("--method", "2sls ml", "The latent estimator.", default="2sls", show_default=True)
+@_method("mipi", "2sls", "The latent estimator.")
 @_choice("--observed", "composite scores", "The observed test's predictors.  [default: composite]")
 @click.option(
     "--center/--no-center",
@@ -129,4 +137,4 @@ def invariance(**options: Any) -> None:
 @together(_data, _by, _se, _instruments, _ml, _output)
 def mipi(**options: Any) -> None:
     """Test measurement and prediction invariance, without model syntax."""
-    _analyse("mipi", **options)
+    _analyse(simstudy.mipi, **options)

@@ -15,7 +15,7 @@ import click
 )
 def new(name: str, like: str | None) -> None:
     """Write NAME.toml, a commented design to start from."""
-    from simstudy.design.copies import new_design
+    from simstudy.design.files import new_design
 
     files = new_design(name, like)
     click.echo(f"Wrote {' and '.join(map(str, files))}.")

@@ -17,7 +17,7 @@ Values = Mapping[str, Level]
 
 
 class Options(Settings):
-    """A part's settings. The same fields validate TOML and identify stored results."""
+    """A population's or method's settings, which validate TOML and identify stored results."""
 
     def names(self) -> set[str]:
         """The names that this reads from a condition, so that unused factors can be refused."""
@@ -28,12 +28,21 @@ class Options(Settings):
         """Raised whenever the same options come to give other results, so that none are mixed."""
         return 1
 
+    @property
+    def is_plain_function(self) -> bool:
+        """Whether it wraps a user's function, whose data or estimands show only when it is run."""
+        return False
+
+    def document(self) -> dict[str, Any]:
+        """The options that build it again, as JSON."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
     def identity(self) -> dict[str, Any]:
         """Whatever decides the results, as JSON. A run with another identity is refused.
 
         Defaults are left out so that a new option does not orphan stored results.
         """
-        options = self.model_dump(mode="json", exclude_defaults=True)
+        options = self.document()
         return options if self.revision == 1 else options | {"revision": self.revision}
 
 
@@ -59,8 +68,13 @@ class Population(Options):
 
     @property
     def drawn_together(self) -> int:
-        """Replications come in whole batches of this size, so fewer cost no less."""
+        """Replications are always drawn in whole batches of this size."""
         return 1
+
+    @property
+    def may_set_seed(self) -> bool:
+        """Whether its code mentions a seed of its own, so that its data must be seen to vary."""
+        return False
 
     @abstractmethod
     def at(self, values: Values) -> Generator:
@@ -76,7 +90,7 @@ class Estimand(NamedTuple):
     true: float  # NaN if unknown
     null: float = 0.0  # the value that its test rejects
     doubt: str = ""  # why the true value cannot be told, if the design must give it
-    is_asked_for: bool = True  # False if it is reported by default, so that a doubt stops nothing
+    is_asked_for: bool = True  # False if it is reported by default: a doubt is then only a warning
     is_test: bool = False
     joint: Mapping[str, float] = {}  # for a test that several quantities are 0, their true values
 
@@ -93,6 +107,17 @@ class Method(Options):
 
     @property
     def needs_rows(self) -> bool:
+        """False if the groups' means and covariances are enough."""
+        return False
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the same data and seed give the same results."""
+        return True
+
+    @property
+    def is_batched_function(self) -> bool:
+        """Whether it is a user's `batched` function, whose rounding may vary with the batch."""
         return False
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Refit some of a run's replications with other libraries, and compare with what is stored."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,23 +10,25 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from simstudy import registry
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
-from simstudy.cross_checks.gaps import gaps_between, refitted
-from simstudy.cross_checks.refit import Beyond
-from simstudy.design.design import Design
-from simstudy.design.drawing import draw
+from simstudy.cross_checks import least_squares, likelihood
+from simstudy.cross_checks.refit import Uncheckable, gaps_between
+from simstudy.design.design import Design, draw
 from simstudy.display.displayed import Part
 from simstudy.display.tables import Table, Tables
 from simstudy.execution.stored_design import REVISED, design_of, revised
 from simstudy.real_data import results
-from simstudy.sem.ml import ML
-from simstudy.sem.ols import OLS
-from simstudy.sem.tsls import TSLS
 from simstudy.store.folder import Folder
 from simstudy.store.plan import PlannedCondition
 
-_LIBRARIES = {ML: "semopy", TSLS: "statsmodels", OLS: "statsmodels"}
+# The methods that another library can fit too. Any other is reported as not checked.
+_COUNTERPARTS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "ml": ("semopy", likelihood.refit),
+    "2sls": ("statsmodels", least_squares.two_stage),
+    "ols": ("statsmodels", least_squares.ordinary),
+}
 _GAPS = {"estimate": "Estimate", "se": "SE", "statistic": "Statistic"}
 
 
@@ -105,7 +107,8 @@ def crosscheck(
     if replications < 1 or seed < 0 or not 0 < tolerance < np.inf:
         raise InputError("replications and tolerance must be positive, and the seed not negative")
     opened = Folder(folder)
-    built_in = [name for name in opened.methods if ":" not in opened.design["methods"][name]["use"]]
+    tables = opened.design["methods"]
+    built_in = [name for name in opened.methods if tables[name]["use"] in registry.METHODS]
     built = design_of(opened, built_in, design)
     older = revised(built, opened.plan)
     rows: list[dict[str, Any]] = []
@@ -115,10 +118,10 @@ def crosscheck(
         chosen = tqdm(chosen, name, replications, leave=False, disable=None if progress else True)
         try:
             if name in older:
-                raise Beyond(f"it {REVISED}")
+                raise Uncheckable(f"it {REVISED}")
             found, remarks = _check(built, name, chosen)
-        except Beyond as beyond:
-            found, remarks = [], [f"not checked, since {beyond}"]
+        except Uncheckable as reason:
+            found, remarks = [], [f"not checked, since {reason}"]
         rows += found
         notes += [f"{name}: {remark}." for remark in remarks]
     if not rows:
@@ -152,9 +155,10 @@ def _check(
     design: Design, name: str, chosen: Iterator[tuple[PlannedCondition, int, Estimates]]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """One method's differences, and remarks on what was left unchecked."""
-    method = design.built_methods.get(name)
-    if not isinstance(method, ML | TSLS | OLS):
-        raise Beyond("only ml, 2sls and ols have a counterpart in semopy or statsmodels")
+    method: Any = design.built_methods.get(name)
+    if registry.name_of(method) not in _COUNTERPARTS:
+        raise Uncheckable("only ml, 2sls and ols have a counterpart in semopy or statsmodels")
+    library, refitted = _COUNTERPARTS[registry.name_of(method)]
     rows, failed, unsolved, unchecked = [], 0, 0, dict[str, None]()
     for planned, replication, stored in chosen:
         if not stored.succeeded[0]:
@@ -164,13 +168,19 @@ def _check(
         if (refit := refitted(method, sample, stored)) is None:
             unsolved += 1
             continue
-        place: dict[str, Any] = {"method": name, "library": _LIBRARIES[type(method)]}
-        place |= {"condition": str(planned.condition), "replication": replication + 1}
+        place: dict[str, Any] = {
+            "method": name,
+            "library": library,
+            "condition": str(planned.condition),
+        }
+        place |= {"replication": replication + 1}
         gaps = dict(gaps_between(method, sample, stored, refit))
         rows += [place | {"name": key} | gap for key, gap in gaps.items()]
         unchecked |= {key: None for key in (*stored.names, *stored.tests) if key not in gaps}
         unchecked |= {f"the SE of {k}": None for k, g in gaps.items() if g.keys() == {"estimate"}}
-    library = _LIBRARIES[type(method)]
-    remarks = [f"{failed} chosen replications had failed, and hold nothing to check"] * bool(failed)
-    remarks += [f"{library} found no solution in {unsolved} replications"] * bool(unsolved)
-    return rows, remarks + [f"{library} does not give {', '.join(unchecked)}"] * bool(unchecked)
+    remarks = {
+        f"{failed} chosen replications had failed, and hold nothing to check": failed,
+        f"{library} found no solution in {unsolved} replications": unsolved,
+        f"{library} does not give {', '.join(unchecked)}": len(unchecked),
+    }
+    return rows, [remark for remark, count in remarks.items() if count]

@@ -10,8 +10,11 @@ import semopy
 from scipy.optimize import minimize
 from statsmodels.tools.numdiff import approx_fprime
 
-from simstudy.cross_checks.refit import Beyond, Refit
+from simstudy.core.estimates import Estimates
+from simstudy.core.sample import Sample
+from simstudy.cross_checks.refit import Refit, Uncheckable, complete_rows, gaps_between
 from simstudy.sem.ml import ML
+from simstudy.sem.ml.start import starting_values
 from simstudy.sem.table import ParameterTable
 
 MOST_PARAMETERS = 400  # semopy's information takes minutes beyond that
@@ -19,12 +22,33 @@ _CONVERGED = 1e-6  # g'I^-1 g: within 0.001 standard errors of the maximum
 _MARGIN = 1e-6  # added to semopy's loss, which it makes infinite if it rounds to below 0
 
 
-def refit(
+def refit(method: ML, sample: Sample, stored: Estimates) -> Refit | None:
+    """The higher of the maxima from the usual start and from ours. None if there is neither."""
+    table = method.table(len(sample.groups))
+    values, group = complete_rows(table, sample)
+    present = sample.rows(table.layout.observed).group >= 0
+    if method.keeps_incomplete_rows and len(group) < present.sum():
+        raise Uncheckable("semopy cannot fit this kind of model to incomplete rows by FIML")
+    moments = sample.moments(table.layout.observed)
+    moments = moments._replace(means=moments.means * table.has_means)
+    first = _maximum(method, table, values, group, starting_values(table, moments)[0])
+    if first is not None:
+        gaps = dict(gaps_between(method, sample, stored, first)).values()
+        if all(abs(gap.get("estimate", 0)) <= 1e-3 for gap in gaps):
+            return first
+    # A hard sample can have several peaks. semopy judges whether ours is the higher one.
+    other = _maximum(method, table, values, group, method.solve(sample, ()).theta[0])
+    if first is None or (other is not None and other.loss < first.loss + 1e-6):
+        return other
+    return first
+
+
+def _maximum(
     method: ML, table: ParameterTable, values: np.ndarray, group: np.ndarray, start: np.ndarray
 ) -> Refit | None:
     """The maximum that is reached from `start`, or None if none is."""
     if table.size > MOST_PARAMETERS:
-        raise Beyond(f"semopy is too slow for more than {MOST_PARAMETERS} parameters")
+        raise Uncheckable(f"semopy is too slow for more than {MOST_PARAMETERS} parameters")
     likelihood = _Likelihood(table, values, group)
     try:
         theta = start

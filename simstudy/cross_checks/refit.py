@@ -1,8 +1,15 @@
-"""What another library makes of one replication."""
+"""One replication: the other library's fit, and how far the stored results lie from it."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+
+from simstudy.core.estimates import Estimates
+from simstudy.core.sample import Sample
+from simstudy.sem.method import SemMethod, free_parameters
+from simstudy.sem.solved import Solved
+from simstudy.sem.table import ParameterTable
 
 
 class Refit(NamedTuple):
@@ -14,5 +21,43 @@ class Refit(NamedTuple):
     loss: float = 0.0  # what an optimiser has minimised
 
 
-class Beyond(Exception):
+class Uncheckable(Exception):
     """The other library cannot fit this. The message says why."""
+
+
+def complete_rows(table: ParameterTable, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """The values and groups of the rows that have all of the model's variables."""
+    values, group = (array[0] for array in sample.rows(table.layout.observed))
+    complete = (group >= 0) & ~np.isnan(values).any(axis=1)
+    return values[complete], group[complete]
+
+
+def gaps_between(
+    method: SemMethod, sample: Sample, stored: Estimates, refit: Refit
+) -> Iterator[tuple[str, dict[str, float]]]:
+    """Stored less refitted, for all that was refitted. A stored NaN is infinitely far off."""
+    table = method.table(len(sample.groups))
+    everything, ok = tuple(range(table.size)), np.zeros(1, np.int8)
+    solved = Solved(table, refit.theta[None], everything, refit.covariance[None, None], ok)
+    theirs = solved.estimates(method.estimand_names(table))
+    for name, estimate, se in zip(theirs.names, theirs.estimate[0], theirs.se[0], strict=True):
+        at = stored.names.index(name)
+        ours = stored.estimate[0, at], stored.se[0, at]
+        unit = (ours[1] if np.isnan(se) else se) or 1.0  # a fixed quantity has no standard error
+        pairs = zip(("estimate", "se"), ours, (estimate, se), strict=True)
+        if gap := {key: _gap(a, b, unit) for key, a, b in pairs if np.isfinite(b)}:
+            yield name, gap
+    joint = {
+        test: solved.wald(names).statistic[0]
+        for test, names in method.wald.items()
+        if np.isfinite(refit.covariance[np.ix_(*[free_parameters(table, names)] * 2)]).all()
+    }
+    for name, statistic in (refit.tests | joint).items():
+        if np.isfinite(statistic):
+            test = stored.tests[name]
+            spread = np.sqrt(2 * test.df[0] + 4 * statistic)
+            yield name, {"statistic": _gap(test.statistic[0], statistic, spread)}
+
+
+def _gap(ours: float, theirs: float, unit: float) -> float:
+    return np.nan_to_num((ours - theirs) / unit, nan=np.inf, posinf=np.inf, neginf=-np.inf)

@@ -7,7 +7,6 @@ import numpy as np
 from simstudy.core.estimates import TEXTS, Estimates, Status
 from simstudy.core.interfaces import Method
 from simstudy.user_functions import marker
-from simstudy.user_functions.function import OwnPart
 
 # Processors and libraries differ in the last digits, and an optimiser magnifies that.
 _ROUNDING = 1e-5
@@ -24,14 +23,6 @@ class Mismatch(NamedTuple):
     description: str
 
 
-def is_sampler(method: Method) -> bool:
-    return getattr(method, "bayes", False) is True
-
-
-def is_repeatable(method: Method) -> bool:
-    return getattr(method, "repeatable", True)
-
-
 def differing(
     method: Method, now: Estimates, before: Estimates, exactly: bool = False
 ) -> list[Mismatch]:
@@ -39,9 +30,8 @@ def differing(
 
     A sampler is allowed its Monte Carlo error, unless it is to agree `exactly`, to rounding.
     """
-    sampled = is_sampler(method) and not exactly
-    batched = isinstance(method, OwnPart) and method.call.batch
-    rounding = _ROUNDING_IN_BATCHES if batched else _ROUNDING
+    sampled = getattr(method, "bayes", False) is True and not exactly
+    rounding = _ROUNDING_IN_BATCHES if method.is_batched_function else _ROUNDING
     comparable = ~_cut_short(now) & ~_cut_short(before)
     if sampled:
         comparable &= (now.status != Status.NOT_MIXED) & (before.status != Status.NOT_MIXED)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from pydantic import Field, StrictInt
 
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.expressions import CONSTANTS, compared_texts, names_in, parse
-from simstudy.core.interfaces import Level, Method, Options, Population
+from simstudy.core.interfaces import Generator, Level, Method, Options, Population
+from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, Settings
 from simstudy.core.streams import Streams
-from simstudy.design import catalog
+from simstudy.design import building
 from simstudy.design.displays import Published, check_declared
 from simstudy.design.factors import (
     Condition,
@@ -54,8 +56,8 @@ class Design(Settings):
 
     def __init__(self, /, **fields: Any) -> None:
         super().__init__(**fields)
-        for key in self.analysis.keys() - {"model", "estimands"}:
-            raise InputError(f"analysis: {unknown('key', key, ['model', 'estimands'])}")
+        if keys := self.analysis.keys() - {"model", "estimands"}:
+            raise InputError(f"analysis: {unknown('key', min(keys), ['model', 'estimands'])}")
         if len({name.casefold() for name in self.methods}) < len(self.methods):
             raise InputError("methods: names must differ in more than capitals, as folders' do")
         self._check_names()
@@ -95,12 +97,12 @@ class Design(Settings):
 
     @cached_property
     def built_population(self) -> Population:
-        return catalog.population(self.population, self.folder, self._value_names)
+        return building.population(self.population, self.folder, self._value_names)
 
     @cached_property
     def built_methods(self) -> dict[str, Method]:
         return {
-            name: catalog.method(name, given, self.analysis, self.folder, self._value_names)
+            name: building.method(name, given, self.analysis, self.folder, self._value_names)
             for name, given in self.methods.items()
         }
 
@@ -121,9 +123,9 @@ class Design(Settings):
         for place, part in self.parts.items():
             with located(place):
                 used |= part.names()
-                for name in sorted(part.names() - {*known, *CONSTANTS}):
+                if strange := part.names() - {*known, *CONSTANTS}:
                     hint = LABELS if isinstance(part, SemPopulation) else ""
-                    raise InputError(unknown("name", name, known) + hint)
+                    raise InputError(unknown("name", min(strange), known) + hint)
         settings: list[tuple[str, float | str]] = [("exclude", rule) for rule in self.exclude]
         settings += [(f"true.{name}", value) for name, value in self.true.items()]
         settings += [(f"null.{name}", value) for name, value in self.null.items()]
@@ -137,13 +139,13 @@ class Design(Settings):
         self._check_factors_among(used)
 
     def _check_factors_among(self, used: set[str]) -> None:
-        for name in self.factors.keys() - used:
-            raise InputError(f"factors.{name}: neither the population nor a method uses it")
+        if unused := self.factors.keys() - used:
+            raise InputError(f"factors.{min(unused)}: neither the population nor a method uses it")
 
     def _check_compared_levels(self) -> None:
         """A comparison with a misspelt level would be false in every condition."""
         settings = {key: getattr(self, key) for key in ("derived", "exclude", "true", "null")}
-        settings["population"] = catalog.document(self.built_population)
+        settings["population"] = building.document(self.built_population)
         for place, setting in settings.items():
             for name, text in compared_texts(setting):
                 if name in self.levels and text not in (known := [*map(str, self.levels[name])]):
@@ -172,10 +174,14 @@ class Design(Settings):
         conditions = [self.condition(levels) for levels in crossed if not self._excludes(levels)]
         if not conditions:
             raise InputError("exclude: no condition is left")
-        for name, levels in {} if only or not self.exclude else factors.items():
-            for level in set(levels) - {condition.levels[name] for condition in conditions}:
-                raise InputError(f"factors.{name}: the level {level!r} is excluded everywhere")
+        if self.exclude and not only:
+            self._check_levels_remain(conditions)
         return conditions
+
+    def _check_levels_remain(self, conditions: list[Condition]) -> None:
+        for name, levels in self.levels.items():
+            if gone := set(levels) - {condition.levels[name] for condition in conditions}:
+                raise InputError(f"factors.{name}: the level {min(gone)!r} is excluded everywhere")
 
     def _excludes(self, levels: dict[str, Level]) -> bool:
         # Rules on levels alone come first: derived values may not exist where they hold.
@@ -196,8 +202,8 @@ class Design(Settings):
         """The design as JSON, with defaults from `[analysis]` filled in to each method."""
         return self.model_dump(mode="json", exclude={"factors", "population", "methods"}) | {
             "factors": self.levels,
-            "population": catalog.document(self.built_population),
-            "methods": {name: catalog.document(m) for name, m in self.built_methods.items()},
+            "population": building.document(self.built_population),
+            "methods": {name: building.document(m) for name, m in self.built_methods.items()},
         }
 
     def identity(self) -> dict[str, Any]:
@@ -206,9 +212,17 @@ class Design(Settings):
             "seed": self.seed,
             "common_random_numbers": self.common_random_numbers,
             "factors": sorted(self.factors),
-            "population": catalog.identity(self.built_population),
+            "population": building.identity(self.built_population),
         }
 
     def method_identity(self, name: str) -> dict[str, Any]:
         """What decides one method's results, given the data."""
-        return catalog.identity(self.built_methods[name])
+        return building.identity(self.built_methods[name])
+
+
+def draw(
+    design: Design, condition: Condition, replications: range, generator: Generator | None = None
+) -> Sample:
+    """These replications' data, counted from 0. Give the `generator` if it is already built."""
+    generator = generator or design.built_population.at(condition.values)
+    return replace(generator.draw(design.streams(condition), replications), values=condition.values)

@@ -86,13 +86,10 @@ class PlotOptions(DisplayOptions):
     def check(self, factors: Iterable[str]) -> None:
         if self.kind not in PLOT_OPTIONS:
             raise InputError(unknown("kind of plot", self.kind, PLOT_OPTIONS))
-        allowed = {
-            "kind",
-            *PLOT_OPTIONS[self.kind],
-            *DisplayOptions.model_fields.keys() - {"measure"},
-        }
-        for name in sorted(self.model_fields_set - allowed):
-            raise InputError(f"a {self.kind} plot has no option '{name}'")
+        shared = DisplayOptions.model_fields.keys() - {"measure"}
+        allowed = {"kind", *PLOT_OPTIONS[self.kind], *shared}
+        if refused := self.model_fields_set - allowed:
+            raise InputError(f"a {self.kind} plot has no option '{min(refused)}'")
         if len(self.measure) > 1:
             raise InputError("a plot shows one measure")
         super().check(factors)
@@ -114,15 +111,13 @@ def check_declared(
 ) -> None:
     """Find the mistakes in a design's tables and plots that can be found before it runs."""
     measures = sorted({*RESULT_COLUMNS, *NAMED_RATES})
-    for section, kind, declared in (
-        ("tables", TableOptions, tables),
-        ("plots", PlotOptions, plots),
-    ):
+    sections = {"tables": (TableOptions, tables), "plots": (PlotOptions, plots)}
+    for section, (kind, declared) in sections.items():
         for name, given in declared.items():
             with located(f"{section}.{name}"):
                 if not re.fullmatch(r"\w[\w. -]{0,99}", name):
                     raise InputError("its name is that of its file: use letters, digits and '_'")
                 options = kind(**given)
                 options.check(factors)
-                for measure in sorted(set(options.measure) - set(measures)):
-                    raise InputError(unknown("measure", measure, measures))
+                if strange := set(options.measure) - set(measures):
+                    raise InputError(unknown("measure", min(strange), measures))

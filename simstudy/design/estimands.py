@@ -7,7 +7,7 @@ from math import nan
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.expressions import number
 from simstudy.core.interfaces import Estimand, Generator, Values
-from simstudy.design import catalog
+from simstudy.design import building
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.sem.population.model import SemGenerator
@@ -48,7 +48,7 @@ def _of_analysis(design: Design, generator: Generator, values: Values) -> dict[s
     if "model" not in design.analysis or not isinstance(generator, SemGenerator):
         return {}
     found = (
-        catalog.method("ml", {}, design.analysis, design.folder).at(values, generator).estimands()
+        building.method("ml", {}, design.analysis, design.folder).at(values, generator).estimands()
     )
     return {name: estimand for name, estimand in found.items() if not estimand.is_test}
 

@@ -67,11 +67,11 @@ def checked_levels(name: str, given: Any) -> list[Level]:
     check_name(name)
     if name in RESULT_COLUMNS or name.endswith("_mcse"):
         raise InputError(f"'{name}' is a column of the results; give the factor another name")
-    for key in given if isinstance(given, Mapping) else ():
+    if isinstance(given, Mapping) and given:
+        key = next(iter(given))
         raise InputError(f'levels are a list; a name with a dot needs quotes: "{name}.{key}"')
-    single = isinstance(given, str | Mapping) or not isinstance(given, Iterable)
     levels: dict[str, Level] = {}
-    for item in [given] if single else given:
+    for item in _as_list(given):
         level = _plain(item)
         if not isinstance(level, Level):
             raise InputError(f"a level is a number, a text, true or false, not {level!r:.80}")
@@ -87,6 +87,11 @@ def checked_levels(name: str, given: Any) -> list[Level]:
     return list(levels.values())
 
 
+def _as_list(given: Any) -> list[Any]:
+    is_single = isinstance(given, str | Mapping) or not isinstance(given, Iterable)
+    return [given] if is_single else list(given)
+
+
 def restricted(
     factors: Mapping[str, list[Level]], only: Mapping[str, Any]
 ) -> dict[str, list[Level]]:
@@ -95,9 +100,8 @@ def restricted(
     for name, given in only.items():
         if name not in factors:
             raise InputError(unknown("factor", name, factors))
-        single = isinstance(given, str) or not isinstance(given, Iterable)
         with located(name):
-            wanted = [find_level(item, factors[name]) for item in ([given] if single else given)]
+            wanted = [find_level(item, factors[name]) for item in _as_list(given)]
         kept[name] = [level for level in factors[name] if level in wanted]
     return kept
 
@@ -107,9 +111,8 @@ def find_level(given: Any, levels: Iterable[Level]) -> Level:
     levels = list(levels)
     for level in levels:
         if isinstance(level, bool | str):
-            if str(given) == str(level) or (
-                isinstance(level, bool) and given == str(level).lower()
-            ):
+            lower_case = isinstance(level, bool) and given == str(level).lower()
+            if lower_case or str(given) == str(level):
                 return level
         elif math.isclose(_as_number(given), level, rel_tol=1e-13):
             return level

@@ -6,31 +6,28 @@ from collections.abc import Iterator
 import numpy as np
 
 from simstudy.core.errors import InputError, unknown
+from simstudy.core.interfaces import Method
 from simstudy.design.agreement import differing
-from simstudy.design.design import Design
-from simstudy.design.drawing import draw
+from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition
 from simstudy.user_functions.data import OwnSample
 from simstudy.user_functions.fingerprint import Fingerprint
-from simstudy.user_functions.method import OwnMethod
-from simstudy.user_functions.population import OwnPopulation
 
 _BATCH = 7  # unlikely to be the length of any other axis
-_SEEDING = {"default_rng", "RandomState", "seed"}
 _REPEATS, _REPEAT_SECONDS = 5, 0.2  # one result could be equal by chance, as a p value can
 _ALIKE = 50  # data sets; rare events can make a few of them equal by chance
 
 
 def try_functions(design: Design, condition: Condition) -> None:
     """Raise an InputError if the design's own functions would give wrong or useless results."""
-    if isinstance(design.built_population, OwnPopulation):
+    if design.built_population.is_plain_function:
         _check_repeatable(design, condition)
-        _check_fresh(design.built_population, design, condition)
-    methods = {name: m for name, m in design.built_methods.items() if isinstance(m, OwnMethod)}
+        _check_fresh(design, condition)
+    methods = {name: m for name, m in design.built_methods.items() if m.is_plain_function}
     for name, method in methods.items():
-        if method.repeatable:
+        if method.is_repeatable:
             _check_same_twice(name, method, design, condition)
-            if method.call.batch:
+            if method.is_batched_function:
                 _check_apart(name, method, design, condition)
     if methods and (design.true or design.null):
         _check_returned(design, list(methods.values()), condition)
@@ -54,18 +51,18 @@ def _check_repeatable(design: Design, condition: Condition) -> None:
         )
 
 
-def _check_fresh(population: OwnPopulation, design: Design, condition: Condition) -> None:
+def _check_fresh(design: Design, condition: Condition) -> None:
     """A generator that sets its own seed would give one data set in every replication."""
-    code = getattr(population.call.function.callable, "__code__", None)
-    seeds = code and _SEEDING.intersection(code.co_names)
-    if seeds and all(len(_digests(design, condition, range(n))) == 1 for n in (2, _ALIKE)):
+    if not design.built_population.may_set_seed:
+        return
+    if all(len(_digests(design, condition, range(n))) == 1 for n in (2, _ALIKE)):
         raise InputError(
             "population: every replication has the same data. Set no seed in the generator; "
             "give it a parameter `rng` and draw from that"
         )
 
 
-def _check_same_twice(name: str, method: OwnMethod, design: Design, condition: Condition) -> None:
+def _check_same_twice(name: str, method: Method, design: Design, condition: Condition) -> None:
     """A method with random numbers of its own would repeat them in every worker."""
     for replication in range(_REPEATS):
         sample = draw(design, condition, range(replication, replication + 1))
@@ -81,7 +78,7 @@ def _check_same_twice(name: str, method: OwnMethod, design: Design, condition: C
             return
 
 
-def _check_apart(name: str, method: OwnMethod, design: Design, condition: Condition) -> None:
+def _check_apart(name: str, method: Method, design: Design, condition: Condition) -> None:
     """A batched method that forgets an `axis` mixes replications, and still has the right shape."""
     together = method(draw(design, condition, range(_BATCH))).columns()
     alone = method(draw(design, condition, range(1))).columns()
@@ -93,7 +90,7 @@ def _check_apart(name: str, method: OwnMethod, design: Design, condition: Condit
             )
 
 
-def _check_returned(design: Design, methods: list[OwnMethod], first: Condition) -> None:
+def _check_returned(design: Design, methods: list[Method], first: Condition) -> None:
     """Every name in `[true]` and `[null]` is returned somewhere, or else is misspelt."""
     generator = design.built_population.at(first.values)
     parts = design.built_methods.values()
@@ -101,17 +98,18 @@ def _check_returned(design: Design, methods: list[OwnMethod], first: Condition) 
     given = dict.fromkeys(design.null, "null") | dict.fromkeys(design.true, "true")
     if given.keys() <= {*known}:
         return
-    silent = set(range(len(methods)))
+    always_failed = set(range(len(methods)))
     for replications in (range(1), range(1, 5)):
         for condition in _each_level(design, first):
             sample = draw(design, condition, replications)
             results = [method(sample) for method in methods]
             known += [name for result in results for name in (*result.names, *result.tests)]
-            silent -= {i for i, result in enumerate(results) if result.succeeded.any()}
+            always_failed -= {i for i, result in enumerate(results) if result.succeeded.any()}
             if given.keys() <= {*known}:
                 return
     # A method that always failed proves nothing, and the run will show its traceback.
-    for name in [] if silent else sorted(given.keys() - known):
+    if not always_failed:
+        name = min(given.keys() - known)
         raise InputError(f"{given[name]}: {unknown('estimand', name, known)}")
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from simstudy import registry
 from simstudy.core.errors import InputError
-from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.store import provenance
 from simstudy.store.parquet import DRAWS, Inputs
@@ -62,7 +62,7 @@ def _draws(design: Design) -> Inputs:
     return {
         place: {DRAWS: provenance.further_random_numbers()}
         for place, part in design.parts.items()
-        if catalog.is_own(part) or getattr(part, "random_sizes", False)
+        if registry.is_own(part) or getattr(part, "random_sizes", False)
     }
 
 

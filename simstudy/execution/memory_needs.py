@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy import registry
 from simstudy.core import memory
 from simstudy.core.errors import InputError
 from simstudy.core.expressions import count
 from simstudy.core.interfaces import Method, Values
 from simstudy.core.sample import Rows, Sample
-from simstudy.design import catalog
-from simstudy.design.design import Design
-from simstudy.design.drawing import draw
+from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition, restricted
 from simstudy.store.folder import Folder
 from simstudy.user_functions.population import OwnPopulation
@@ -95,7 +94,7 @@ def of_real_data(method: Method, groups: int, variables: Sequence[str], rows: Ro
 
 def _of_method(method: Method, shape: _Shape) -> Need:
     """What a method needs besides the data, if it can be large."""
-    estimate = {"ml": _of_ml, "roc": _of_roc}.get(catalog.document(method)["use"])
+    estimate = {"ml": _of_ml, "roc": _of_roc}.get(registry.name_of(method))
     return estimate(method, shape) if estimate else Need()
 
 

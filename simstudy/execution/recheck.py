@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from simstudy.core.estimates import Estimates
-from simstudy.design.agreement import differing, is_repeatable
+from simstudy.design.agreement import differing
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.execution import inputs
@@ -86,7 +86,7 @@ def _changed_inputs(folder: Folder, design: Design, now: Inputs) -> dict[str, li
 def _recomputed(folder: Folder, workers: Workers) -> Iterator[tuple[dict[str, list[str]], Inputs]]:
     """For some conditions, how each method differs there, and the inputs that were read."""
     design = workers.design
-    methods = [name for name, method in design.built_methods.items() if is_repeatable(method)]
+    methods = [name for name, method in design.built_methods.items() if method.is_repeatable]
     conditions = _spread([c for c in folder.conditions if _stored_methods(folder, c, methods)])
     effort = _WITHOUT_DIGESTS if folder.unverified else _OWN if has_own_code(design) else _BUILT_IN
     count = max(1, min(len(conditions), effort.conditions))

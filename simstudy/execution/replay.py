@@ -11,9 +11,8 @@ import pandas as pd
 
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Estimates, Status
-from simstudy.design.agreement import differing, is_repeatable
-from simstudy.design.design import Design
-from simstudy.design.drawing import draw
+from simstudy.design.agreement import differing
+from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition, restricted
 from simstudy.display.displayed import Displayed
 from simstudy.execution.scheduler import workers_for
@@ -124,7 +123,7 @@ def _verdicts(
         method, now = design.built_methods[name], fits[name]
         if name in older:
             remarks[name] = f"not compared, since it {REVISED}"
-        elif not is_repeatable(method):
+        elif not method.is_repeatable:
             remarks[name] = "not compared, since it is not repeatable"
         else:
             as_stored[name] = not differing(method, now, before)

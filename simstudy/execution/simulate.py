@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from simstudy import registry
 from simstudy.core.estimates import Estimates
 from simstudy.core.interfaces import Generator, Options
 from simstudy.core.sample import Sample
 from simstudy.core.streams import BLOCK
-from simstudy.design import catalog
-from simstudy.design.design import Design
-from simstudy.design.drawing import draw
+from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition
 from simstudy.user_functions import calling, marker
 from simstudy.user_functions.function import OwnPart
@@ -49,7 +48,7 @@ def _with_true_values(estimates: Estimates, sample: Sample) -> Estimates:
 @contextmanager
 def _watched(part: Options, place: str, condition: Condition, batch: range) -> Iterator[None]:
     """A user's subclass is watched like a user's function, though only by the batch."""
-    if isinstance(part, OwnPart) or not catalog.is_own(part):
+    if isinstance(part, OwnPart) or not registry.is_own(part):
         yield
         return
     with calling.calls(calling.subject(place, condition.values)):

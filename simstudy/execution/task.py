@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from simstudy import registry
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
 from simstudy.core.streams import BLOCK
-from simstudy.design import catalog
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.execution import inputs
@@ -45,7 +45,7 @@ _HANGS = Hangs()
 
 def has_own_code(design: Design) -> bool:
     """Whether the user wrote the population or a method, which might then do anything."""
-    return any(map(catalog.is_own, design.parts.values()))
+    return any(map(registry.is_own, design.parts.values()))
 
 
 class PickledDesign(NamedTuple):

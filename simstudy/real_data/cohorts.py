@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy import registry
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
@@ -24,10 +25,7 @@ from simstudy.real_data.differences import (
 )
 from simstudy.real_data.results import Exportable
 from simstudy.sem.method import SemMethod
-from simstudy.sem.ml import ML
-from simstudy.sem.ml.fit import INDICES
-from simstudy.sem.ols import OLS
-from simstudy.sem.tsls import TSLS
+from simstudy.sem.tsls.equations import Equation
 from simstudy.sem.tsls.strength import WEAK, first_stage
 
 STRICT = 0.01  # the case study tests measurement invariance at this level
@@ -68,8 +66,7 @@ class Cohorts(Exportable):
         if len(data.problems) == len(names):
             first = f"In '{names[0]}', {data.problems[0].message}"
             raise InputError(f"{data.source.name}: no cohort can be fitted. {first}")
-        indices = {"indices": INDICES} if isinstance(method, ML) else {}
-        found = fit_each(method.model_copy(update=indices), data)
+        found = fit_each(method.with_indices(), data)
         own = method.estimands
         columns = {k: a[:, : len(own)] for k, a in results.estimate_columns(found, alpha).items()}
         differences = [d for d in differences_in(table, data.groups) if d.name in own]
@@ -81,14 +78,14 @@ class Cohorts(Exportable):
         _warn(cohorts.problem.dropna())
         summarised = [name for name in own if name in table.defined] or own
         return cls(
-            title=methods.describe(method),
+            title=methods.heading(method),
             cohorts=cohorts,
             estimates=_long(columns, names, own),
             tests=_long(tests, names, list(found.tests)),
             summary=_summary(_wide(columns, own, summarised), differences, alpha),
             test_summary=_rejections(pd.DataFrame(tests["p"], columns=list(found.tests)), alpha),
-            notes=(_count(cohorts), *data.notes(), *methods.untested(method, table), *notes),
-            details={"method": methods.name_of(method), **data.details()},
+            notes=(_count(cohorts), *data.notes(), *method.model_notes(table), *notes),
+            details={"method": registry.name_of(method), **data.details()},
             alpha=alpha,
         )
 
@@ -173,7 +170,7 @@ def _on_composites(method: SemMethod, data: Dataset) -> SemMethod | None:
     twin = methods.observed_twin(method, method.model)
     table = twin.table(len(data.groups))
     with suppress(InputError):
-        if table.layout.latent and not isinstance(method, OLS) and twin.defined(table):
+        if table.layout.latent and not method.uses_composites and twin.defined(table):
             return twin
     return None
 
@@ -211,20 +208,19 @@ def _cohorts(found: Estimates, data: Dataset, method: SemMethod) -> pd.DataFrame
     columns = {"status": status, "n": counts.sum(axis=1)}
     if len(data.groups) > 1:
         columns |= {f"n_{group}": n for group, n in zip(data.groups, counts.T, strict=True)}
-    if isinstance(method, ML):
-        indices = np.where(found.succeeded, found.estimate[:, -len(INDICES) :].T, np.nan)
-        columns |= dict(zip(INDICES, indices, strict=True))
-    if isinstance(method, TSLS):
-        columns["least_f"] = _least_f(method, data)
+    for at in range(len(method.estimands), len(found.names)):  # the indices of fit
+        columns[found.names[at]] = np.where(found.succeeded, found.estimate[:, at], np.nan)
+    if equations := method.equations(method.table(len(data.groups))):
+        columns["least_f"] = _least_f(equations, data)
     index = pd.Index(data.source.cohorts.names, name="cohort")
     return pd.DataFrame(columns | {"problem": problems}, index)
 
 
-def _least_f(method: TSLS, data: Dataset) -> np.ndarray:
+def _least_f(equations: Sequence[Equation], data: Dataset) -> np.ndarray:
     """Each cohort's weakest first stage, over equations and groups."""
     least = np.full(len(data.counts), np.nan)
     for at, sample in data.batches(with_rows=False):
-        for equation in method.equations(method.table(len(data.groups))):
+        for equation in equations:
             f = first_stage(equation, data.variables, sample.moments(data.variables)).f
             least[at] = np.fmin(least[at], np.fmin.reduce(f, axis=(1, 2), initial=np.nan))
     return least
@@ -240,7 +236,8 @@ def _warn(problems: pd.Series) -> None:
 def _count(cohorts: pd.DataFrame) -> str:
     each = ", ".join(f"{n} {s.replace('_', ' ')}" for s, n in cohorts.status.value_counts().items())
     weak = (cohorts.least_f < WEAK).sum() if "least_f" in cohorts else 0
-    return f"Cohorts: {each}." + f" Instruments are weak (F < {WEAK:g}) in {weak}." * bool(weak)
+    warning = f" Instruments are weak (F < {WEAK:g}) in {weak}." if weak else ""
+    return f"Cohorts: {each}.{warning}"
 
 
 def _rejections(p: pd.DataFrame, alpha: float) -> pd.DataFrame:

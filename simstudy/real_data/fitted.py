@@ -8,22 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy import registry
 from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.real_data import results
 from simstudy.real_data.dataset import Dataset
-from simstudy.real_data.methods import describe, name_of, untested
+from simstudy.real_data.methods import heading
 from simstudy.real_data.results import Results
-from simstudy.real_data.standardized import standardized
-from simstudy.sem.method import SemMethod
-from simstudy.sem.ml import ML
-from simstudy.sem.ml.fit import SolvedML
+from simstudy.sem.method import SemMethod, abridged
 from simstudy.sem.solved import Solved
+from simstudy.sem.standardized import standardized
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
-from simstudy.sem.tsls import TSLS
-from simstudy.sem.tsls.equations import Equation
 from simstudy.sem.tsls.strength import WEAK, first_stage
 
 SECTIONS = ("Loadings", "Regressions", "Intercepts and means", "Covariances", "Variances")
@@ -61,27 +58,25 @@ class Fit(Results):
         found = method.results(solved, sample)
         indices, scaled = {}, np.full(table.free.shape, np.nan)
         if found.succeeded[0]:
-            scaled = standardized(method, solved, sample)
-            if isinstance(method, ML) and isinstance(solved, SolvedML):
-                indices = _indices(solved, method.fit_indices(solved, sample))
+            with np.errstate(all="ignore"):
+                scaled = standardized(table, solved.theta[0], method.variances(solved, sample))
+            indices = method.fit_measures(solved, sample)
         with np.errstate(all="ignore"):
             ratio = np.where(found.se[0] > 0, found.estimate[0] / found.se[0], np.nan)
         added: dict[str, Any] = {
             "statistic": ratio,
             "standardized": _by_name(table, scaled, found.names),
         }
-        notes = untested(method, table)
-        if isinstance(solved, SolvedML):
-            notes += _missing_notes(solved, data.groups)
-            if solved.df[0] <= 0:
-                found.tests.pop("chisq", None)
+        notes = method.model_notes(table) + method.data_notes(solved, data.groups)
+        if "chisq" in found.tests and found.tests["chisq"].df[0] == 0:
+            del found.tests["chisq"]  # missing values have used up the degrees of freedom
         return cls(
-            title=describe(method),
+            title=heading(method),
             status=str(Status(found.status[0])),
             estimates=results.estimates_frame(found, alpha, **added),
             tests=results.tests_frame(found.tests),
             notes=(*data.notes(), *notes, *_status_notes(found, solved)),
-            details={"method": name_of(method), **data.details()},
+            details={"method": registry.name_of(method), **data.details()},
             alpha=alpha,
             indices=indices,
             method=method,
@@ -99,7 +94,7 @@ class Fit(Results):
             if p.free >= 0:
                 numbers = found.get(table.free_names[p.free])
             else:
-                shown = isinstance(self.method, ML) or (p.op != "~~" and np.isfinite(scaled))
+                shown = self.method.estimates_variances or (p.op != "~~" and np.isfinite(scaled))
                 numbers = {"estimate": p.value} if shown else None
             if numbers is not None:
                 place = {"name": p.name, "lhs": p.lhs, "op": p.op, "rhs": p.rhs}
@@ -109,19 +104,16 @@ class Fit(Results):
         return pd.DataFrame(rows, columns=columns).set_index("name")
 
     @property
-    def _equations(self) -> tuple[Equation, ...]:
-        return self.method.equations(self.solved.table) if isinstance(self.method, TSLS) else ()
-
-    @property
     def instruments(self) -> dict[str, tuple[str, ...]]:
         """Each 2SLS equation's instruments. Each enters once per group, as does the constant."""
-        return {e.name: e.instruments for e in self._equations if e.instruments}
+        equations = self.method.equations(self.solved.table)
+        return {e.name: e.instruments for e in equations if e.instruments}
 
     @cached_property
     def first_stage(self) -> pd.DataFrame:
         """The strength of the instruments, for each equation, instrumented regressor and group."""
         rows = []
-        for equation in self._equations:
+        for equation in self.method.equations(self.solved.table):
             s = first_stage(equation, self.data.variables, self.data.moments)
             rows += [
                 (equation.name, name, group, s.f[0, g, j], s.df, s.residual_df[0, g, 0], r2)
@@ -171,7 +163,7 @@ class Fit(Results):
         for key, label in INDEX_LABELS.items() if self.indices else ():
             robust = key in ("cfi", "tli", "rmsea") and "scaling" in self.indices
             value = Number(self.indices[key], 0 if key == "npar" else 3)
-            rows.append([label + ", robust" * robust, value, "", ""])
+            rows.append([f"{label}, robust" if robust else label, value, "", ""])
         if "scaling" in self.indices:
             rows.append(["Unscaled chi-square", Number(self.indices["chisq"]), "", ""])
             rows.append(["Scaling factor", Number(self.indices["scaling"]), "", ""])
@@ -181,7 +173,7 @@ class Fit(Results):
 
     def _test_label(self, name: str) -> str:
         if name in self.method.wald:
-            return f"{name}: Wald test of {_abridged(self.method.wald[name])}"
+            return f"{name}: Wald test of {abridged(self.method.wald[name])}"
         if name in getattr(self.method, "compare", ()):
             return f"{name}: likelihood-ratio test"
         meanings = {
@@ -199,30 +191,15 @@ class Fit(Results):
             rows += [[*stub, *_stage_cells(s)] for s in stages.itertuples()] or [stub + [""] * 5]
         stage = [("First stage", h) for h in ("Regressor", "Group", "F", "df", "Partial R2")]
         weak = {"w": f"Weak instruments (F < {WEAK:g}): expect bias and unreliable tests."}
-        return Table(
-            *("Instruments", [("Equation",), ("Instruments",), *stage], rows, 4),
-            footnotes=weak if (self.first_stage.f < WEAK).any() else {},
-            frame=self.first_stage,
-        )
+        footnotes = weak if (self.first_stage.f < WEAK).any() else {}
+        columns = [("Equation",), ("Instruments",), *stage]
+        return Table("Instruments", columns, rows, 4, footnotes=footnotes, frame=self.first_stage)
 
 
 def _stage_cells(stage: Any) -> list[Cell]:
-    f = Number(stage.f, 1, marks="w" * (stage.f < WEAK))
+    f = Number(stage.f, 1, marks="w" if stage.f < WEAK else "")
     df = f"{stage.df}, {stage.residual_df:.0f}"
     return [stage.regressor, stage.group, f, df, Number(stage.partial_r2, bounded=True)]
-
-
-def _abridged(names: Sequence[str]) -> str:
-    return (
-        ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
-    )
-
-
-def _indices(solved: SolvedML, indices: dict[str, np.ndarray]) -> dict[str, float]:
-    values = {"chisq": float(solved.chisq[0]), "df": float(solved.df[0])}
-    if solved.scaling[0] != 1:
-        values["scaling"] = float(solved.scaling[0])
-    return values | {name: float(value[0]) for name, value in indices.items()}
 
 
 def _by_name(table: ParameterTable, scaled: np.ndarray, names: Sequence[str]) -> list[float]:
@@ -237,20 +214,6 @@ def _by_name(table: ParameterTable, scaled: np.ndarray, names: Sequence[str]) ->
 
     flat = scaled.ravel()
     return [flat[table.rows[name]] if name in table.rows else defined(name) for name in names]
-
-
-def _missing_notes(solved: SolvedML, groups: Sequence[str]) -> list[str]:
-    if np.isnan(solved.data.least[0]) and not solved.data.singular[0]:
-        return ["Some variables are observed together in too few rows for a test or any index."]
-    if solved.data.unseen is None or not solved.data.unseen.any():
-        return []
-    names = solved.table.layout.observed
-    pairs = [
-        f"{names[j]} with {names[i]}" + (f" in {groups[g]}" if len(groups) > 1 else "")
-        for g, i, j in np.argwhere(solved.data.unseen[0])
-    ]
-    notes = [f"Never observed, and so in neither the df nor the indices: {_abridged(pairs)}."]
-    return notes if solved.df[0] else [*notes, "That leaves no degree of freedom for a test."]
 
 
 def _status_notes(found: Estimates, solved: Solved) -> list[str]:
@@ -277,6 +240,7 @@ def _section(p: Parameter) -> int:
 def _in_sections(rows: pd.DataFrame) -> pd.DataFrame:
     """One group's parameters by kind, named as the syntax writes them."""
     section = np.array([_section(p) for p in rows.itertuples()])
-    names = [f"{p.lhs} {p.op} {p.rhs}" + f" ({p.label})" * bool(p.label) for p in rows.itertuples()]
-    index = pd.MultiIndex.from_arrays([np.take(SECTIONS, section), names])
+    labels = [f" ({label})" if label else "" for label in rows.label]
+    names = rows.lhs + " " + rows.op + " " + rows.rhs + labels
+    index = pd.MultiIndex.from_arrays([np.take(SECTIONS, section), names.tolist()])
     return rows.set_axis(index).iloc[np.argsort(section, kind="stable")]

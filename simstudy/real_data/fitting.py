@@ -52,10 +52,10 @@ def split_options(options: dict[str, Any], alpha: float) -> tuple[Reading, dict[
 def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     """The method, checked against the groups, and its variables."""
     groups = source.groups.names
-    listed = f"with the groups {', '.join(map(repr, groups[:10]))}{', ...' * (len(groups) > 10)}"
-    with located(listed) if len(groups) > 1 else nullcontext():
+    listed = ", ".join(map(repr, groups[:10])) + (", ..." if len(groups) > 10 else "")
+    with located(f"with the groups {listed}") if len(groups) > 1 else nullcontext():
         table = method.table(len(groups))
-    dataset = source.dataset(table, methods.keeps_incomplete_rows(method))
+    dataset = source.dataset(table, method.keeps_incomplete_rows)
     memory_needs.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
     return methods.completed(method, table), dataset
 

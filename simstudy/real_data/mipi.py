@@ -40,10 +40,10 @@ class Roles(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         names = [*map(as_name, (*self.indicators, self.criterion, *self.covariates))]
-        for name in {name for name in names if names.count(name) > 1}:
-            raise InputError(f"'{name}' is named twice")
-        for name in set(self.test) - set(self.indicators):
-            raise InputError(f"test: {unknown('indicator', name, self.indicators)}")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"'{twice[0]}' is named twice")
+        if strange := set(self.test) - set(self.indicators):
+            raise InputError(f"test: {unknown('indicator', min(strange), self.indicators)}")
         if set(self.test) == set(self.indicators):
             raise InputError("test: one indicator must stay untested, to anchor the latent means")
         return self
@@ -101,7 +101,9 @@ def _by_group(lhs: str, label: str, rhs: str, groups: Sequence[str]) -> str:
 
 def _difference_names(label: str, groups: Sequence[str]) -> list[str]:
     """With more than two groups, a name ends in its group's number, as lavaan's names do."""
-    return [f"d_{label}" + f".g{g}" * (len(groups) > 2) for g in range(2, len(groups) + 1)]
+    if len(groups) == 2:
+        return [f"d_{label}"]
+    return [f"d_{label}.g{g}" for g in range(2, len(groups) + 1)]
 
 
 def _compared(lhs: str, label: str, rhs: str, groups: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,8 @@ from simstudy.real_data.dataset import Data, Source
 from simstudy.real_data.fitted import INDEX_LABELS, Fit
 from simstudy.real_data.fitting import prepared, split_options, warned
 from simstudy.real_data.results import Exportable
-from simstudy.sem.ml import ML
 from simstudy.sem.ml.checks import check_nested
-from simstudy.sem.ml.fit import likelihood_ratio
+from simstudy.sem.ml.fit import SolvedML, likelihood_ratio
 
 LADDER = {
     "configural": (),
@@ -73,11 +73,11 @@ def compare_fits(*fits: Fit, **named: Fit) -> Nested:
     if len(given) < 2:
         raise InputError("comparing takes two fits or more")
     for name, fitted in given.items():
-        if not isinstance(fitted, Fit) or not isinstance(fitted.method, ML):
+        if not isinstance(fitted, Fit) or not isinstance(fitted.solved, SolvedML):
             raise InputError(f"{name}: likelihood-ratio tests compare ML fits of one data set")
     ordered = dict(sorted(given.items(), key=lambda item: item[1].solved.table.df))
     tests = {}
-    for (larger, a), (smaller, b) in zip(ordered.items(), list(ordered.items())[1:], strict=False):
+    for (larger, a), (smaller, b) in pairwise(ordered.items()):
         with located(f"{larger} and {smaller}"):
             check_nested(a.solved.table, b.solved.table)
             _check_alike(a, b)

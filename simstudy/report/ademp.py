@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 import tomli_w
 
+from simstudy import registry
 from simstudy.display.formats.typography import typeset
 from simstudy.display.tables import Table
 from simstudy.performance.columns import MEASURES, PAIRED
@@ -12,13 +13,6 @@ from simstudy.performance.summary import Summary
 from simstudy.performance.view import View, listed, span, true_values, uncapitalised
 
 MAX_LEVELS = 12
-
-_KINDS = {
-    "ml": "Maximum likelihood",
-    "2sls": "Two-stage least squares, with model-implied instruments",
-    "ols": "Least squares on observed scores",
-    "roc": "ROC analysis",
-}
 
 
 def description(summary: Summary) -> dict[str, Any]:
@@ -44,13 +38,11 @@ def description(summary: Summary) -> dict[str, Any]:
 
 
 def _as_run(design: dict[str, Any]) -> dict[str, Any]:
-    """The stored design, in which OLS without `se` stands for the pooled standard errors."""
-    methods = {
-        name: options | {"se": options.get("se", "pooled")}
-        if options.get("use") == "ols"
-        else options
-        for name, options in design.get("methods", {}).items()
-    }
+    """The stored design, with the options that it leaves to a default that has since changed."""
+    methods = {name: dict(options) for name, options in design.get("methods", {}).items()}
+    for options in methods.values():
+        if entry := registry.METHODS.get(options.get("use", "")):
+            options |= {k: v for k, v in entry.former_defaults.items() if k not in options}
     return design | {"methods": methods}
 
 
@@ -92,11 +84,8 @@ def _method(
 ) -> dict[str, str]:
     own = {key: value for key, value in options.items() if value != shared.get(key)}
     use = own.pop("use", "")
-    return {
-        "name": _known_as(view, name),
-        "kind": _KINDS.get(use, use and f"The function {use}"),
-        "options": _as_toml(own),
-    }
+    kind = registry.METHODS[use].title if use in registry.METHODS else use and f"The function {use}"
+    return {"name": _known_as(view, name), "kind": kind, "options": _as_toml(own)}
 
 
 def _as_toml(table: dict[str, Any]) -> str:

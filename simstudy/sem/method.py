@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BeforeValidator, model_validator
@@ -27,7 +27,10 @@ _COVARIANCES_AT_ONCE = 4_000_000
 
 
 class SemMethod(Method):
-    """A method that fits a model in lavaan syntax."""
+    """A method that fits a model in lavaan syntax. A subclass needs only `check` and `solve`."""
+
+    estimates_variances: ClassVar[bool] = True
+    uses_composites: ClassVar[bool] = False  # in place of latent variables
 
     model: str
     estimands: Names = ()
@@ -131,8 +134,8 @@ class SemMethod(Method):
 
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
         table = self.table(len(generator.groups))
-        for name in table.layout.observed if generator.variables else ():
-            if name not in generator.variables:
+        for name in table.layout.observed:
+            if generator.variables and name not in generator.variables:
                 raise InputError(f"model: {unknown('variable', name, generator.variables)}")
         self._check_labels(table, values)
         self.check(table)
@@ -145,7 +148,7 @@ class SemMethod(Method):
         return stated_targets(self, generator, any_sample).estimands
 
     def _check_labels(self, table: ParameterTable, values: Values) -> None:
-        """A population reads `rho*y` as the value of rho, where an analysis would free it.
+        """Refuse `rho*y` if rho is a factor: it fixes a value in a population, but not here.
 
         A label that is an estimand, or that a `:=` line or a joint test reads, is clearly meant.
         """
@@ -166,6 +169,36 @@ class SemMethod(Method):
         """The text of every model that it fits."""
         return [self.model]
 
+    # What a fit to real data shows, besides its estimates and tests.
+
+    def heading(self) -> str:
+        """Its name with its main options, if that says more than its title in the registry."""
+        return ""
+
+    def model_notes(self, table: ParameterTable) -> list[str]:
+        """Sentences on the model, such as why it has no test."""
+        return []
+
+    def data_notes(self, solved: Any, groups: Sequence[str]) -> list[str]:
+        """Sentences on what one data set could not give."""
+        return []
+
+    def fit_measures(self, solved: Any, sample: Sample) -> dict[str, float]:
+        """One data set's indices of fit."""
+        return {}
+
+    def with_indices(self) -> Self:
+        """The method that gives all of its indices of fit after its estimands."""
+        return self
+
+    def equations(self, table: ParameterTable) -> tuple[Any, ...]:
+        """The equations that it fits with instruments."""
+        return ()
+
+    def variances(self, solved: Solved, sample: Sample) -> np.ndarray:
+        """(groups, variables): those by which one data set's estimates are standardised."""
+        return solved.table.ram(solved.theta).implied.covariances[0].diagonal(0, 1, 2)
+
 
 @dataclass(frozen=True)
 class SemFitter(Fitter):
@@ -185,6 +218,12 @@ class SemFitter(Fitter):
         fit = replace(self, method=self.method.on_moments())
         estimates = fit(exact_sample(self.generator, np.array(self.generator.sizes)))
         return dict(zip(estimates.names, estimates.estimate[0].tolist(), strict=True))
+
+
+def abridged(names: Sequence[str]) -> str:
+    if len(names) <= 4:
+        return ", ".join(names)
+    return f"{', '.join(names[:3])} and {len(names) - 3} more"
 
 
 @lru_cache(maxsize=64)

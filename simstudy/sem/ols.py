@@ -6,7 +6,7 @@ It is 2SLS whose instruments are its regressors, so the same kernel fits it.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import SerializerFunctionWrapHandler, model_serializer
@@ -16,9 +16,10 @@ from simstudy.core.sample import Moments, Rows, Sample
 from simstudy.core.settings import Names
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import SemMethod, free_parameters
+from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
-from simstudy.sem.tsls import SolvedSystem, solve_system
+from simstudy.sem.tsls import STANDARD_ERRORS, SolvedSystem, solve_system
 from simstudy.sem.tsls.equations import Equation, check_separate
 from simstudy.sem.tsls.system import EquationIndex, index_equations
 
@@ -41,6 +42,9 @@ class OLS(SemMethod):
     divisor n - k) or "hc0". With one group the first two are the same, with the usual t and F
     tests. In a study its true values are the latent-level ones.
     """
+
+    estimates_variances: ClassVar[bool] = False
+    uses_composites: ClassVar[bool] = True
 
     se: Literal["groupwise", "pooled", "hc0"] = "groupwise"
     composites: dict[str, Names] = {}
@@ -114,14 +118,23 @@ class OLS(SemMethod):
         covariance = sum(solved.parts.swapaxes(0, 1)) * scale[:, None] * scale[:, :, None]
         return replace(solved, parts=covariance[:, None], part_df=df[:, None])
 
+    def heading(self) -> str:
+        return f"OLS on observed scores, with {STANDARD_ERRORS[self.se]}"
+
+    def variances(self, solved: Solved, sample: Sample) -> np.ndarray:
+        table, scored = solved.table, self.scored(sample)
+        variances = np.full((table.groups, len(table.layout.names)), np.nan)
+        at = [table.layout.index[name] for name in scored.variables]
+        variances[:, at] = scored.moments(scored.variables).covariances[0].diagonal(0, 1, 2)
+        return variances
+
 
 @lru_cache(maxsize=64)
 def _plan(table: ParameterTable, composites: _Composites, wanted: tuple[int, ...]) -> EquationIndex:
     scores, _, equations = _regressions(table, composites)
-    for free in set(wanted).difference(*(equation.parameters for equation in equations)):
-        raise InputError(
-            f"OLS estimates only the coefficients of regressions, not '{table.free_names[free]}'"
-        )
+    if others := set(wanted).difference(*(equation.parameters for equation in equations)):
+        name = table.free_names[min(others)]
+        raise InputError(f"OLS estimates only the coefficients of regressions, not '{name}'")
     return index_equations(equations, scores, wanted)
 
 
@@ -150,8 +163,8 @@ def _weights(
         return np.array([name == other for other in observed], float)
     loadings = [p for p in table.parameters if p[:2] == (name, "=~") and p.value != 0]
     members = composites.get(name) or tuple(dict.fromkeys(p.rhs for p in loadings))
-    for member in set(composites.get(name, ())) - set(observed):
-        raise InputError(f"composites.{name}: {unknown('variable', member, observed)}")
+    if strange := set(composites.get(name, ())) - set(observed):
+        raise InputError(f"composites.{name}: {unknown('variable', min(strange), observed)}")
     return np.mean([_weights(table, member, composites) for member in members], axis=0)
 
 

@@ -14,7 +14,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from xxhash import xxh3_64_hexdigest
 
 from simstudy.user_functions import marker, watching
-from simstudy.user_functions.tracebacks import traceback_of
+from simstudy.user_functions.files import traceback_of
 
 _FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 _GLOBAL_STATE = threading.RLock()  # warning filters and global generators are shared by threads
@@ -40,7 +40,7 @@ def subject(
 
 @contextmanager
 def calls(about: marker.Subject, folder: Path | None = None) -> Iterator["Caller"]:
-    """Surround calls of users' code, to see what it reads and to undo what it does to us."""
+    """Surround calls of users' code, to note the files it reads and restore global state."""
     folder = folder or Path.cwd()
     with _GLOBAL_STATE, chdir(folder), watching.watched(about.place):
         numpy_state, python_state = get_bit_generator(), random.getstate()
@@ -59,7 +59,7 @@ class Caller(NamedTuple):
 
     def attempt(self, work: Callable[[], Any], rng: np.random.Generator, span: range) -> Attempt:
         """`work()`, for the replications in `span`. `np.random` and `random` follow `rng`."""
-        if marker.skipped and (error := marker.excuse(self.subject, span)):
+        if marker.skipped and (error := marker.error_if_skipped(self.subject, span)):
             return Attempt(None, error)
         set_bit_generator(rng.bit_generator)
         random.seed(rng.bit_generator.state["state"]["state"].item(0))

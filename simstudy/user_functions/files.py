@@ -6,15 +6,16 @@ was identified even if the file is edited during the run.
 
 import ast
 import builtins
+import importlib
 import linecache
 import sys
 import tokenize
+import traceback
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass
-from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path, PurePosixPath
@@ -25,6 +26,15 @@ from simstudy.core.errors import InputError
 from simstudy.user_functions import watching
 
 PREFIX = "simstudy_own_"
+_OURS = (str(Path(__file__).parents[1]), str(Path(importlib.__file__).parent), "<frozen importlib")
+
+
+def traceback_of(error: BaseException) -> str:
+    """An error in the user's code, without the frames that led to that code."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OURS):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
 class File(NamedTuple):
@@ -82,14 +92,14 @@ class Loaded:
         try:
             # The file's warning filters are not to hide ours.
             with chdir(here), warnings.catch_warnings(), watching.watched(self.package):
-                self.module = import_module(f"{self.package}._main")
+                self.module = importlib.import_module(f"{self.package}._main")
                 self.working_folder = None if Path.cwd() == here else Path.cwd()
         except BaseException:
             self.unload()
             raise
 
-    def lend(self, place: str) -> None:
-        """Whatever loading has read, each of the file's functions may depend on."""
+    def credit_reads_to(self, place: str) -> None:
+        """Count the files that were read while loading as read by the function at `place`."""
         read = self.run.read.setdefault(place, {})
         if not read.keys() >= self.read.keys():
             read |= self.read

@@ -1,20 +1,19 @@
 """A user's function, named in a design file or given in Python, and the arguments it asks for."""
 
 import pickle
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Self
 
 from pydantic import Field, InstanceOf
 from pydantic_core import to_jsonable_python
 
 from simstudy.core.errors import InputError, unknown
-from simstudy.core.interfaces import Options, Values
+from simstudy.core.interfaces import Method, Options, Values
 from simstudy.core.settings import Names
 from simstudy.user_functions import calling, source
 from simstudy.user_functions.files import Files
@@ -39,6 +38,25 @@ def batched(function: Callable[..., Any] | None = None, *, size: int = 100) -> A
     return function
 
 
+class UserFunction(Protocol):
+    """What a design needs of a function, in whichever language it is written."""
+
+    @property
+    def use(self) -> str: ...
+
+    @property
+    def signature(self) -> Signature: ...
+
+    @property
+    def callable(self) -> Callable[..., Any]: ...
+
+    def identity(self) -> dict[str, Any]:
+        """Whatever in its code decides its results, as JSON."""
+
+    def prepare(self, place: str) -> Path | None:
+        """Load it for this `place` in a design. Returns the working folder, if it sets one."""
+
+
 @dataclass(frozen=True)
 class FileFunction:
     """A function named as `file.py:name`. It pickles as the text of its files."""
@@ -49,10 +67,7 @@ class FileFunction:
     digests: dict[str, str]  # by file
 
     @classmethod
-    def load(cls, use: str, folder: Path) -> "FileFunction":
-        file, _, name = (part.strip() for part in use.rpartition(":"))
-        if not file.endswith(".py"):
-            raise InputError(f"name a function in a Python file, as mine.py:function, not '{use}'")
+    def load(cls, file: str, name: str, folder: Path) -> Self:
         files = Files.read(folder / file, folder)
         if name not in (found := signatures(files)):
             functions = (key for key, signature in found.items() if signature.is_function)
@@ -67,6 +82,11 @@ class FileFunction:
 
     def identity(self) -> dict[str, Any]:
         return {"function": self.use.rpartition(":")[2], "files": self.digests}
+
+    def prepare(self, place: str) -> Path | None:
+        loaded = self.files.loaded()
+        loaded.credit_reads_to(place)
+        return loaded.working_folder
 
 
 @dataclass(frozen=True)
@@ -86,20 +106,14 @@ class LiveFunction:
     def identity(self) -> dict[str, Any]:
         return compiled_identity(self.callable)
 
+    def prepare(self, place: str) -> None:
+        return None
+
 
 def compiled_identity(code: Any) -> dict[str, Any]:
-    """Compiled code is all that a notebook can vouch for, and it varies with Python's version."""
+    """A notebook's code has no file, so it is known by its bytecode, which varies with Python."""
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return {"python": python, "code": Fingerprint(code).digest}
-
-
-def own_function(use: Any, folder: Path) -> FileFunction | LiveFunction | None:
-    """The user's function that a design's `use` stands for. None if it is a plain name."""
-    if callable(use):
-        return LiveFunction(use)
-    if str(use).startswith(IN_PYTHON):
-        raise InputError(f"'{use}' was given in Python, so only that script or notebook has it")
-    return FileFunction.load(use, folder) if re.search(r":|\.py$", str(use)) else None
 
 
 @dataclass(frozen=True)
@@ -107,7 +121,7 @@ class Call:
     """A function, and where each of its arguments comes from."""
 
     place: str  # in the design: "population", or "methods.NAME"
-    function: FileFunction | LiveFunction
+    function: UserFunction
     options: dict[str, Any]  # from its table in the design
     reads: tuple[str, ...]  # from the condition
     asks: frozenset[str]  # from simstudy: `rng` and its like
@@ -117,7 +131,7 @@ class Call:
     def plan(
         cls,
         place: str,
-        function: FileFunction | LiveFunction,
+        function: UserFunction,
         options: Mapping[str, Any],
         known: Iterable[str],
         takes_data: bool,
@@ -130,10 +144,10 @@ class Call:
             raise InputError("a batched method takes `rngs`, one generator for each replication")
         if batch and not takes_data and "reps" not in named:
             raise InputError("a batched generator needs the parameter `reps`")
-        for name in sorted(offered & named.keys() & {*known, *options}):
-            raise InputError(f"simstudy gives the parameter '{name}'; rename the design's")
-        for name in sorted(set() if takes_any else options.keys() - named.keys()):
-            raise InputError(unknown("option", name, named.keys() - offered))
+        if taken := offered & named.keys() & {*known, *options}:
+            raise InputError(f"simstudy gives the parameter '{min(taken)}'; rename the design's")
+        if not takes_any and (strange := options.keys() - named.keys()):
+            raise InputError(unknown("option", min(strange), named.keys() - offered))
         reads = {name for name, required in named.items() if required or name in known}
         reads = (reads | {*known} if takes_any else reads) - offered - options.keys()
         asks = frozenset(offered & named.keys())
@@ -158,6 +172,21 @@ class OwnPart(Options):
     depends: Names = ()  # further files that decide its results
     time_limit: float | None = Field(None, gt=0, allow_inf_nan=False)  # seconds, for one call
 
+    @classmethod
+    def of(
+        cls, place: str, function: UserFunction, options: dict[str, Any], known: Iterable[str]
+    ) -> Self:
+        """A key such as `time_limit` is ours, unless the function has a parameter of that name."""
+        takes_data = issubclass(cls, Method)
+        parameters = function.signature.named(takes_data)[0].keys() - {"estimands"}
+        fields = cls.model_fields.keys() - parameters - {"call"}
+        ours = {key: options.pop(key) for key in options.keys() & fields}
+        return cls(call=Call.plan(place, function, options, known, takes_data), **ours)
+
+    @property
+    def is_plain_function(self) -> bool:
+        return True
+
     def names(self) -> set[str]:
         return set(self.call.reads)
 
@@ -176,9 +205,6 @@ class OwnPart(Options):
         self, values: Values, is_probe: bool = False
     ) -> AbstractContextManager[calling.Caller]:
         """The surroundings in which the function is called in one condition."""
-        place, function, folder = self.call.place, self.call.function, None
-        if isinstance(function, FileFunction):
-            loaded = function.files.loaded()
-            loaded.lend(place)
-            folder = loaded.working_folder
+        place = self.call.place
+        folder = self.call.function.prepare(place)
         return calling.calls(calling.subject(place, values, self.time_limit, is_probe), folder)

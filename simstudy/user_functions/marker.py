@@ -1,6 +1,6 @@
 """Which call of a user's function a process is in, kept where another process can read it.
 
-That one can then name a call that hangs or crashes, and have it skipped when the work is redone.
+That process can then name a call that hangs or crashes, and skip it when the work is redone.
 """
 
 import json
@@ -40,8 +40,8 @@ class Turn(NamedTuple):
 
 
 buffer: Any = bytearray(SIZE)
-skipped: Mapping[Turn, str] = {}  # with the error that each is to have instead
-seconds_skipped = 0.0  # that they took when they were tried
+skipped: Mapping[Turn, str] = {}  # calls that are not made again, with the error to record
+seconds_skipped = 0.0  # the time limits of the skipped calls, added up
 
 
 def announce(subject: Subject) -> None:
@@ -57,7 +57,7 @@ def leave() -> None:
     _TURN.pack_into(buffer, 0, 0, 0, 0)
 
 
-def excuse(subject: Subject, replications: range) -> str | None:
+def error_if_skipped(subject: Subject, replications: range) -> str | None:
     """The error for a call that is to be skipped. A batch is skipped if any part of it is."""
     global seconds_skipped
     for (other, span), error in skipped.items():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import StrictBool
 
-from simstudy.core.estimates import Estimates, Status
+from simstudy.core.estimates import TEXTS, Estimates, Status
 from simstudy.core.interfaces import Estimand, Generator, Method, Values
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
@@ -27,6 +27,14 @@ class OwnMethod(OwnPart, Method):
     def needs_rows(self) -> bool:
         return True
 
+    @property
+    def is_repeatable(self) -> bool:
+        return self.repeatable
+
+    @property
+    def is_batched_function(self) -> bool:
+        return self.call.batch > 0
+
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
         names = [*self.estimands, *generator.true]
         return {name: Estimand(generator.true.get(name, np.nan)) for name in names}
@@ -36,13 +44,13 @@ class OwnMethod(OwnPart, Method):
             return _collected(self._attempts(caller, sample), len(sample))
 
     def _attempts(self, caller: Caller, sample: Sample) -> Iterator[tuple[Any, Attempt]]:
-        """Each call's attempt, with the position or positions that it is for."""
+        """The result of each call, with the position or positions that it is for."""
         function = self.call.bound(sample.values)
         drawn = sample.drawn if isinstance(sample, OwnSample) else [Attempt(None)] * len(sample)
         positions = [position for position, attempt in enumerate(drawn) if not attempt.error]
         if self.call.batch and positions:
             attempt = self._fit_batch(caller, function, sample, positions)
-            # After a mishap, only fitting each replication alone can tell whose it was.
+            # After an error or a warning, fit each replication alone to find its source.
             if not attempt.error and not attempt.warnings:
                 yield positions, attempt
                 return
@@ -76,12 +84,18 @@ def _collected(attempts: Iterator[tuple[Any, Attempt]], reps: int) -> Estimates:
     for at, (found, error, warned) in attempts:
         for key, value in (found or {}).items():
             if key not in columns:
-                columns[key] = np.full(reps, np.nan)
+                columns[key] = np.full(reps, None if key in TEXTS else np.nan)
             columns[key][at] = value
         for key, text in (("errors", error), ("warnings", warned)):
             if text:
-                columns.setdefault(key, np.full(reps, None))[at] = text
+                texts = columns.setdefault(key, np.full(reps, None))
+                for position in np.atleast_1d(at):
+                    texts[position] = _joined(texts[position], text)
     return Estimates.from_columns(columns)
+
+
+def _joined(*texts: str | None) -> str | None:
+    return "\n".join(filter(None, texts)) or None
 
 
 def with_mishaps(estimates: Estimates, sample: Sample) -> Estimates:
@@ -96,5 +110,5 @@ def with_mishaps(estimates: Estimates, sample: Sample) -> Estimates:
     for position, (_, error, warned) in enumerate(sample.drawn):
         if error:
             status[position], errors[position] = Status.ERROR, error
-        warnings[position] = "\n".join(filter(None, [warned, warnings[position]])) or None
+        warnings[position] = _joined(warned, warnings[position])
     return replace(estimates, status=status, errors=errors, warnings=warnings)

@@ -25,6 +25,7 @@ from simstudy.user_functions.function import OwnPart
 
 _NUMBERS_AT_ONCE = 2_000_000
 _TRIALS = 50
+_SEEDING = {"default_rng", "RandomState", "seed"}
 _PROBE = Streams(0)
 
 
@@ -33,12 +34,17 @@ class OwnPopulation(OwnPart, Population):
     def drawn_together(self) -> int:
         return self.call.batch or 1
 
+    @property
+    def may_set_seed(self) -> bool:
+        code = getattr(self.call.function.callable, "__code__", None)
+        return code is not None and not _SEEDING.isdisjoint(code.co_names)
+
     def at(self, values: Values) -> Generator:
         return OwnGenerator(self, values)
 
 
 class OwnGenerator(Generator):
-    """What it says about its data comes from a trial draw, made only if someone asks."""
+    """Its variables, groups and sizes are read from a trial draw, made on first use."""
 
     def __init__(self, population: OwnPopulation, values: Values) -> None:
         self.population, self.call, self.values = population, population.call, values
@@ -57,11 +63,10 @@ class OwnGenerator(Generator):
             # Batches are drawn whole, so a replication never depends on which others are wanted.
             for index in range(replications.start // size, -(-replications.stop // size)):
                 rng = streams.rng("data", index)
-                work, span = (
-                    partial(self._data_sets, function, rng),
-                    range(index * size, (index + 1) * size),
+                span = range(index * size, (index + 1) * size)
+                sets, error, warned = caller.attempt(
+                    partial(self._data_sets, function, rng), rng, span
                 )
-                sets, error, warned = caller.attempt(work, rng, span)
                 attempts += [Attempt(data, error, warned) for data in sets or [None] * size]
         return attempts[replications.start % size :][: len(replications)]
 
@@ -114,14 +119,14 @@ class OwnGenerator(Generator):
 
     def rows_of(self, table: Any) -> Rows:
         """One data set's values (rows, variables) and groups (rows,)."""
-        for name in sorted({*self.variables} - {*columns_of(table)}):
-            raise InputError(f"the generator's column '{name}' is not in every data set")
+        if absent := {*self.variables} - {*columns_of(table)}:
+            raise InputError(f"the generator's column '{min(absent)}' is not in every data set")
         values = np.column_stack([np.asarray(table[name], float) for name in self.variables])
         if "group" not in self._trial:
             return Rows(values, np.zeros(len(values), int))
         labels, at = np.unique(np.asarray(table["group"]).astype(str), return_inverse=True)
-        for label in sorted({*labels} - {*self.groups}):
-            raise InputError(f"the group '{label}' is not in every data set; use a Categorical")
+        if new := {*labels} - {*self.groups}:
+            raise InputError(f"the group '{min(new)}' is not in every data set; use a Categorical")
         return Rows(values, np.array([self.groups.index(label) for label in labels], int)[at])
 
 

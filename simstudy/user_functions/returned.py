@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.core.errors import InputError, unknown
-from simstudy.core.estimates import Status
+from simstudy.core.estimates import TEXTS, Estimates, Status
 
 LONE_ESTIMATE, LONE_TEST = "estimate", "test"
 _TEST = {"statistic", "df", "p"}
@@ -16,6 +16,9 @@ _MISSPELT = {"pvalue", "p_value", "pval", "p.value", "pvalues", "est", "stderr",
 
 def columns(returned: Any, reps: int | None) -> dict[str, Any]:
     """A number for each column or, from a batched method, an array of `reps` of them."""
+    if isinstance(returned, Estimates):
+        found = _of_estimates(returned, reps or 1)
+        return found if reps else {key: column[0] for key, column in found.items()}
     if not hasattr(returned, "keys"):
         if returned is None or isinstance(returned, tuple | list | str):
             raise InputError(
@@ -30,6 +33,31 @@ def columns(returned: Any, reps: int | None) -> dict[str, Any]:
     if len(found) == 1 and np.any(found["status"] == Status.OK):
         raise InputError("the method returned neither an estimate nor a test")
     return found
+
+
+def _of_estimates(given: Estimates, reps: int) -> dict[str, np.ndarray]:
+    """Its columns, checked as those of a dict are."""
+    if np.shape(given.status) != (reps,) or not np.isin(given.status, list(Status)).all():
+        raise InputError(f"the method's 'status' must be an array of Status, of shape ({reps},)")
+    if len(set(given.names)) < len(given.names):
+        raise InputError(f"the method's 'names' has a name twice: {given.names!r:.80}")
+    shape = reps, len(given.names)
+    for key, value in vars(given).items():
+        is_by_name = key in {*_QUANTITIES, "true"} or getattr(value, "ndim", 0) > 1
+        if is_by_name and value is not None and getattr(value, "shape", None) != shape:
+            raise InputError(
+                f"the method's '{key}' must be an array of shape {shape}: replications by names"
+            )
+    _check_limits(given.lower, given.upper)
+    found = given.columns()
+    for key in found.keys() - {"status", *TEXTS}:
+        found[key] = _numbers(found[key], key.partition(":")[0].removeprefix("test_"), reps)
+    return found
+
+
+def _check_limits(lower: Any, upper: Any) -> None:
+    if lower is not None and upper is not None and np.any(lower > upper):
+        raise InputError("the method's 'lower' is above its 'upper'")
 
 
 def _status(converged: Any, improper: Any, reps: int | None) -> Any:
@@ -91,8 +119,7 @@ def _numbers(value: Any, key: str, reps: int | None) -> Any:
 
 def _estimate(name: str | None, numbers: dict[str, Any]) -> dict[str, Any]:
     numbers.pop("statistic", None)
-    if "lower" in numbers and np.any(numbers["lower"] > numbers.get("upper", np.inf)):
-        raise InputError("the method's 'lower' is above its 'upper'")
+    _check_limits(numbers.get("lower"), numbers.get("upper"))
     name = LONE_ESTIMATE if name is None else name
     return {f"{key}:{name}": value for key, value in ({"estimate": np.nan} | numbers).items()}
 

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from simstudy.core.errors import InputError
 from simstudy.user_functions import watching
-from simstudy.user_functions.files import Files
-from simstudy.user_functions.tracebacks import traceback_of
+from simstudy.user_functions.files import Files, traceback_of
 
 _CHILD = """
 import pickle, sys

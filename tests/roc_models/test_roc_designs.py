@@ -9,7 +9,7 @@ from pytest import approx
 
 from roc_support import design_of
 from simstudy import ROC, InputError, load_design
-from simstudy.design.drawing import draw
+from simstudy.design.design import draw
 from simstudy.design.estimands import estimands_at
 from simstudy.design.study import prepare
 from simstudy.execution.simulate import simulate

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 from roc_support import design_of, first, sample_of
 from simstudy import ROC, Status
-from simstudy.design.drawing import draw
+from simstudy.design.design import draw
 from simstudy.roc_models.posterior import mixed
 
 RATED = {"a": 0.8, "b": 0.8, "thresholds": [-0.8, 0, 0.6, 1.3, 3]}

@@ -9,7 +9,7 @@ import pytest
 
 import simstudy
 from simstudy import ML, OLS, TSLS, load_design
-from simstudy.design.drawing import draw
+from simstudy.design.design import draw
 from simstudy.report.ademp import description
 from support import DATA
 

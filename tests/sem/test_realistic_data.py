@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from simstudy import Design, InputError
-from simstudy.design.drawing import draw
+from simstudy.design.design import draw
 from simstudy.design.study import prepare
 from simstudy.execution.simulate import simulate
 from simstudy.sem.population.fleishman import cubic

@@ -11,7 +11,7 @@ from scipy import linalg
 from sem_cases import case
 from simstudy import ML, TSLS, Design, InputError, Sample, Status, load_design
 from simstudy.core.sample import Moments, Rows
-from simstudy.design.drawing import draw
+from simstudy.design.design import draw
 from simstudy.sem.ml.fit import INDICES
 
 MIPI = load_design("mipi")

@@ -12,7 +12,7 @@ from scipy import stats
 
 import simstudy
 from simstudy import Design, InputError, Status, batched
-from simstudy.design.drawing import draw
+from simstudy.design.design import draw
 from simstudy.design.study import prepare
 from simstudy.execution.simulate import simulate
 

@@ -12,7 +12,7 @@ from simstudy.core.interfaces import Estimand, Generator, Values
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, Settings
 from simstudy.sem.defaults import table_revision
-from simstudy.sem.method import Equalities, SemMethod, free_parameters
+from simstudy.sem.method import Equalities, SemMethod, abridged, free_parameters
 from simstudy.sem.ml.checks import check_identified, check_nested
 from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
 from simstudy.sem.ml.fit import INDICES, Misfit, SolvedML, likelihood_ratio
@@ -52,8 +52,8 @@ class ML(SemMethod):
     def _check_options(self) -> Self:
         if self.estimator == "mlm" and self.missing == "fiml":
             raise InputError("MLM needs complete rows; with FIML use the estimator mlr")
-        for name in set(self.indices) - set(INDICES):
-            raise InputError(f"indices: {unknown('index', name, INDICES)}")
+        if strange := set(self.indices) - set(INDICES):
+            raise InputError(f"indices: {unknown('index', min(strange), INDICES)}")
         return self
 
     @property
@@ -122,6 +122,40 @@ class ML(SemMethod):
             data = complete_data(table, sample.moments(table.layout.observed))
         return self._solve(table, data, sample, free_parameters(table, tuple(names)))
 
+    def heading(self) -> str:
+        name = "Full-information maximum" if self.missing == "fiml" else "Maximum"
+        robust = "" if self.estimator == "ml" else f" ({self.estimator.upper()})"
+        information = "observed" if self.uses_observed_information else "expected"
+        return f"{name} likelihood{robust}, with the {information} information"
+
+    def model_notes(self, table: ParameterTable) -> list[str]:
+        if table.df:
+            return []
+        return ["The model has as many parameters as the data have moments, so it has no test."]
+
+    def data_notes(self, solved: SolvedML, groups: Sequence[str]) -> list[str]:
+        if np.isnan(solved.data.least[0]) and not solved.data.singular[0]:
+            return ["Some variables are observed together in too few rows for a test or any index."]
+        if solved.data.unseen is None or not solved.data.unseen.any():
+            return []
+        names = solved.table.layout.observed
+        pairs = [
+            f"{names[j]} with {names[i]}" + (f" in {groups[g]}" if len(groups) > 1 else "")
+            for g, i, j in np.argwhere(solved.data.unseen[0])
+        ]
+        notes = [f"Never observed, and so in neither the df nor the indices: {abridged(pairs)}."]
+        return notes if solved.df[0] else [*notes, "That leaves no degree of freedom for a test."]
+
+    def with_indices(self) -> Self:
+        return self.model_copy(update={"indices": INDICES})
+
+    def fit_measures(self, solved: SolvedML, sample: Sample) -> dict[str, float]:
+        measures = {"chisq": solved.chisq, "df": solved.df}
+        if solved.scaling[0] != 1:
+            measures["scaling"] = solved.scaling
+        measures |= self.fit_indices(solved, sample)
+        return {name: float(values[0]) for name, values in measures.items()}
+
     def fit_indices(self, solved: SolvedML, sample: Sample) -> dict[str, np.ndarray]:
         """The indices of fit, against the model in which only covariates covary.
 
@@ -131,7 +165,7 @@ class ML(SemMethod):
         fits = solved, self._solve(baseline(table), data, sample, ())
         misfits = [fit.misfit for fit in fits]
         if self.estimator == "mlr" and data.unseen is not None:
-            # Complete data cannot be stood in for where a covariance has no estimate.
+            # The correction for missing values needs an estimate of every covariance.
             estimable = ~data.unseen.any(axis=(1, 2, 3))
             with np.errstate(all="ignore"):
                 excesses = self._complete_excesses(fits, sample)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -14,11 +14,17 @@ from simstudy.core.settings import Names
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import SemMethod, free_parameters, generic_point
 from simstudy.sem.solved import Solved
+from simstudy.sem.standardized import variances_given_paths
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.tsls.equations import Equation, equations_of
 from simstudy.sem.tsls.system import EquationIndex, Fitted, fit_system, index_equations
 
 _Instruments = tuple[tuple[str, tuple[str, ...]], ...]
+STANDARD_ERRORS = {
+    "groupwise": "a residual variance for each group",
+    "pooled": "one residual variance for all groups",
+    "hc0": "HC0 standard errors",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +41,8 @@ class TSLS(SemMethod):
     replaces those of the equations that it names.
     """
 
+    estimates_variances: ClassVar[bool] = False
+
     se: Literal["groupwise", "pooled", "hc0"] = "groupwise"
     instruments: dict[str, Names] = {}
 
@@ -46,11 +54,8 @@ class TSLS(SemMethod):
     def revision(self) -> int:
         return table_revision(self.model, self.equal, self.partial) if self.se == "pooled" else 2
 
-    def chosen_instruments(self, table: ParameterTable) -> _Instruments:
-        return tuple(self.instruments.items())
-
     def equations(self, table: ParameterTable) -> tuple[Equation, ...]:
-        return _system(table, self.chosen_instruments(table), ())[0]
+        return _system(table, tuple(self.instruments.items()), ())[0]
 
     def estimable(self, table: ParameterTable) -> tuple[str, ...]:
         """The names of the free parameters that the equations estimate."""
@@ -62,13 +67,33 @@ class TSLS(SemMethod):
 
     def check(self, table: ParameterTable) -> None:
         wanted = free_parameters(table, self.names_needed(table))
-        _system(table, self.chosen_instruments(table), wanted)
+        _system(table, tuple(self.instruments.items()), wanted)
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedSystem:
         table = self.table(len(sample.groups))
         wanted = free_parameters(table, tuple(names))
-        equations, plan = _system(table, self.chosen_instruments(table), wanted)
+        equations, plan = _system(table, tuple(self.instruments.items()), wanted)
         return solve_system(table, equations, plan, sample, table.layout.observed, self.se)
+
+    def heading(self) -> str:
+        return f"Two-stage least squares, with {STANDARD_ERRORS[self.se]}"
+
+    def model_notes(self, table: ParameterTable) -> list[str]:
+        equations = self.equations(table)
+        why = "just identified, with as many instruments as coefficients"
+        if equations and not any(e.df for e in equations):
+            return [f"There is no J or Sargan test, since every equation is {why}."]
+        if exact := [e.name for e in equations if not e.df and e.instruments]:
+            return [f"There is no Sargan test for {', '.join(exact)}: each is {why}."]
+        return []
+
+    def variances(self, solved: Solved, sample: Sample) -> np.ndarray:
+        table = solved.table
+        covariances = sample.moments(table.layout.observed).covariances[0]
+        effects = table.ram(np.nan_to_num(solved.theta)).implied.effects[0]
+        return np.array(
+            [variances_given_paths(table, g, effects[g], s) for g, s in enumerate(covariances)]
+        )
 
 
 def solve_system(
@@ -111,8 +136,8 @@ def _system(
                 f"the equation of {equation.name} has too few instruments to be estimated; "
                 f"it has {', '.join(equation.instruments) or 'none'}"
             )
-    for free in set(wanted).difference(*(equation.parameters for equation in equations)):
-        name = table.free_names[free]
+    if others := set(wanted).difference(*(equation.parameters for equation in equations)):
+        name = table.free_names[min(others)]
         if table.parameters[table.rows[name]].op == "~~":
             raise InputError(f"2SLS does not estimate variances or covariances, such as '{name}'")
         raise InputError(

@@ -1,35 +1,22 @@
-"""The populations and methods that `use` can name, and how their options are read."""
+"""Build a population or a method from its table in a design, and describe it for storing."""
 
+import re
 from collections.abc import Collection, Mapping
-from pathlib import Path
-from pkgutil import resolve_name
+from pathlib import Path, PurePath
 from typing import Any
 
+from simstudy import registry
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.interfaces import Method, Options, Population
 from simstudy.user_functions.fingerprint import is_users
 from simstudy.user_functions.function import (
-    Call,
-    FileFunction,
+    IN_PYTHON,
     LiveFunction,
-    OwnPart,
+    UserFunction,
     compiled_identity,
-    own_function,
 )
 from simstudy.user_functions.method import OwnMethod
 from simstudy.user_functions.population import OwnPopulation
-
-# Classes are named in text so that a study imports only the ones that it uses.
-POPULATIONS = {
-    "sem": "simstudy.sem.population:SemPopulation",
-    "binormal": "simstudy.roc_models.population:BinormalPopulation",
-}
-METHODS = {
-    "ml": "simstudy.sem.ml:ML",
-    "2sls": "simstudy.sem.tsls:TSLS",
-    "ols": "simstudy.sem.ols:OLS",
-    "roc": "simstudy.roc_models.method:ROC",
-}
 
 
 def population(given: Any, folder: Path, known: Collection[str] = ()) -> Population:
@@ -42,9 +29,9 @@ def population(given: Any, folder: Path, known: Collection[str] = ()) -> Populat
             return given
         options = {"use": "sem", **_table(given)}
         use = options.pop("use")
-        if function := own_function(use, folder):
-            return _own(OwnPopulation, "population", function, options, known)
-        return _named(use, POPULATIONS, "population")(**options)
+        if function := _user_function(use, folder):
+            return OwnPopulation.of("population", function, options, known)
+        return _named(use, registry.POPULATIONS, "population")(**options)
 
 
 def method(
@@ -56,55 +43,26 @@ def method(
             return given
         options = {"use": name, **_table(given)}
         use = options.pop("use")
-        if function := own_function(use, folder):
+        if function := _user_function(use, folder):
             if "model" in analysis and "model" in function.signature.named(True)[0]:
                 options.setdefault("model", analysis["model"])
-            return _own(OwnMethod, f"methods.{name}", function, options, known)
-        kind = _named(use, METHODS, "method")
+            return OwnMethod.of(f"methods.{name}", function, options, known)
+        kind = _named(use, registry.METHODS, "method")
         inherited = {key: value for key, value in analysis.items() if key in kind.model_fields}
         return kind(**inherited | options)
 
 
-def _own(
-    kind: type[OwnPart],
-    place: str,
-    function: FileFunction | LiveFunction,
-    options: dict[str, Any],
-    known: Collection[str],
-) -> Any:
-    """A key such as `time_limit` is ours, unless the function has a parameter of that name."""
-    takes_data = kind is OwnMethod
-    parameters = function.signature.named(takes_data)[0].keys() - {"estimands"}
-    ours = {
-        key: options.pop(key)
-        for key in options.keys() & (kind.model_fields.keys() - parameters - {"call"})
-    }
-    return kind(call=Call.plan(place, function, options, known, takes_data), **ours)
-
-
-def is_own(part: Options) -> bool:
-    """Whether the user wrote it, as a function or as a subclass."""
-    return isinstance(part, OwnPart) or ":" in _use(part)["use"]
-
-
 def document(part: Options) -> dict[str, Any]:
     """The table of options that builds `part` again."""
-    if isinstance(part, OwnPart):
-        return part.document()
-    return _use(part) | part.model_dump(mode="json", exclude_defaults=True)
+    return {"use": registry.name_of(part)} | part.document()
 
 
 def identity(part: Options) -> dict[str, Any]:
-    if isinstance(part, OwnPart):
+    """What decides the results of `part`, with its code if the user wrote that."""
+    if part.is_plain_function:
         return part.identity()
     code = compiled_identity(type(part)) if is_users(type(part).__module__) else {}
-    return code | _use(part) | part.identity()
-
-
-def _use(part: Options) -> dict[str, str]:
-    path = f"{type(part).__module__}:{type(part).__qualname__}"
-    names = {known: use for use, known in (POPULATIONS | METHODS).items()}
-    return {"use": names.get(path, path)}
+    return code | {"use": registry.name_of(part)} | part.identity()
 
 
 def _table(given: Any) -> Mapping[str, Any]:
@@ -115,8 +73,23 @@ def _table(given: Any) -> Mapping[str, Any]:
     return given
 
 
-def _named(use: object, known: dict[str, str], kind: str) -> Any:
+def _user_function(use: Any, folder: Path) -> UserFunction | None:
+    """The function that `use` is, or names as "file.py:function". None if it is a plain name."""
+    if callable(use):
+        return LiveFunction(use)
+    if str(use).startswith(IN_PYTHON):
+        raise InputError(f"'{use}' was given in Python, so only that script or notebook has it")
+    if not re.search(r":|\.py$", str(use)):
+        return None
+    file, _, name = (part.strip() for part in use.rpartition(":"))
+    if not (language := registry.LANGUAGES.get(PurePath(file).suffix)):
+        languages = " or ".join(entry.title for entry in registry.LANGUAGES.values())
+        raise InputError(f"name a function in a {languages} file, as mine.py:function, not '{use}'")
+    return language.load().load(file, name, folder)
+
+
+def _named(use: object, known: dict[str, registry.Entry], kind: str) -> Any:
     if str(use).lower() not in known:
         own = 'a function of your own is named as "file.py:function"'
         raise InputError(f"use: {unknown(kind, str(use), known)}; {own}")
-    return resolve_name(known[str(use).lower()])
+    return known[str(use).lower()].load()

@@ -2,24 +2,18 @@
 
 import numpy as np
 
-from simstudy.core.sample import Sample
-from simstudy.sem.method import SemMethod
-from simstudy.sem.ols import OLS
-from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.tsls import TSLS
 
 
 @np.errstate(all="ignore")  # a negative variance has no standard deviation
-def standardized(method: SemMethod, solved: Solved, sample: Sample) -> np.ndarray:
-    """(groups, entries) for one data set, as lavaan's `std.all`.
+def standardized(table: ParameterTable, theta: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """(groups, entries) from one data set's parameters and variances, as lavaan's `std.all`.
 
     A path from j to i is multiplied by sd_j / sd_i. A residual variance becomes a share of the
     total, and a residual covariance a correlation.
     """
-    table = solved.table
     is_path, row, column = table.positions.T
-    values, sd = table.values(solved.theta[0]), np.sqrt(_variances(method, solved, sample))
+    values, sd = table.values(theta), np.sqrt(variances)
     sd[:, table.layout.constant] = 1
     residual = np.zeros_like(sd)
     residual[:, row[row == column]] = np.sqrt(values[:, row == column])
@@ -27,23 +21,7 @@ def standardized(method: SemMethod, solved: Solved, sample: Sample) -> np.ndarra
     return values * np.where(is_path, sd[:, column] / sd[:, row], 1 / covariance)
 
 
-def _variances(method: SemMethod, solved: Solved, sample: Sample) -> np.ndarray:
-    """(groups, variables): those that ML implies, or those of the scores that others regress."""
-    table = solved.table
-    if isinstance(method, OLS):
-        scored = method.scored(sample)
-        variances = np.full((table.groups, len(table.layout.names)), np.nan)
-        at = [table.layout.index[name] for name in scored.variables]
-        variances[:, at] = scored.moments(scored.variables).covariances[0].diagonal(0, 1, 2)
-        return variances
-    if isinstance(method, TSLS):
-        covariances = sample.moments(table.layout.observed).covariances[0]
-        effects = table.ram(np.nan_to_num(solved.theta)).implied.effects[0]
-        return np.array([_given_paths(table, g, effects[g], s) for g, s in enumerate(covariances)])
-    return table.ram(solved.theta).implied.covariances[0].diagonal(0, 1, 2)
-
-
-def _given_paths(
+def variances_given_paths(
     table: ParameterTable, group: int, effects: np.ndarray, sample: np.ndarray
 ) -> np.ndarray:
     """The observed variables' variances, then the latent ones' by least squares.
