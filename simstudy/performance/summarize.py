@@ -1,5 +1,6 @@
 """Summarise a results folder, or estimates that another program made."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -117,6 +118,12 @@ def _summarize_folder(path: Path, choices: Choices, mapper: Callable[..., Any]) 
     folder = Folder(path)
     factors, methods, described = folder.factors, folder.methods, (folder.design, folder.provenance)
     choices.check_reference(methods)
+    if folder.plan.history[-1]["simstudy"] == "0.1.0" and "model" in folder.design["population"]:
+        warnings.warn(
+            f"{path} has true values from simstudy 0.1.0, which got some wrong (see the "
+            "changelog). Run the design again to renew them.",
+            stacklevel=1,
+        )
     _check_memory(folder)
     conditions = pd.DataFrame([p.levels for p in folder.conditions], columns=list(factors))
     parts = _named(_measured(folder.batches(), choices, mapper), folder.conditions)

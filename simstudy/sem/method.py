@@ -1,7 +1,7 @@
 """What the estimators of structural equation models share: options, results and true values."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Self
@@ -152,7 +152,7 @@ class SemMethod(Method):
 
         A label that is an estimand, or that a `:=` line or a joint test reads, is clearly meant.
         """
-        for model in self.models():
+        for model in [self.model, *(rival.model for rival in self.rivals().values())]:
             for label in sorted(values.keys() & _labels(model).keys()):
                 joint = [name for names in self.wald.values() for name in names]
                 if label in table.reads([*self.estimands, *table.defined, *joint]):
@@ -165,9 +165,9 @@ class SemMethod(Method):
                         f"{label}_est*{term.rhs}; to fix it, write the number, as in 0.3*{term.rhs}"
                     )
 
-    def models(self) -> list[str]:
-        """The text of every model that it fits."""
-        return [self.model]
+    def rivals(self) -> Mapping[str, "SemMethod"]:
+        """The nested models that its own is tested against, by the names of the tests."""
+        return {}
 
     # What a fit to real data shows, besides its estimates and tests.
 

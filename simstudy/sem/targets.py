@@ -13,6 +13,7 @@ from simstudy.core.interfaces import Estimand, Generator
 from simstudy.core.sample import Moments, Sample
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.truth import Truth
+from simstudy.sem.truth.constraints import constraints
 from simstudy.sem.truth.signs import leading_loadings, orientation_weights
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def _remembered(
     @wraps(find)
     def remembered(method: "SemMethod", generator: SemGenerator) -> _Found:
         ram = generator.ram
-        digest = xxh3_128(repr((type(method), vars(method), ram.layout, generator.cuts)).encode())
+        described = type(method), vars(method), ram.layout, generator.cuts, generator.varied
+        digest = xxh3_128(repr(described).encode())
         digest.update(ram.paths.tobytes() + ram.residuals.tobytes())
         if (key := digest.digest()) not in found:
             if len(found) >= _REMEMBERED:
@@ -70,9 +72,12 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
     converged = solved.status[0] <= Status.IMPROPER
     is_exact = converged and all(misfits[name] < _NO_MISFIT for name in solved.tests)
     theta = solved.theta[0] if is_exact else np.full(table.size, np.nan)
-    truth = Truth.of(table, generator.ram, theta, generator.cuts)
+    truth = Truth.of(table, generator.ram, theta, generator.cuts, generator.varied)
     if "chisq" in solved.tests and not is_exact and truth.holds:
         misfits["chisq"] = 0.0  # the search failed, or the parameters are not identified here
+    for name, rival in plain.rivals().items():
+        if not misfits[name] < _NO_MISFIT and _added_constraints_hold(truth, rival, generator):
+            misfits[name] = 0.0
 
     tests = {
         name: Estimand(np.nan if np.isnan(misfit) else float(misfit >= _NO_MISFIT), is_test=True)
@@ -89,6 +94,18 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
     }
     weights, leads = orientation_weights(table, truth.ram), leading_loadings(table, truth.ram)
     return Targets(_together(estimands, tests), weights, leads)
+
+
+def _added_constraints_hold(truth: Truth, rival: "SemMethod", generator: SemGenerator) -> bool:
+    """Whether the population violates nothing in the smaller model that it does not in the larger.
+
+    The test between them may then reject too often, but its null hypothesis holds.
+    """
+    table = rival.table(truth.table.groups)
+    other = Truth.of(table, generator.ram, np.full(table.size, np.nan), {}, generator.varied)
+    smaller, larger = sorted((truth, other), key=lambda found: -found.table.df)
+    is_clear = not any(smaller.doubts.flat[constraints(smaller.table).is_constrained])
+    return is_clear and smaller.violations() <= larger.violations()
 
 
 def check_orientable(found: Targets, generator: SemGenerator) -> None:

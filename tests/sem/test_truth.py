@@ -105,7 +105,7 @@ def test_origins_that_differ_by_group_are_in_doubt_only_where_groups_are_compare
 def test_bias_in_every_anchor_is_not_taken_for_a_latent_difference():
     population = f"{ONE_FACTOR}; x1 + x2 + x3 ~ c(0, .5)*1"
     options = {"groups": 2, "equal": ["loadings", "intercepts"]}
-    assert_doubted("do not hold", population, "f =~ x1 + x2 + x3", "f~1.g2", **options)
+    assert_doubted("do not settle", population, "f =~ x1 + x2 + x3", "f~1.g2", **options)
 
 
 def test_what_the_analysis_leaves_unexplained_takes_its_total_moments():
@@ -275,3 +275,54 @@ def test_a_designs_value_is_a_label_only_where_it_is_estimated_by_name(table):
     with pytest.raises(InputError, match="'b' is one of the design's values"):
         study(model="y ~ b*x; y ~~ v*y", estimands="v")
     assert list(study(model="y ~ b*x; slope := b").true.true) == [0.3]
+
+
+@pytest.mark.parametrize(
+    ("population", "analysis"),
+    [
+        ("y ~ b*x1; y ~~ .2*x1", "y ~ x1"),
+        (f"{ONE_FACTOR}; y ~ b*z + .5*f; z ~~ 1*z + .3*f", "y ~ z + x1"),
+    ],
+)
+def test_a_path_that_the_design_varies_keeps_its_value_at_zero(population, analysis):
+    name = analysis.partition(" +")[0].replace(" ", "")
+    study = Design(
+        seed=1,
+        replications=1,
+        factors={"b": [0, 0.3]},
+        population={"model": f"{population}; {ERRORS}", "size": 100},
+        methods={"ols": {"model": analysis, "estimands": name}},
+    )
+    found = simstudy.check(study).true
+    assert list(found.true) == [0, 0.3]
+    assert (found.limit > found.true + 0.05).all()
+
+
+def test_an_omitted_latent_confounder_leaves_a_zero_path_at_zero():
+    assert truths(f"{TWO_FACTORS}; y ~ .4*g", "f =~ x1 + x2 + x3; y ~ f", "y~f") == [0]
+    assert_doubted("another way", TWO_FACTORS, "f =~ x1 + x2 + x3 + x4", "f=~x4")
+
+
+def test_an_omitted_quadratic_trend_is_a_bias():
+    curve = "q =~ 1*x2 + 4*x3 + 9*y; q ~~ .01*q; q ~ .1*1"
+    linear = growth([0, 1, 2, 3])
+    assert truths(f"{linear}; {LATENT_GROWTH}; {curve}", f"{linear}; i ~ 1; s ~ 1", "s~1") == [0.5]
+
+
+def test_a_namesake_that_is_not_the_indicators_main_cause_is_not_taken():
+    swapped = "g =~ x1 + x2 + x3; f =~ x4 + x5 + x6"
+    assert_doubted("no latent", f"{TWO_FACTORS}; g =~ .1*x1; f =~ .1*x4", swapped, "g=~x3")
+    general = "h =~ 1*x1 + .9*x2 + 1.2*x3 + 1.3*x4 + 1*x5 + .9*x6; h ~~ 1*h"
+    assert_doubted("no latent", f"{TWO_FACTORS}; {general}", STANDARDISED, "f~~g")
+
+
+@pytest.mark.parametrize("loading", [1, 0.7])
+def test_equalities_that_hold_are_a_true_null_in_a_misspecified_baseline(loading):
+    population = f"f =~ 1*x1 + 1*x2 + 1*x3 + c(1, {loading})*y; f ~~ c(1, 2)*f; x1 ~~ .2*x2"
+    found = aims(population, "f =~ x1 + x2 + x3 + y", 2, compare={"metric": {"equal": "loadings"}})
+    assert (found["chisq"].true, found["metric"].true) == (1, loading != 1)
+
+
+def test_only_a_model_whose_signs_may_be_open_has_a_new_revision():
+    assert simstudy.ML(model=growth([0, 1, 2, 3])).revision == 1
+    assert simstudy.ML(model="f =~ NA*x1 + x2 + c(1, NA)*x3").revision == 2

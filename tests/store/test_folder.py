@@ -94,7 +94,8 @@ def test_a_folder_of_format_1_still_opens(tmp_path):
     folder = shutil.copytree(DATA / "folder-format-1", tmp_path / "old")
     rows = pd.read_parquet(folder / "estimates")
     assert simstudy.status(folder, verify=True).complete
-    frame = simstudy.summarize(folder).frame.query("estimand == 'slope'")
+    with pytest.warns(UserWarning, match="true values from simstudy 0.1.0"):
+        frame = simstudy.summarize(folder).frame.query("estimand == 'slope'")
     means = (
         rows[rows.status <= 1].groupby(["n", "b", "method"], observed=True)["estimate:slope"].mean()
     )

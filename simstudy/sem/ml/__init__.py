@@ -88,9 +88,6 @@ class ML(SemMethod):
             for name, rival in self.compare.items()
         }
 
-    def models(self) -> list[str]:
-        return [self.model, *(rival.model for rival in self.compare.values() if rival.model)]
-
     def on_moments(self) -> Self:
         plain = {"estimator": "ml", "missing": "listwise", "information": None, "indices": ()}
         search = {"meanstructure": self.has_means(), "max_iterations": 1000}

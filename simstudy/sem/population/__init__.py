@@ -76,6 +76,7 @@ class SemPopulation(Population):
         means, covariances = ram.implied.means[:, :p], ram.implied.covariances[:, :p, :p]
         _check_definite(ram, covariances, groups)
         shared: dict[str, Any] = {"variables": variables, "groups": groups, "sizes": sizes}
+        shared |= {"ram": ram, "varied": self._model().varied}
         random_sizes = len(groups) > 1 and bool(number(self.random_sizes, values))
         if random_sizes or any(self._rules()):
             members = [
@@ -84,11 +85,9 @@ class SemPopulation(Population):
             if random_sizes or not all(member.plain for member in members):
                 if p * sum(sizes) > MAX_DRAWN:
                     raise InputError(f"a data set that is not normal may have {MAX_DRAWN:,} values")
-                return RealisticGenerator(
-                    **shared, ram=ram, members=members, random_sizes=random_sizes
-                )
+                return RealisticGenerator(**shared, members=members, random_sizes=random_sizes)
         normal = Moments(np.array([sizes], float), means[None], covariances[None])
-        return NormalGenerator(**shared, ram=ram, normal=normal)
+        return NormalGenerator(**shared, normal=normal)
 
     def _holding(self, group: str, values: Values) -> dict[str, list[rules.Rule]]:
         """The rules of each kind that hold in one group and condition."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from simstudy.core.interfaces import Generator
 from simstudy.sem.layout import Layout, Position, per_group
 from simstudy.sem.ram import Ram
 from simstudy.sem.syntax import CONSTANT, Term, read
-from simstudy.sem.truth import Thresholds
+from simstudy.sem.truth import Paths, Thresholds
 
 LABELS = (
     ". In a population a name before * is a factor or a derived value; "
@@ -26,6 +26,7 @@ class SemGenerator(Generator):
     """A generator whose data come from a structural equation model."""
 
     ram: Ram
+    varied: Paths = ()  # those whose values the design sets
 
     @property
     def cuts(self) -> Thresholds:
@@ -47,6 +48,13 @@ class PopulationModel:
 
     def names(self) -> set[str]:
         return names_in(self.expressions)
+
+    @cached_property
+    def varied(self) -> Paths:
+        """The paths that are written in terms of the design's values."""
+        reads = np.array([bool(parse(text).names) for text in self.expressions])
+        positions = self.positions[reads[self.choice].any(axis=0)].tolist()
+        return tuple((row, column) for is_path, row, column in positions if is_path)
 
     def at(self, values: Mapping[str, Any]) -> Ram:
         """The matrices at one condition's factor levels and derived values."""

@@ -19,15 +19,15 @@ from simstudy.sem.truth.anchors import Interpretation, converted, transformed
 from simstudy.sem.truth.constraints import constraints, demanded
 from simstudy.sem.truth.matching import counterparts
 from simstudy.sem.truth.mixing import mixed
-from simstudy.sem.truth.reduction import reduced
+from simstudy.sem.truth.reduction import Paths, reduced
 
 Thresholds = Mapping[tuple[int, str], tuple[float, ...]]
 """Where variables are cut into categories, by group and name."""
 
 _ACROSS = "it compares groups whose latent variables the analysis scales or centres differently"
 _UNDECIDED = (
-    "it depends on the scale or origin of a latent variable, and the constraints that should set "
-    "that do not hold in the population"
+    "it depends on the scale or origin of a latent variable, which the analysis's constraints do "
+    "not settle in this population"
 )
 _DIFFERENCE = "a fixed regression that the population does not have changes what this residual is"
 _CUT = "it depends on the scale or origin of a variable that is cut into categories"
@@ -44,40 +44,53 @@ class Truth:
 
     @classmethod
     def of(
-        cls, table: ParameterTable, population: Ram, exact_fit: np.ndarray, thresholds: Thresholds
+        cls,
+        table: ParameterTable,
+        population: Ram,
+        exact_fit: np.ndarray,
+        thresholds: Thresholds,
+        varied: Paths,
     ) -> "Truth":
         """`exact_fit` has free parameters that give the population's moments, or else NaN."""
-        at = counterparts(table, population)
-        ram, doubts = reduced(table, population, at, [])
+        at = counterparts(table, population, fits=not np.isnan(exact_fit).any())
+        ram, doubts, zeros = reduced(table, population, at, [], varied)
         if not thresholds and (as_written := cls(table, ram, {}, doubts)).holds:
             return as_written
         fitted = table.ram(exact_fit)
         mix, unclear = mixed(table, population, at, fitted, each_group=table.groups > 1)
         if unclear or mix is not population:
-            ram, doubts = reduced(table, mix, at, unclear)
+            ram, doubts, zeros = reduced(table, mix, at, unclear, varied)
         common, clear = ram, doubts == ""
         if table.groups > 1 and mix is not population:
-            common = reduced(table, mixed(table, population, at, fitted, False)[0], at, []).ram
-        others = {_UNDECIDED: converted(table, ram, clear, Interpretation.BOLD)}
+            common = reduced(table, mixed(table, population, at, fitted, False)[0], at, [], ()).ram
+        others = {_UNDECIDED: converted(table, ram, clear, zeros, Interpretation.BOLD)}
         if thresholds:
-            others[_CUT] = converted(table, _recoded(ram, thresholds), clear, Interpretation.BOLD)
+            others[_CUT] = converted(
+                table, _recoded(ram, thresholds), clear, zeros, Interpretation.BOLD
+            )
         if table.groups > 1:
-            others[_ACROSS] = converted(table, common, clear, Interpretation.COMMON)
-        own = converted(table, ram, clear, Interpretation.OWN)
+            others[_ACROSS] = converted(table, common, clear, zeros, Interpretation.COMMON)
+        own = converted(table, ram, clear, zeros, Interpretation.OWN)
         doubts[_is_difference(table, own) & clear] = _DIFFERENCE
         return cls(table, own, {doubt: other.entries for doubt, other in others.items()}, doubts)
 
     @property
     def holds(self) -> bool:
         """Whether the population meets all of the analysis's constraints."""
+        return not self._violated().any()
+
+    def violations(self) -> set[tuple[int, int, str, str]]:
+        """The constraints that it does not meet: each one's matrix, group, row and column."""
+        names, cells = self.table.layout.names, np.argwhere(self._violated()).tolist()
+        return {(matrix, g, names[i], names[j]) for matrix, g, i, j in cells}
+
+    def _violated(self) -> np.ndarray:
         table, ram = self.table, self.ram
         allowed = demanded(table, ram.entries.ravel()).reshape(table.free.shape)
         model = Ram.filled(table.layout, table.positions, allowed)
-        modelled = slice(None if table.has_means else -1)
-        return bool(
-            _same(model.paths[..., modelled], ram.paths[..., modelled]).all()
-            and _same(model.residuals, ram.residuals).all()
-        )
+        violated = ~np.array([_same(model.residuals, ram.residuals), _same(model.paths, ram.paths)])
+        violated[..., -1] &= table.has_means
+        return violated
 
     def values(self, names: Sequence[str]) -> list[tuple[float, str]]:
         """Each quantity's true value, or NaN with the reason why it cannot be told."""

@@ -37,17 +37,23 @@ class _Anchors(NamedTuple):
     group: np.ndarray  # (anchors,)
     other_group: np.ndarray
     miss: np.ndarray
+    confirms: np.ndarray | bool = False  # it fails only by what its equation absorbs
 
 
 def converted(
-    table: ParameterTable, ram: Ram, clear: np.ndarray, interpretation: Interpretation
+    table: ParameterTable,
+    ram: Ram,
+    clear: np.ndarray,
+    zeros: np.ndarray,
+    interpretation: Interpretation,
 ) -> Ram:
-    """`ram` in the analysis's units. Only the `clear` (groups, entries) can be anchors."""
+    """`ram` in the analysis's units. `clear` and `zeros` are as in `reduction.Reduced`."""
+    if not table.layout.latent:
+        return ram
     clear = clear.ravel()
     usable = clear & clear[constraints(table).first] & constraints(table).is_constrained
-    for step in (_rescaled, _reflected, _recentred) if table.layout.latent else ():
-        ram = step(table, ram, usable, interpretation)
-    return ram
+    ram = _reflected(table, _rescaled(table, ram, usable, interpretation), usable, interpretation)
+    return _recentred(table, ram, usable, zeros, interpretation) if table.has_means else ram
 
 
 def transformed(ram: Ram, scales: np.ndarray, origins: np.ndarray | None = None) -> Ram:
@@ -106,15 +112,19 @@ def _reflected(
 
 
 def _recentred(
-    table: ParameterTable, ram: Ram, usable: np.ndarray, interpretation: Interpretation
+    table: ParameterTable,
+    ram: Ram,
+    usable: np.ndarray,
+    zeros: np.ndarray,
+    interpretation: Interpretation,
 ) -> Ram:
-    if not table.has_means:
-        return ram
     values, targets = _values_and_targets(table, ram)
     rows, latent = np.flatnonzero(usable & constraints(table).is_intercept), _latent(table)
     moves = (latent - ram.paths @ latent)[:, table.positions[:, 1]]
     misses = np.where(agree(values, targets), 0, targets - values)[rows]
-    origins = _solved(_anchors(table, rows, moves, misses), table.groups, interpretation) @ latent.T
+    confirms = (zeros & (table.fixed == 0)).ravel()[rows]
+    anchors = _anchors(table, rows, moves, misses)._replace(confirms=confirms)
+    origins = _solved(anchors, table.groups, interpretation) @ latent.T
     return transformed(ram, np.ones_like(origins), origins)
 
 
@@ -139,7 +149,7 @@ def _solved(anchors: _Anchors, groups: int, interpretation: Interpretation) -> n
         if not null_space(slopes[holds & earlier]).size:
             break
     if interpretation is Interpretation.BOLD:
-        undecided = null_space(slopes[holds])
+        undecided = null_space(slopes[holds | anchors.confirms])
         x += undecided @ undecided.T @ np.sqrt(np.arange(2, len(x) + 2)) / 3
     misses = anchors.miss - slopes @ x
     holds = abs(misses) < TOLERANCE

@@ -7,6 +7,7 @@ import numpy as np
 
 from simstudy.sem.ram import Ram
 from simstudy.sem.table import ParameterTable
+from simstudy.sem.truth.constraints import constraints
 
 ABSENT = -1
 
@@ -31,22 +32,41 @@ def measurement(table: ParameterTable) -> Measurement:
     return Measurement(loads, levels)
 
 
-def counterparts(table: ParameterTable, population: Ram) -> np.ndarray:
+def counterparts(table: ParameterTable, population: Ram, fits: bool) -> np.ndarray:
     """Each variable's index in the population, or ABSENT.
 
-    A latent variable is its namesake, if that affects any of its indicators. The rest are
-    paired by their indicators, if the population has just as many to spare.
+    A latent variable is its namesake, if that affects any of its indicators and, unless the model
+    `fits` exactly, is their main cause. The rest are paired by their indicators, if the population
+    has just as many to spare.
     """
     at = np.array([population.layout.index.get(name, ABSENT) for name in table.layout.names])
     loads, levels = measurement(table)
     affects = (population.implied.effects != 0).any(axis=0)
     for level in levels:
+        namesakes = at.copy()
         for k in level:
-            if not affects[at[loads[:, k] & (at != ABSENT)], at[k]].any():
+            indicators = at[loads[:, k] & (at != ABSENT)]
+            is_outweighed = not fits and _is_outweighed(table, population, namesakes, k, indicators)
+            if is_outweighed or not affects[indicators, at[k]].any():
                 at[k] = ABSENT
         if absent := [k for k in level if at[k] == ABSENT]:
             at[absent] = _renamed(population, at, loads[:, absent], loads[:, level].sum(axis=1) > 0)
     return at
+
+
+def _is_outweighed(
+    table: ParameterTable, population: Ram, at: np.ndarray, k: int, indicators: np.ndarray
+) -> bool:
+    """Whether free loadings would follow another latent variable, which explains more of them."""
+    loads = measurement(table).loads
+    if not np.isnan(constraints(table).fixed.paths[:, loads[:, k], k]).any():
+        return False
+    variances = population.implied.covariances.diagonal(0, 1, 2) + 1e-300
+    shares = population.paths[:, indicators] ** 2 / variances[:, indicators, None]
+    explained = (shares.sum(axis=1) * variances).sum(axis=0)
+    latent = range(len(population.layout.observed), population.layout.constant)
+    rivals = np.setdiff1d(latent, at[(loads.T @ loads)[k] | loads[:, k]])
+    return bool((explained[rivals] > 1.001 * explained[at[k]]).any())
 
 
 def _renamed(population: Ram, at: np.ndarray, loads: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -14,12 +14,16 @@ from simstudy.sem.implied import reachable
 from simstudy.sem.ram import Ram
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.algebra import agree, product
-from simstudy.sem.truth.matching import ABSENT
+from simstudy.sem.truth.matching import ABSENT, measurement
+
+Paths = tuple[tuple[int, int], ...]
+"""Rows and columns of a population's A."""
 
 
 class Reduced(NamedTuple):
     ram: Ram  # in the analysis's layout; zero for a variable that the population lacks
     doubts: np.ndarray  # (groups, entries) why an entry could mean two things, or ""
+    zeros: np.ndarray  # (groups, entries) whether its row's intercept was 0 before the reduction
 
 
 class _Structure(NamedTuple):
@@ -38,8 +42,13 @@ def _structure(table: ParameterTable) -> _Structure:
     return _Structure(predicts, residuals & ~np.eye(len(paths), dtype=bool), reachable(paths))
 
 
-def reduced(table: ParameterTable, population: Ram, at: np.ndarray, unclear: list[int]) -> Reduced:
-    """`at` has each variable's index in the population. The mixes of `unclear` are in doubt."""
+def reduced(
+    table: ParameterTable, population: Ram, at: np.ndarray, unclear: list[int], varied: Paths
+) -> Reduced:
+    """`at` has each variable's index in the population. The mixes of `unclear` are in doubt.
+
+    A path that the design varies is meant as a path, and so keeps its meaning where it is 0.
+    """
     absorbed = _absorbed(table, population, at)
     weights = _residual_weights(population, at, absorbed)
     present = at != ABSENT
@@ -49,9 +58,13 @@ def reduced(table: ParameterTable, population: Ram, at: np.ndarray, unclear: lis
     direct = (population.paths[:, at] * ~absorbed)[..., at] * present * present[:, None]
     mediated = ~agree(paths, direct) | (np.eye(len(at)) * paths != 0)
     mediated[..., -1] = False
-    otherwise = _related_otherwise(table, population, at, absorbed) & (paths == 0)
+    is_varied = np.zeros(population.paths.shape[1:], bool)
+    is_varied[tuple(np.reshape(varied, (-1, 2)).astype(int).T)] = True
+    is_lacking = (paths == 0) & ~is_varied[np.ix_(at, at)]
+    otherwise = _related_otherwise(table, population, at, absorbed) & is_lacking
     shared = _has_shared_cause(table, weights, residuals)
-    return Reduced(ram, _doubts(table, at, unclear, mediated, otherwise, shared))
+    doubts = _doubts(table, at, unclear, mediated, otherwise, is_lacking, shared)
+    return Reduced(ram, doubts, direct[:, table.positions[:, 1], -1] == 0)
 
 
 def _absorbed(table: ParameterTable, population: Ram, at: np.ndarray) -> np.ndarray:
@@ -86,7 +99,8 @@ def _related_otherwise(
     """(groups, m, m): whether predictor j and outcome i are related in a way the analysis lacks.
 
     That is by a path in the other direction, by a covariance of i's residual, or by a latent cause
-    of i. An omitted cause that is observed is a confounder, and leaves the meaning clear.
+    of i that j measures or stands in for. Any other omitted cause is a confounder, and leaves the
+    meaning clear.
     """
     predicts, covaries, reaches = _structure(table)
     effects, covariances = population.implied
@@ -98,7 +112,9 @@ def _related_otherwise(
     latent_causes = population.paths[:, at] * (absorbed & is_latent)
     related = (effects[:, at][..., at].mT != 0) & ~reaches.T
     related |= product(unmodelled, effects[:, at].mT) != 0
-    related |= (product(latent_causes, covariances[..., at]) != 0) & ~covaries
+    measures = product(latent_causes, effects[:, at].mT) != 0
+    stands_in = (product(latent_causes, covariances[..., at]) != 0) & measurement(table).loads
+    related |= (measures | stands_in) & ~covaries
     return related & predicts & (at != ABSENT)
 
 
@@ -118,6 +134,7 @@ def _doubts(
     unclear: list[int],
     mediated: np.ndarray,
     otherwise: np.ndarray,
+    is_lacking: np.ndarray,
     shared: np.ndarray,
 ) -> np.ndarray:
     names, (is_path, row, column) = table.layout.names, table.positions.T
@@ -131,7 +148,7 @@ def _doubts(
 
     for g, i, j in np.argwhere(otherwise):
         reason = f"the population relates {names[i]} and {names[j]} in another way"
-        doubts[g, is_slope & (row == i)] = reason
+        doubts[g, is_slope & (row == i) & is_lacking[g, row, column]] = reason
         doubt_residual(g, i, reason)
     for g, i, j in np.argwhere(mediated):
         reason = (

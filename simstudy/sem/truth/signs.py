@@ -5,6 +5,7 @@ constraint is an equation, modulo 2, in which variables are reflected. A set of 
 as the bits of an integer, one for each group and latent variable.
 """
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.constraints import constraints
 from simstudy.sem.truth.matching import measurement
+
+_NOT_ZERO = re.compile(r"-?[0.]*[1-9][0-9.]*")
 
 
 class Reflection(NamedTuple):
@@ -80,11 +83,14 @@ def open_signs(table: ParameterTable) -> tuple[Reflection, ...]:
 
 
 def may_leave_signs_open(model: str) -> bool:
-    """False only if every latent variable's first loading is 1, whatever the groups."""
+    """False only if each latent variable has a loading fixed in all groups, and not at 0."""
     loadings = [term for term in read(model).terms if term.op == "=~"]
     first = {term.lhs: term.rhs for term in reversed(loadings)}
-    modifiers = [m for term in loadings if first[term.lhs] == term.rhs for m in term.modifiers]
-    return any(item != "1" for modifier in modifiers for item in modifier)
+    unsigned = {t.lhs for t in loadings if first[t.lhs] == t.rhs and t.modifiers}
+    for term in loadings:
+        if any(all(map(_NOT_ZERO.fullmatch, modifier)) for modifier in term.modifiers):
+            unsigned.discard(term.lhs)
+    return bool(unsigned)
 
 
 def _reflection(table: ParameterTable, bits: int) -> tuple[int, Reflection]:
