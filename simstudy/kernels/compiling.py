@@ -6,6 +6,7 @@ beside the source. Ours has one folder for each combination of source, processor
 
 import atexit
 import hashlib
+import inspect
 import os
 import re
 import shutil
@@ -19,34 +20,31 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core import types
+from numba import types
 from numba.core.caching import FunctionCache
-from numba.core.codegen import get_host_cpu_features
 from platformdirs import user_cache_path
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (simstudy[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 _INNER: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True}
-_UNCOUNTED: dict[str, Any] = {"_nrt": False}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. Give it one signature: fix dtypes and layouts."""
     compiled = numba.njit(**_FLAGS)(function)
-    config: Any = numba.config
-    users_folder = config.CACHE_DIR
-    config.CACHE_DIR = str(_cache_folder(function.__module__))
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_cache_folder(Path(inspect.getfile(function))))
     try:
         compiled._cache = _Cache(function)
     finally:
-        config.CACHE_DIR = users_folder
+        numba.config.CACHE_DIR = users_folder
     return compiled
 
 
 def subroutine(function: Callable[..., Any], inline: bool = False) -> Any:
     """Compile a function that only kernels call. It may not allocate, and counts no references."""
-    compiled = numba.njit(**_INNER, **_UNCOUNTED, forceinline=inline)(function)
+    compiled = numba.njit(**_INNER, _nrt=False, forceinline=inline)(function)
     # Numba would compile it again for each constant that it is called with.
     template = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: template(tuple(map(types.unliteral, args)), kws)
@@ -70,7 +68,8 @@ class _Cache(FunctionCache):
         try:
             compiled = super().load_overload(signature, context)
         except Exception:  # unpickling a truncated file can raise anything
-            Path(self._cache_file._index_path).unlink(missing_ok=True)
+            with suppress(OSError):
+                self.flush()
             compiled = None
         if compiled is None:
             _announce()
@@ -86,22 +85,25 @@ def _announce() -> None:
     print("Compiling for this processor; later runs reuse the result.", file=sys.stderr)
 
 
-def _sources(module: str, found: dict[str, str]) -> dict[str, str]:
-    """The text of `module` and of every module of ours that it imports from."""
-    path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
-    if module not in found and path.exists():
-        found[module] = path.read_text(encoding="utf-8")
-        for origin, names in _IMPORT.findall(found[module]):
+def _sources(path: Path, found: dict[Path, str]) -> dict[Path, str]:
+    """The text of the file at `path`, and of every module of ours that it imports from."""
+    if path not in found and path.exists():
+        found[path] = path.read_text(encoding="utf-8")
+        for origin, names in _IMPORT.findall(found[path]):
+            base = _ROOT.joinpath(*origin.split("."))
             # Each name may itself be a module, as in `from package import module`.
-            for imported in origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names)):
-                _sources(imported, found)
+            for module in [base] + [base / name for name in re.findall(r"\w+", names)]:
+                _sources(module.with_suffix(".py"), found)
+                _sources(module / "__init__.py", found)
     return found
 
 
 @cache
-def _cache_folder(module: str) -> Path:
-    processor = llvm.get_host_cpu_name(), get_host_cpu_features()
-    key = _sources(module, {}), processor, numba.__version__, sys.version
+def _cache_folder(path: Path) -> Path:
+    key = [*_sources(path, {}).values(), numba.__version__, sys.version]
+    key += [llvm.get_host_cpu_name(), bool(numba.config.ENABLE_AVX)]
+    with suppress(RuntimeError):  # on some processors LLVM cannot list the features
+        key.append(llvm.get_host_cpu_features().flatten())
     return _cache_root() / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
 
 

@@ -13,18 +13,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.imputils import impl_ret_borrowed
+from numba import extending, types
+from numba.core import cgutils, imputils
 from numba.core.typeconv import Conversion
-from numba.extending import (
-    intrinsic,
-    lower_builtin,
-    lower_cast,
-    models,
-    register_model,
-    type_callable,
-)
-from numba.np.arrayobj import populate_array
 
 from simstudy.kernels.compiling import allocator, subroutine
 
@@ -49,14 +40,14 @@ class _LanesType(types.Type):
 _LANES = _LanesType("Lanes")
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
+@extending.register_model(_LanesType)
+class _LanesModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _VECTOR)
 
 
-@lower_cast(types.Number, _LanesType)
-@lower_cast(types.Boolean, _LanesType)
+@extending.lower_cast(types.Number, _LanesType)
+@extending.lower_cast(types.Boolean, _LanesType)
 def _broadcast(context: Any, builder: Any, kind: Any, _lanes: Any, value: Any) -> Any:
     value = context.cast(builder, value, kind, types.float64)
     first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
@@ -72,8 +63,9 @@ def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
     def binary(x: Any, y: Any) -> Any:
         return _LANES(_LANES, _LANES) if _LANES in (x, y) else None
 
-    type_callable(function)(lambda _context: unary if arity == 1 else binary)
-    lower_builtin(function, *[_LanesType] * arity)(lambda _c, builder, _s, xs: emit(builder, *xs))
+    extending.type_callable(function)(lambda _context: unary if arity == 1 else binary)
+    lower = extending.lower_builtin(function, *[_LanesType] * arity)
+    lower(lambda _context, builder, _signature, xs: emit(builder, *xs))
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
@@ -113,7 +105,7 @@ _define(math.sqrt, 1, _llvm("sqrt"))
 _define(math.log, 1, _llvm("log"))
 
 
-@intrinsic
+@extending.intrinsic
 def where(_typing: Any, test: Any, yes: Any, no: Any) -> Any:
     """`yes` in the lanes where `test` holds, and `no` in the others."""
 
@@ -123,12 +115,11 @@ def where(_typing: Any, test: Any, yes: Any, no: Any) -> Any:
     return _LANES(_LANES, _LANES, _LANES), emit
 
 
-@intrinsic
+@extending.intrinsic
 def lane_of(_typing: Any, value: Any, lane: Any) -> Any:
     """One lane of `value`, as a float."""
-    return types.float64(_LANES, types.intp), lambda _c, builder, _s, xs: builder.extract_element(
-        *xs
-    )
+    signature = types.float64(_LANES, types.intp)
+    return signature, lambda _context, builder, _signature, xs: builder.extract_element(*xs)
 
 
 def _reinterpret(element: Any, array: Any, shape: Any) -> Any:
@@ -139,26 +130,27 @@ def _reinterpret(element: Any, array: Any, shape: Any) -> Any:
         source = context.make_array(array)(context, builder, xs[0])
         view = context.make_array(result)(context, builder)
         address = builder.ptrtoint(source.data, cgutils.intp_t)
-        address = builder.and_(
-            builder.add(address, address.type(_BYTES - 1)), address.type(-_BYTES)
-        )
+        ahead = builder.add(address, address.type(_BYTES - 1))
+        aligned = builder.and_(ahead, address.type(-_BYTES))
         sizes = cgutils.unpack_tuple(builder, xs[1])
         strides = [address.type(_BYTES if element == _LANES else 8)]
         for size in reversed(sizes[1:]):
             strides.insert(0, builder.mul(strides[0], size))
-        data = builder.inttoptr(address, view.data.type)
-        populate_array(view, data, sizes, strides, strides[-1], source.meminfo)
-        return impl_ret_borrowed(context, builder, result, view._getvalue())
+        data = builder.inttoptr(aligned, view.data.type)
+        layout = {"shape": sizes, "strides": strides, "itemsize": strides[-1]}
+        context.populate_array(view, data=data, meminfo=source.meminfo, **layout)
+        return imputils.impl_ret_borrowed(context, builder, result, view._getvalue())
 
     return result(array, types.UniTuple(types.intp, len(shape))), emit
 
 
-@intrinsic
-def _as_lanes(_typing: Any, array: Any, shape: Any) -> Any:
+@extending.intrinsic
+def as_lanes(_typing: Any, array: Any, shape: Any) -> Any:
+    """A view of `array` as Lanes in this `shape`."""
     return _reinterpret(_LANES, array, shape)
 
 
-@intrinsic
+@extending.intrinsic
 def _as_floats(_typing: Any, array: Any, shape: Any) -> Any:
     return _reinterpret(types.float64, array, shape)
 
@@ -169,12 +161,12 @@ def zeros(shape: tuple[int, ...]) -> Lanes:
     size = 1
     for length in shape:
         size *= length
-    return _as_lanes(np.zeros((size + 1) * WIDTH), shape)
+    return as_lanes(np.zeros((size + 1) * WIDTH), shape)
 
 
 @subroutine
 def clear(array: Lanes) -> None:
-    flat = _as_lanes(array, (array.size,))
+    flat = as_lanes(array, (array.size,))
     for i in range(len(flat)):
         flat[i] = 0.0
 

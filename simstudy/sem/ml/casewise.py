@@ -1,7 +1,7 @@
 """Add up the rows' scores and their outer products, with one row in each lane.
 
 With W = Sigma^-1 and a row's deviation r, its score for an entry is
-c [(u'W r)(v'W r + mean_j) - u'W v], where u, v and c are as in `plan.Derivatives`.
+c [(u'W r)(v'W r + mean_j) - u'W v], where u, v and c are as in `sem.index.Derivatives`.
 """
 
 from typing import NamedTuple

@@ -7,7 +7,7 @@ group. Vectors are whitened by Sigma's root and get one more element for the con
 means and covariances share every formula.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from simstudy.kernels.compiling import allocator, subroutine
 from simstudy.kernels.lanes import Lanes, clear, where, zeros
 from simstudy.kernels.linalg import SINGULAR, cholesky, dot, log_determinant, whiten
 from simstudy.sem.implied import imply
-from simstudy.sem.ml.plan import Derivatives, Matrices, ModelIndex
+from simstudy.sem.index import Derivatives, fill
 
 
 class Cells(NamedTuple):
@@ -26,7 +26,7 @@ class Cells(NamedTuple):
     covariances: Lanes  # (groups, cells, p, p)
 
 
-class Workspace(NamedTuple):
+class _Workspace(NamedTuple):
     t: Lanes  # (m, m) total effects
     s: Lanes  # (m, m)
     ts: Lanes  # (m, m)
@@ -43,24 +43,12 @@ class Workspace(NamedTuple):
 
 
 @allocator
-def workspace(m: int, p: int, k: int) -> Workspace:
-    return Workspace(
-        *(zeros((m, m)), zeros((m, m)), zeros((m, m)), zeros((m, m))),
-        *(zeros((p, p)), zeros((p,)), zeros((k, p + 1)), zeros((p + 1, p))),
-        *(zeros((p + 1, p + 1)), zeros((k, p + 1)), zeros((k, k)), zeros((k, k)), zeros((k, k))),
-    )
-
-
-@subroutine
-def _fill(matrices: Matrices, g: int, theta: Lanes, a: Lanes, s: Lanes) -> None:
-    clear(a)
-    for e in range(len(matrices.positions)):
-        i, j = matrices.positions[e, 1], matrices.positions[e, 2]
-        value = theta[matrices.source[g, e]]
-        if matrices.positions[e, 0]:
-            a[i, j] = value
-        else:
-            s[i, j] = s[j, i] = value
+def workspace(m: int, p: int, k: int) -> _Workspace:
+    t, s, ts, c = zeros((m, m)), zeros((m, m)), zeros((m, m)), zeros((m, m))
+    root, floors, sample, e = zeros((p, p)), zeros((p,)), zeros((p + 1, p)), zeros((p + 1, p + 1))
+    vectors, pulled = zeros((k, p + 1)), zeros((k, p + 1))
+    gram, residual, bent = zeros((k, k)), zeros((k, k)), zeros((k, k))
+    return _Workspace(t, s, ts, c, root, floors, vectors, sample, e, pulled, gram, residual, bent)
 
 
 @subroutine
@@ -113,19 +101,13 @@ def _vectors(derivatives: Derivatives, t: Lanes, c: Lanes, root: Lanes, vectors:
 
 
 @subroutine
-def _products(x: Lanes, y: Lanes, out: Lanes) -> None:
-    """out = x y'."""
+def _products(x: Lanes, y: Lanes, symmetric: bool, out: Lanes) -> None:
+    """out = x y', at half the cost if that is known to be `symmetric`."""
     for i in range(len(x)):
-        for j in range(len(y)):
+        for j in range(i + 1 if symmetric else len(y)):
             out[i, j] = dot(x[i], y[j], 0, x.shape[1])
-
-
-@subroutine
-def _symmetric_products(x: Lanes, y: Lanes, out: Lanes) -> None:
-    """out = x y', when that is known to be symmetric."""
-    for i in range(len(x)):
-        for j in range(i + 1):
-            out[i, j] = out[j, i] = dot(x[i], y[j], 0, x.shape[1])
+            if symmetric:
+                out[j, i] = out[i, j]
 
 
 @subroutine
@@ -170,41 +152,33 @@ def _bend(derivatives: Derivatives, t: Lanes, c: Lanes, gram: Lanes, out: Lanes)
 
 
 @subroutine
-def evaluate(
-    plan: ModelIndex,
-    cells: Cells,
-    theta: Lanes,
-    observed: bool,
-    w: Workspace,
-    gradients: Lanes,
-    informations: Lanes,
-) -> Lanes:
+def discrepancy(model: Any, theta: Lanes, gradients: Lanes, informations: Lanes) -> Lanes:
     """F at `theta`. Leaves each group's part of the gradient and of the information.
 
-    The expected information pairs K with K. The `observed` one adds R with P - K, both ways.
+    The expected information pairs K with K. The observed one adds R with P - K, both ways.
     """
-    derivatives, value = plan.derivatives, 0.0
+    matrices, derivatives, cells, observed, w = model
+    value = 0.0
     clear(gradients)
     for g in range(len(informations)):
         entries, weights = derivatives.entries[g, : derivatives.counts[g]], derivatives.weights[g]
         information = informations[g]
         for i in range(len(information)):
             clear(information[i, : i + 1])
-        _fill(plan.matrices, g, theta, w.t, w.s)
-        imply(plan.matrices.pattern, w.t, w.s, w.ts, w.c)
+        fill(matrices, g, theta, w.t, w.s)
+        imply(matrices.pattern, w.t, w.s, w.ts, w.c)
         for cell in range(cells.counts.shape[1]):
             n, mean = cells.counts[g, cell], cells.means[g, cell]
             value += n / 2 * _factor_sigma(w.c, mean, w.root, w.floors)
-            value += (
-                n / 2 * _misfit(w.t, w.root, mean, cells.covariances[g, cell], w.sample, w.misfit)
-            )
+            trace = _misfit(w.t, w.root, mean, cells.covariances[g, cell], w.sample, w.misfit)
+            value += n / 2 * trace
             _vectors(derivatives, w.t, w.c, w.root, w.vectors)
-            _products(w.vectors, w.misfit, w.pulled)
+            _products(w.vectors, w.misfit, False, w.pulled)
             _add_gradient(entries, weights, n, w.vectors, w.pulled, gradients[g])
-            _symmetric_products(w.vectors, w.vectors, w.gram)
+            _products(w.vectors, w.vectors, True, w.gram)
             _add_pairs(entries, weights, n, w.gram, w.gram, information)
             if observed:
-                _symmetric_products(w.vectors, w.pulled, w.residual_gram)
+                _products(w.vectors, w.pulled, True, w.residual_gram)
                 _bend(derivatives, w.t, w.c, w.gram, w.bent_gram)
                 _add_pairs(entries, weights, n, w.residual_gram, w.bent_gram, information)
                 _add_pairs(entries, weights, n, w.bent_gram, w.residual_gram, information)

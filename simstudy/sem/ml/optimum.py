@@ -4,16 +4,31 @@ import numpy as np
 
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
-from simstudy.kernels.lanes import flat
+from simstudy.kernels.compiling import kernel
+from simstudy.kernels.lanes import as_lanes, flat, zeros
 from simstudy.kernels.linalg import log_determinants
-from simstudy.sem.ml.likelihood import Cells
-from simstudy.sem.ml.optimiser import Minimum, minimise
-from simstudy.sem.ml.plan import plan_of
+from simstudy.optimiser import Minimum, minimiser, state_for
+from simstudy.sem.index import ModelIndex, index_model
+from simstudy.sem.ml.likelihood import Cells, discrepancy, workspace
 from simstudy.sem.ml.start import starting_values
 from simstudy.sem.table import ParameterTable
 
-_FURTHER_STARTS = ((True, 0), (False, 1), (False, 2))
-_NEWTON_STEPS = 20  # from a converged solution, none or one is the rule
+_FURTHER_STARTS = ((True, 0), (False, 1), (False, 2))  # `cautious` and `turn` of starting_values
+_NEWTON_STEPS = 20  # from a converged solution, most take none or one
+
+_minimise = minimiser(discrepancy)
+
+
+@kernel
+def _search(index: ModelIndex, batch: Cells, observed: bool, most: int, out: Minimum) -> None:
+    groups, cells = len(index.blocks.own), batch.counts.shape[1]
+    shape, p = (groups, cells // groups), batch.means.shape[1] // cells
+    n, means, s = zeros(shape), zeros((*shape, p)), zeros((*shape, p, p))
+    work = workspace(len(index.matrices.pattern.reach), p, len(index.derivatives.variables))
+    model = index.matrices, index.derivatives, Cells(n, means, s), observed, work
+    lanes = as_lanes(n, (n.size,)), as_lanes(means, (means.size,)), as_lanes(s, (s.size,))
+    data = (batch.counts, lanes[0]), (batch.means, lanes[1]), (batch.covariances, lanes[2])
+    _minimise(model, data, state_for(index.blocks, out.theta.shape[1]), most, out)
 
 
 def search(
@@ -25,14 +40,10 @@ def search(
     observed: bool = False,
 ) -> Minimum:
     """Iterate from `start`. The covariances are those of the free parameters `wanted`."""
-    reps, k = len(start), len(wanted)
-    solution = Minimum(
-        *(np.array(start, order="C"), np.empty(reps), np.empty((reps, k, k))),
-        *(np.empty(reps, np.int8), np.empty(reps, np.int32)),
-    )
-    data, p = Cells(*map(flat, cells)), len(table.layout.observed)
-    minimise(plan_of(table, wanted), data, p, observed, max_iterations, solution)
-    return solution
+    index = index_model(table, wanted)
+    minimum = Minimum.starting_at(start, index.blocks)
+    _search(index, Cells(*map(flat, cells)), observed, max_iterations, minimum)
+    return minimum
 
 
 def maximise(
@@ -52,9 +63,8 @@ def maximise(
         start = starting_values(table, Moments(*(a[hard] for a in moments)), cautious, turn)
         second = search(table, Cells(*(a[hard] for a in cells)), start, early, max_iterations)
         # A peak that is lower than where the first search gave up is not the maximum.
-        better = (second.status == Status.OK) & (
-            second.discrepancy < solution.discrepancy[hard] + 1e-6
-        )
+        no_lower = second.discrepancy < solution.discrepancy[hard] + 1e-6
+        better = (second.status == Status.OK) & no_lower
         for mine, theirs in zip(solution, second, strict=True):
             mine[hard[better]] = theirs[better]
     if not observed:

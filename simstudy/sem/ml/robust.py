@@ -70,7 +70,7 @@ def huber_white(
 
 
 def directions(table: ParameterTable, implied: Implied) -> tuple[np.ndarray, np.ndarray]:
-    """c u and v of `plan.Derivatives`, each (reps, groups, p, entries)."""
+    """c u and v of `sem.index.Derivatives`, each (reps, groups, p, entries)."""
     is_path, row, column = table.positions.T
     p = len(table.layout.observed)
     t, c = implied.effects[:, :, :p], implied.covariances[:, :, :p]

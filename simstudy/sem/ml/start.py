@@ -13,7 +13,7 @@ import numpy as np
 from simstudy.core.sample import Moments
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, clear, flat, indices, load, store, where, zeros
-from simstudy.sem.ml.plan import Matrices, matrices_of
+from simstudy.sem.index import Matrices, matrices_of
 from simstudy.sem.table import ParameterTable
 
 
@@ -44,12 +44,12 @@ def starting_values(
     Each `turn` passes the lead on to the next indicator, in case the marker is a weak one.
     """
     theta = np.empty((len(moments.counts), table.size))
-    _start(_recipe(table, turn), *map(flat, moments), cautious, theta)
+    _start(_start_index(table, turn), *map(flat, moments), cautious, theta)
     return theta
 
 
 @lru_cache(maxsize=64)
-def _recipe(table: ParameterTable, turn: int) -> _StartIndex:
+def _start_index(table: ParameterTable, turn: int) -> _StartIndex:
     matrices, m = matrices_of(table), len(table.layout.names)
     is_path, row, column = table.positions.T
     paths = np.full((table.groups, m, m), table.size)
@@ -57,9 +57,8 @@ def _recipe(table: ParameterTable, turn: int) -> _StartIndex:
     is_loading = np.array([p.op == "=~" for p in table.parameters[: len(row)]])
     is_exogenous = table.pattern[0][:, :-1].sum(axis=1) == 0
     steps = indices(_mean_steps(table, paths) if table.has_means else []).reshape(-1, 3)
-    return _StartIndex(
-        matrices, _proxies(table, turn), indices(paths), is_loading, is_exogenous, steps
-    )
+    proxies = _proxies(table, turn)
+    return _StartIndex(matrices, proxies, indices(paths), is_loading, is_exogenous, steps)
 
 
 def _proxies(table: ParameterTable, turn: int) -> Proxies:
@@ -80,11 +79,8 @@ def _proxies(table: ParameterTable, turn: int) -> Proxies:
         others = sorted(set(proxy[effects[:, k]]) - {proxy[k]})
         triads += [(k, i, j) for i in others for j in others if j < i]
     loading, variance = fixed.paths[:, marker, np.arange(m)], fixed.residuals.diagonal(0, 1, 2)
-    return Proxies(
-        *(indices(order), indices(marker), indices(lead), indices(proxy)),
-        indices(triads).reshape(-1, 3),
-        *(np.array(loading, order="C"), np.array(variance, order="C")),
-    )
+    tables = indices(order), indices(marker), indices(lead), indices(proxy)
+    return Proxies(*tables, indices(triads).reshape(-1, 3), loading.copy(), variance.copy())
 
 
 def _mean_steps(table: ParameterTable, paths: np.ndarray) -> list[tuple[int, ...]]:
@@ -161,32 +157,32 @@ def _unexplained(paths: np.ndarray, theta: Lanes, own: Lanes, causes: Lanes) -> 
 
 
 @subroutine
-def _entry(recipe: _StartIndex, e: int, g: int, c: Lanes, theta: Lanes, cautious: bool) -> Lanes:
+def _entry(index: _StartIndex, e: int, g: int, c: Lanes, theta: Lanes, cautious: bool) -> Lanes:
     """One group's own guess at a path, variance or covariance, given the paths so far."""
-    i, j = recipe.matrices.positions[e, 1], recipe.matrices.positions[e, 2]
-    if recipe.matrices.positions[e, 0] and cautious:
-        return where(c[i, j] < 0, -0.6, 0.6) * sqrt(c[i, i] / c[j, j]) * recipe.is_loading[e]
-    left = _unexplained(recipe.paths[g, i], theta, c[i, j], c[j])
-    if recipe.matrices.positions[e, 0]:
-        return theta[recipe.matrices.source[g, e]] + left / c[j, j]
+    i, j = index.matrices.positions[e, 1], index.matrices.positions[e, 2]
+    if index.matrices.positions[e, 0] and cautious:
+        return where(c[i, j] < 0, -0.6, 0.6) * sqrt(c[i, i] / c[j, j]) * index.is_loading[e]
+    left = _unexplained(index.paths[g, i], theta, c[i, j], c[j])
+    if index.matrices.positions[e, 0]:
+        return theta[index.matrices.source[g, e]] + left / c[j, j]
     if i == j:
         return max(left, (0.5 if cautious else 0.03) * c[i, i])
-    return c[i, j] * (recipe.is_exogenous[i] and recipe.is_exogenous[j] and not cautious)
+    return c[i, j] * (index.is_exogenous[i] and index.is_exogenous[j] and not cautious)
 
 
 @subroutine
 def _structure(
-    recipe: _StartIndex, n: Lanes, c: Lanes, cautious: bool, theta: Lanes, sums: Lanes
+    index: _StartIndex, n: Lanes, c: Lanes, cautious: bool, theta: Lanes, sums: Lanes
 ) -> None:
     """Paths, then S, one entry at a time. Groups that share a parameter pool their guesses."""
-    positions, source, q = recipe.matrices.positions, recipe.matrices.source, len(sums)
+    positions, source, q = index.matrices.positions, index.matrices.source, len(sums)
     for is_path in (1, 0):
         for e in range(len(positions)):
             if positions[e, 0] != is_path or positions[e, 2] == c.shape[1] - 1:
                 continue
             for g in range(len(n)):
                 if source[g, e] < q:
-                    sums[source[g, e], 0] += n[g] * _entry(recipe, e, g, c[g], theta, cautious)
+                    sums[source[g, e], 0] += n[g] * _entry(index, e, g, c[g], theta, cautious)
                     sums[source[g, e], 1] += n[g]
             for g in range(len(n)):
                 if source[g, e] < q:
@@ -194,34 +190,34 @@ def _structure(
 
 
 @subroutine
-def _intercepts(recipe: _StartIndex, observed: Lanes, means: Lanes, theta: Lanes) -> None:
+def _intercepts(index: _StartIndex, observed: Lanes, means: Lanes, theta: Lanes) -> None:
     constant = means.shape[1] - 1
     for g in range(len(means)):
         for i in range(constant):
             means[g, i] = observed[g, i] if i < observed.shape[1] else 0.0
         means[g, constant] = 1.0
-    for step in recipe.mean_steps:
+    for step in index.mean_steps:
         g, i, unknown = step[0], step[1], step[2]
-        left = _unexplained(recipe.paths[g, i], theta, means[g, i], means[g])
+        left = _unexplained(index.paths[g, i], theta, means[g, i], means[g])
         if unknown == constant:
-            theta[recipe.paths[g, i, constant]] = left
+            theta[index.paths[g, i, constant]] = left
         elif unknown == i:
             means[g, i] = -left
         else:
-            path = theta[recipe.paths[g, i, unknown]]
+            path = theta[index.paths[g, i, unknown]]
             means[g, unknown] = where(path, left / path, 0)
 
 
 @kernel
 def _start(
-    recipe: _StartIndex,
+    index: _StartIndex,
     counts: np.ndarray,
     means: np.ndarray,
     covariances: np.ndarray,
     cautious: bool,
     out: np.ndarray,
 ) -> None:
-    (groups, m, _), q, constants = recipe.paths.shape, out.shape[1], recipe.matrices.constants
+    (groups, m, _), q, constants = index.paths.shape, out.shape[1], index.matrices.constants
     p = means.shape[1] // groups
     n, mean, s = zeros((groups,)), zeros((groups, p)), zeros((groups, p, p))
     share, units, c = zeros((m,)), zeros((groups, m)), zeros((groups, m, m))
@@ -234,7 +230,7 @@ def _start(
         for i in range(len(theta)):
             theta[i] = 0.0 if i < q else constants[i - q]
         for g in range(groups):
-            _covariances(recipe.proxies, g, s[g], cautious, share, units, c[g])
-        _structure(recipe, n, c, cautious, theta, sums)
-        _intercepts(recipe, mean, all_means, theta)
+            _covariances(index.proxies, g, s[g], cautious, share, units, c[g])
+        _structure(index, n, c, cautious, theta, sums)
+        _intercepts(index, mean, all_means, theta)
         store(theta, first, out)

@@ -1,0 +1,157 @@
+"""Minimise any discrepancy by Fisher scoring, for a whole batch.
+
+Each lane works on its own replication, and takes the next one as soon as it has finished.
+Steps and the stopping rule are measured by the information, so units make no difference.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.core.estimates import Status
+from simstudy.kernels.compiling import allocator, subroutine
+from simstudy.kernels.lanes import WIDTH, Lanes, lane_of, load_lane, store_lane, where, zeros
+from simstudy.kernels.linalg import dot
+from simstudy.optimiser.block_solve import Blocks, block_system, factor, solve, store_inverse
+
+TOLERANCE = 1e-8
+"""Converged when g' I^-1 g is below this: within 0.0001 standard errors before the last step."""
+
+_SHORTEST_STEP = 1e-6
+_NO_VALUE = 1e300  # the best F before any point has been accepted
+_ROUNDING = 1e-13  # how much F may seem to rise, for each unit of its size
+_OK, _NOT_CONVERGED, _SINGULAR = int(Status.OK), int(Status.NOT_CONVERGED), int(Status.SINGULAR)
+
+
+class Minimum(NamedTuple):
+    theta: np.ndarray  # (reps, free) in: the start; out: the estimates
+    discrepancy: np.ndarray  # (reps,)
+    covariance: np.ndarray  # (reps, wanted, wanted) the inverse information
+    status: np.ndarray  # (reps,)
+    iterations: np.ndarray  # (reps,)
+
+    @classmethod
+    def starting_at(cls, start: np.ndarray, blocks: Blocks) -> "Minimum":
+        reps, k = len(start), len(blocks.wanted)
+        theta, covariance = np.array(start, order="C"), np.empty((reps, k, k))
+        status, iterations = np.empty(reps, np.int8), np.empty(reps, np.int32)
+        return cls(theta, np.empty(reps), covariance, status, iterations)
+
+
+class _Iterates(NamedTuple):
+    """The point on trial, and what was found at the last point that was accepted."""
+
+    theta: Lanes
+    gradient: Lanes
+    step: Lanes  # I^-1 g
+    last_theta: Lanes
+    last_gradient: Lanes
+    last_step: Lanes
+
+
+@subroutine
+def _secant(at: _Iterates, usable: Lanes) -> tuple[Lanes, Lanes]:
+    """Improve the step by the curvature seen along the last move s, with y the change in g.
+
+    This is one BFGS update of I^-1. It gives step - alpha * (step - last_step) + beta * s.
+    """
+    sy, sg, y_step, y_change = 0.0, 0.0, 0.0, 0.0
+    for i in range(len(at.step)):
+        s, y = at.theta[i] - at.last_theta[i], at.gradient[i] - at.last_gradient[i]
+        sy += s * y
+        sg += s * at.gradient[i]
+        y_step += y * at.step[i]
+        y_change += y * (at.step[i] - at.last_step[i])
+    usable = usable & (sy > 0) & (y_change < 8 * sy) & (8 * y_change > sy)
+    alpha = sg / sy
+    beta = alpha - (y_step - alpha * y_change) / sy
+    return where(usable, alpha, 0), where(usable, beta, 0)
+
+
+@subroutine
+def _move(at: _Iterates, accepted: Lanes, alpha: Lanes, beta: Lanes, length: Lanes) -> None:
+    """Step on where the trial was accepted. Elsewhere try a shorter step from the last point."""
+    for i in range(len(at.step)):
+        theta, step = at.theta[i], at.step[i]
+        last_theta, last_step = at.last_theta[i], at.last_step[i]
+        correction = beta * (theta - last_theta) - alpha * (step - last_step)
+        onward = theta - step - where(alpha, correction, 0)
+        at.theta[i] = where(accepted, onward, last_theta - length * last_step)
+        at.last_theta[i] = where(accepted, theta, last_theta)
+        at.last_step[i] = where(accepted, step, last_step)
+        at.last_gradient[i] = where(accepted, at.gradient[i], at.last_gradient[i])
+
+
+@subroutine
+def _refill(
+    ended: Lanes, waiting: int, start: np.ndarray, theta: Lanes, data: Any, working: np.ndarray
+) -> int:
+    """Give each lane that has ended the next replication. Returns the first that still waits."""
+    for lane in range(WIDTH):
+        if lane_of(ended, lane) and waiting < len(start):
+            for batch, lanes in data:
+                load_lane(lanes, lane, batch[waiting])
+            load_lane(theta, lane, start[waiting])
+            working[lane] = waiting
+            waiting += 1
+    return waiting
+
+
+@allocator
+def state_for(blocks: Blocks, q: int) -> Any:
+    """The arrays for minimising over q parameters."""
+    iterates = _Iterates(
+        zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,))
+    )
+    working = np.full(WIDTH, -1)  # each lane's replication
+    finished = np.full((WIDTH, 2), -1)  # the lanes that have just ended, and their replications
+    return blocks, block_system(blocks), iterates, working, finished
+
+
+def minimiser(discrepancy: Callable[..., Lanes]) -> Any:
+    """The subroutine that minimises `discrepancy`. Bind it to a global, and call it from a kernel.
+
+    `discrepancy(model, theta, gradients, informations)` is a subroutine that returns F. It writes
+    each group's gradient, and the lower triangle of its information, in the slots of `Blocks`.
+    `data` holds pairs: a flat array of the batch, and the flat Lanes where `model` reads it.
+    """
+
+    def minimise(model: Any, data: Any, state: Any, max_iterations: int, out: Minimum) -> None:
+        blocks, system, iterates, working, finished = state
+        waiting, left = 0, len(out.theta)
+        ended, best, length, steps = 1.0, 0.0, 0.0, 0.0
+        while left:
+            waiting = _refill(ended, waiting, out.theta, iterates.theta, data, working)
+            best, steps = where(ended, _NO_VALUE, best), where(ended, 0, steps + 1)
+
+            value = discrepancy(model, iterates.theta, system.parts, system.blocks)
+            singular = factor(blocks, system)
+            solve(blocks, system, iterates.gradient, iterates.step)
+            decrement = dot(iterates.gradient, iterates.step, 0, len(iterates.step))
+
+            accepted = value <= best + _ROUNDING * (abs(best) + 1e4)
+            best, length = where(accepted, value, best), where(accepted, 1, length / 2)
+            alpha, beta = _secant(iterates, steps > 0)
+            _move(iterates, accepted, alpha, beta, length)
+
+            converged = accepted & (decrement < TOLERANCE)
+            stuck = (length < _SHORTEST_STEP) | (best == _NO_VALUE) | (steps >= max_iterations)
+            ended = converged | stuck
+            status = where(converged, where(singular, _SINGULAR, _OK), _NOT_CONVERGED)
+            count = 0
+            for lane in range(WIDTH):
+                if lane_of(ended, lane) and working[lane] >= 0:
+                    r, working[lane] = working[lane], -1
+                    store_lane(iterates.theta, lane, out.theta[r])
+                    out.discrepancy[r], out.status[r] = lane_of(best, lane), lane_of(status, lane)
+                    out.iterations[r] = lane_of(steps, lane)
+                    finished[count, 0], finished[count, 1] = lane, r
+                    count += 1
+            if count:
+                store_inverse(blocks, system, finished[:count], out.covariance)
+                left -= count
+
+    # Cached machine code is linked by name, so each discrepancy's copy needs a name of its own.
+    minimise.__qualname__ = f"{discrepancy.__module__}.{discrepancy.__qualname__}.minimise"
+    return subroutine(minimise)

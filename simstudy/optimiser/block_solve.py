@@ -1,0 +1,126 @@
+"""Solve with an information matrix in which groups meet only in their shared parameters.
+
+Each group's own parameters are eliminated from its block. What is left of all the blocks adds up
+to the shared parameters' matrix, so the cost grows only in proportion to the number of groups.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.kernels.compiling import allocator, subroutine
+from simstudy.kernels.lanes import Lanes, clear, indices, store_lane, zeros
+from simstudy.kernels.linalg import SINGULAR, backward, cholesky, dot, forward, set_floors
+
+
+class Blocks(NamedTuple):
+    """Each group's block of the information: its own parameters, then those that groups share."""
+
+    own: np.ndarray  # (groups,) how many parameters belong to that group alone
+    shared: int
+    parameters: np.ndarray  # (groups, slots) the parameter in each slot
+    wanted: np.ndarray  # (wanted, 2) a group and slot for each whose covariances are asked for
+
+
+def blocks_of(free: np.ndarray, wanted: tuple[int, ...]) -> Blocks:
+    """`free` is (groups, entries): the parameters that each group depends on, with -1 for none."""
+    used = [np.unique(row[row >= 0]) for row in free]
+    is_shared = np.bincount(np.concatenate(used)) > 1
+    # Wanted parameters stand last in their part, where their covariances cost the least.
+    is_wanted = set(wanted).__contains__
+    shared = sorted(np.flatnonzero(is_shared).tolist(), key=is_wanted)
+    own = [sorted(row[~is_shared[row]].tolist(), key=is_wanted) for row in used]
+    homes = {k: (g, slot) for g, row in enumerate(own) for slot, k in enumerate(row + shared)}
+    most = max(map(len, own))
+    parameters = indices([row + shared + [0] * (most - len(row)) for row in own])
+    places = indices([homes[k] for k in wanted]).reshape(-1, 2)
+    return Blocks(indices([len(row) for row in own]), len(shared), parameters, places)
+
+
+class BlockSystem(NamedTuple):
+    blocks: Lanes  # (groups, slots, slots) each group's part of the information, then its factor
+    parts: Lanes  # (groups, slots) each group's part of a right-hand side
+    corner: Lanes  # (shared, shared) the Schur complement, then its factor
+    tip: Lanes  # (shared,) the corner's right-hand side; while factoring, its smallest pivots
+    floors: Lanes  # (slots,)
+    heads: Lanes  # (wanted, slots) L^-1 e for each wanted parameter: its group's part
+    tails: Lanes  # (wanted, shared) and the shared part
+    row: Lanes  # (wanted,) of the inverse
+
+
+@allocator
+def block_system(blocks: Blocks) -> BlockSystem:
+    (groups, slots), shared, k = blocks.parameters.shape, blocks.shared, len(blocks.wanted)
+    each, parts = zeros((groups, slots, slots)), zeros((groups, slots))
+    corner, tip, floors = zeros((shared, shared)), zeros((shared,)), zeros((slots,))
+    heads, tails, row = zeros((k, slots)), zeros((k, shared)), zeros((k,))
+    return BlockSystem(each, parts, corner, tip, floors, heads, tails, row)
+
+
+@subroutine
+def factor(blocks: Blocks, system: BlockSystem) -> Lanes:
+    """Factor the information. Returns how many parameters it cannot tell apart from the rest."""
+    shared, dropped = blocks.shared, 0.0
+    clear(system.corner)
+    clear(system.tip)
+    for g in range(len(blocks.own)):
+        own, block = int(blocks.own[g]), system.blocks[g]
+        for i in range(shared):
+            system.tip[i] += SINGULAR * abs(block[own + i, own + i])
+        set_floors(block, own, system.floors)
+        dropped += cholesky(block, own + shared, own, system.floors)
+        for i in range(shared):
+            for j in range(i + 1):
+                system.corner[i, j] += block[own + i, own + j]
+    return dropped + cholesky(system.corner, shared, shared, system.tip)
+
+
+@subroutine
+def solve(blocks: Blocks, system: BlockSystem, total: Lanes, solution: Lanes) -> None:
+    """Add the right-hand side's parts up into `total`, and give I^-1 total, both by parameter."""
+    shared = blocks.shared
+    clear(total)
+    clear(system.tip)
+    for g in range(len(blocks.own)):
+        own, part = int(blocks.own[g]), system.parts[g]
+        for slot in range(own + shared):
+            total[blocks.parameters[g, slot]] += part[slot]
+        forward(system.blocks[g], own + shared, own, part, 0)
+        for i in range(shared):
+            system.tip[i] += part[own + i]
+    forward(system.corner, shared, shared, system.tip, 0)
+    backward(system.corner, shared, shared, system.tip)
+    for g in range(len(blocks.own)):
+        own, part = int(blocks.own[g]), system.parts[g]
+        for i in range(shared):
+            part[own + i] = system.tip[i]
+        backward(system.blocks[g], own + shared, own, part)
+        for slot in range(own + shared):
+            solution[blocks.parameters[g, slot]] = part[slot]
+
+
+@subroutine
+def store_inverse(blocks: Blocks, system: BlockSystem, lanes: np.ndarray, out: np.ndarray) -> None:
+    """Write the wanted part of I^-1 to out[r], for each pair (lane, r) in `lanes`.
+
+    With y = L^-1 e for a parameter's unit vector e, the entry for a and b is y_a' y_b.
+    """
+    shared, heads, tails, row = blocks.shared, system.heads, system.tails, system.row
+    for a in range(len(row)):
+        g, slot = blocks.wanted[a, 0], int(blocks.wanted[a, 1])
+        own = int(blocks.own[g])
+        clear(heads[a, slot:])
+        heads[a, slot] = 1.0
+        forward(system.blocks[g], own + shared, own, heads[a], slot)
+        for i in range(shared):
+            tails[a, i] = heads[a, own + i]
+        forward(system.corner, shared, shared, tails[a], 0)
+        for b in range(a + 1):
+            row[b] = dot(tails[a], tails[b], 0, shared)
+            if blocks.wanted[b, 0] == g:
+                row[b] += dot(heads[a], heads[b], slot, own)
+        for n in range(len(lanes)):
+            inverse = out[lanes[n, 1]]
+            store_lane(row, lanes[n, 0], inverse[a, : a + 1])
+            for b in range(a):
+                inverse[b, a] = inverse[a, b]

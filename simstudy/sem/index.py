@@ -1,0 +1,90 @@
+"""A parameter table as index tables, by which kernels find its moments and their derivatives."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.kernels.compiling import subroutine
+from simstudy.kernels.lanes import Lanes, clear, indices
+from simstudy.optimiser.block_solve import Blocks, blocks_of
+from simstudy.sem.implied import Pattern, pattern_of
+from simstudy.sem.table import ParameterTable
+
+
+class Matrices(NamedTuple):
+    """How to fill A and S from the free parameters, followed by `constants`."""
+
+    pattern: Pattern
+    positions: np.ndarray  # (entries, 3)
+    source: np.ndarray  # (groups, entries) each entry's place among those
+    constants: np.ndarray  # the first is 0
+
+
+class Derivatives(NamedTuple):
+    """Each free entry's derivative of the moments, c (u v' + v u'), by the vectors it uses.
+
+    The first `effects` vectors are columns of T, and the rest are columns of C. A path from j
+    to i has u = T[:, i] and v = C[:, j]; an entry of S has u = T[:, i] and v = T[:, j].
+    """
+
+    variables: np.ndarray  # (vectors,) the column that each vector is
+    effects: int
+    counts: np.ndarray  # (groups,) how many entries are free
+    entries: np.ndarray  # (groups, entries, 3) slot, u and v, in order of slot
+    weights: np.ndarray  # (groups, entries) c
+
+
+class ModelIndex(NamedTuple):
+    matrices: Matrices
+    derivatives: Derivatives
+    blocks: Blocks
+
+
+@lru_cache(maxsize=64)
+def index_model(table: ParameterTable, wanted: tuple[int, ...]) -> ModelIndex:
+    """The tables for fitting `table`, with the covariances of the free parameters `wanted`."""
+    blocks = blocks_of(table.free, wanted)
+    return ModelIndex(matrices_of(table), _derivatives(table, blocks), blocks)
+
+
+def matrices_of(table: ParameterTable) -> Matrices:
+    constants = list(dict.fromkeys([0.0, *table.fixed[table.free < 0]]))
+    source = table.free.copy()
+    source[source < 0] = [table.size + constants.index(v) for v in table.fixed[table.free < 0]]
+    pattern = pattern_of(*table.pattern)
+    return Matrices(pattern, indices(table.positions), indices(source), np.array(constants))
+
+
+@subroutine
+def fill(matrices: Matrices, g: int, theta: Lanes, a: Lanes, s: Lanes) -> None:
+    """Write group g's A and S."""
+    clear(a)
+    for e in range(len(matrices.positions)):
+        i, j, k = matrices.positions[e, 1], matrices.positions[e, 2], matrices.source[g, e]
+        value = theta[k] if k < len(theta) else matrices.constants[k - len(theta)]
+        if matrices.positions[e, 0]:
+            a[i, j] = value
+        else:
+            s[i, j] = s[j, i] = value
+
+
+def _derivatives(table: ParameterTable, blocks: Blocks) -> Derivatives:
+    is_path, row, column = table.positions.T
+    varies = (table.free >= 0).any(axis=0)
+    effects = np.union1d(row[varies], column[varies & (is_path == 0)])
+    causes = np.unique(column[varies & (is_path == 1)])
+    u = np.asarray(np.searchsorted(effects, row))
+    v = np.where(
+        is_path, len(effects) + np.searchsorted(causes, column), np.searchsorted(effects, column)
+    )
+    weight = np.where(row == column, 0.5, 1.0)
+    entries, weights = np.zeros((*table.free.shape, 3), int), np.zeros(table.free.shape)
+    for g, free in enumerate(table.free):
+        slots = blocks.parameters[g].tolist()
+        ordered = sorted((slots.index(k), e) for e, k in enumerate(free.tolist()) if k >= 0)
+        for n, (slot, e) in enumerate(ordered):
+            entries[g, n], weights[g, n] = (slot, u[e], v[e]), weight[e]
+    counts = (table.free >= 0).sum(axis=1)
+    variables = np.concatenate([effects, causes])
+    return Derivatives(indices(variables), len(effects), indices(counts), indices(entries), weights)
