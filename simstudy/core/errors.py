@@ -23,8 +23,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     names = list(dict.fromkeys(known))
     by_case = {candidate.lower(): candidate for candidate in names}
     message = f"unknown {kind} '{name[:80]}'"
-    for near in get_close_matches(name[:80].lower(), by_case, n=1):
-        message += f"; did you mean '{by_case[near]}'?"
+    if near := get_close_matches(name[:80].lower(), by_case, n=1):
+        message += f"; did you mean '{by_case[near[0]]}'?"
     if names:
         message += f" (known: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''})"
     return message

@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -53,7 +54,9 @@ _TYPED |= {  # ligatures, and full-width punctuation
 class _Function(NamedTuple):
     arity: int
     apply: Callable[..., Any]
-    slopes: Callable[..., tuple[Any, ...]] | None = None  # None: flat wherever it is smooth
+    slopes: Callable[..., tuple[Any, ...]] | None = (
+        None  # None for a step function, whose slope is 0
+    )
     takes_text: bool = False
 
 
@@ -61,10 +64,6 @@ def _equal(x: Any, y: Any) -> Any:
     if isinstance(x, str) or isinstance(y, str):
         return x == y
     return abs(1.0 * x - y) <= 1e-12 * np.maximum(abs(x), abs(y))  # so that 0.1 * 3 == 0.3
-
-
-def _all_text(values: Iterable[Any]) -> bool:
-    return all(isinstance(value, str) for value in values)
 
 
 def _pnorm(x: Any) -> Any:
@@ -87,16 +86,13 @@ def _choose(test: Any, yes: Any, no: Any) -> Any:
     return np.where(test, yes, no) if np.ndim(test) else yes if test else no
 
 
+_power = np.float_power
 _OPERATORS = {
     "+": _Function(2, lambda x, y: 1.0 * x + y, lambda x, y: (1.0, 1.0)),
     "-": _Function(2, lambda x, y: 1.0 * x - y, lambda x, y: (1.0, -1.0)),
     "*": _Function(2, lambda x, y: 1.0 * x * y, lambda x, y: (y, x)),
     "/": _Function(2, np.divide, lambda x, y: (np.divide(1, y), np.divide(-x, y * y))),
-    "^": _Function(
-        2,
-        np.float_power,
-        lambda x, y: (y * np.float_power(x, y - 1), np.float_power(x, y) * np.log(x)),
-    ),
+    "^": _Function(2, _power, lambda x, y: (y * _power(x, y - 1), _power(x, y) * np.log(x))),
     "negate": _Function(1, lambda x: -1.0 * x, lambda x: (-1.0,)),
     "<": _Function(2, np.less),
     "<=": _Function(2, np.less_equal),
@@ -190,11 +186,11 @@ class Expression:
         self, step: _Step, values: tuple[Any, ...], gradients: tuple[dict[Any, Any], ...]
     ) -> tuple[Any, dict[Any, Any]]:
         function = step.what
-        for value in values:
-            if isinstance(value, str) and not function.takes_text:
-                self._fail(f"this needs a number, but got the text '{value}'", step)
-            if isinstance(value, str) and len(values) == 2 and not _all_text(values):
-                self._fail(f"this compares the text '{value}' with a number", step)
+        texts = [value for value in values if isinstance(value, str)]
+        if texts and not function.takes_text:
+            self._fail(f"this needs a number, but got the text '{texts[0]}'", step)
+        if len(texts) == 1 and len(values) == 2:
+            self._fail(f"this compares the text '{texts[0]}' with a number", step)
         # NumPy would compute on truth values in half precision, and on huge integers not at all.
         values = tuple(v if isinstance(v, str | float) else 1.0 * v for v in values)
         gradient: dict[Any, Any] = {}
@@ -225,7 +221,9 @@ class _Parser:
         raise InputError(pointing(message, self.text, token.start, token.end))
 
     def take(self, symbol: str) -> bool:
-        return self.tokens[-1].what == symbol and bool(self.tokens.pop())
+        if found := self.tokens[-1].what == symbol:
+            self.tokens.pop()
+        return found
 
     def expect(self, symbol: str) -> None:
         token = self.tokens[-1]
@@ -245,7 +243,7 @@ class _Parser:
             token = self.tokens.pop()
             if strength == previous == _COMPARISON:
                 self.fail("comparisons do not chain; join them with 'and'", token)
-            self.expression(strength - (token.what == "^"), depth + 1)
+            self.expression(strength - 1 if token.what == "^" else strength, depth + 1)
             self.call(_OPERATORS[token.what], token)
             previous = strength
 
@@ -304,30 +302,24 @@ def parse(text: str) -> Expression:
     return Expression(text, tuple(names), tuple(parser.steps))
 
 
-def names_in(*settings: object) -> set[str]:
-    """The names read by settings that are numbers, expressions, or lists and tables of them."""
-    names: set[str] = set()
+def _texts(settings: Iterable[object]) -> Iterator[str]:
+    """The expressions among settings that are numbers, texts, or lists and tables of them."""
     for setting in settings:
         if isinstance(setting, str):
-            names.update(parse(setting).names)
-        elif isinstance(setting, Mapping):
-            names |= names_in(*setting.values())
-        elif isinstance(setting, list | tuple):
-            names |= names_in(*setting)
-    return names
+            yield setting
+        elif isinstance(setting, Mapping | list | tuple):
+            yield from _texts(setting.values() if isinstance(setting, Mapping) else setting)
+
+
+def names_in(*settings: object) -> set[str]:
+    """The names that the settings read."""
+    return {name for text in _texts(settings) for name in parse(text).names}
 
 
 def compared_texts(*settings: object) -> Iterator[tuple[str, str]]:
-    """Each name and the text that it is compared with, in any texts, lists and tables."""
-    for setting in settings:
-        if isinstance(setting, str):
-            for pattern in _TEXT_COMPARISONS:
-                matches = re.finditer(pattern, as_typed(setting))
-                yield from ((m["name"], m["text"][1:-1]) for m in matches)
-        elif isinstance(setting, Mapping):
-            yield from compared_texts(*setting.values())
-        elif isinstance(setting, list | tuple):
-            yield from compared_texts(*setting)
+    """Each name in the settings that is compared with a text, and that text."""
+    for text, pattern in product(_texts(settings), _TEXT_COMPARISONS):
+        yield from ((m["name"], m["text"][1:-1]) for m in re.finditer(pattern, as_typed(text)))
 
 
 def number(setting: float | str, values: Mapping[str, Any]) -> float:

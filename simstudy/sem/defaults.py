@@ -11,7 +11,7 @@ from typing import Literal
 
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.expressions import NAME, Expression, number, parse
-from simstudy.sem.layout import Layout, Position, per_group
+from simstudy.sem.ram import Layout, Position, per_group
 from simstudy.sem.syntax import CONSTANT, Syntax, Term, read
 from simstudy.sem.table import Parameter, ParameterTable
 
@@ -74,12 +74,9 @@ class _Roles:
         """The parameters that `sem()` adds if the model does not mention them."""
         own = [n for n in self.layout.observed + self.layout.latent if n not in self.covariates]
         yield from ((name, "~~", name) for name in own)
-        for pairs in (
-            combinations(self.exogenous, 2),
-            combinations(self.outcomes, 2),
-            combinations_with_replacement(self.covariates, 2),
-        ):
-            yield from ((a, "~~", b) for a, b in pairs)
+        pairs = [*combinations(self.exogenous, 2), *combinations(self.outcomes, 2)]
+        pairs += combinations_with_replacement(self.covariates, 2)
+        yield from ((a, "~~", b) for a, b in pairs)
         if has_means:
             yield from ((name, "~", CONSTANT) for name in self.layout.names[:-1])
 
@@ -95,9 +92,8 @@ class _Roles:
             return "regressions"
         if entry.lhs == entry.rhs:
             return "lv.variances" if latent else "residuals"
-        return (
-            "lv.covariances" if latent or entry.rhs in self.indicators else "residual.covariances"
-        )
+        either = latent or entry.rhs in self.indicators
+        return "lv.covariances" if either else "residual.covariances"
 
     def default(self, entry: _Entry, equal: tuple[Equality, ...], group: int) -> float:
         kind = self.kind(entry)
@@ -108,11 +104,10 @@ class _Roles:
             return FREE
         if kind == "means":
             return FREE if group and "intercepts" in equal and "means" not in equal else 0.0
-        if kind == "residuals" and self._measures_alone(entry.lhs):
-            return 0.0
-        return FREE
+        return 0.0 if kind == "residuals" and self._measures_alone(entry.lhs) else FREE
 
     def _measures_alone(self, name: str) -> bool:
+        """Whether it is the only indicator of one latent variable, and measures no other."""
         return [names for names in self.indicators.values() if name in names] == [[name]]
 
 
@@ -145,9 +140,9 @@ def parameter_table(
 
 
 def table_revision(text: str, equal: tuple[Equality, ...], partial: tuple[str, ...]) -> int:
-    """The revision of a method's results that its parameter table accounts for.
+    """2 if the model's parameter table may differ from that of revision 1, and otherwise 1.
 
-    It is 2 for NA among labels, for a marker that equal loadings may free in later groups, and for
+    It may for NA among labels, for a marker that equal loadings may free in later groups, and for
     an equal covariance of a latent variable with an observed one.
     """
     terms = read(text).terms
@@ -217,12 +212,8 @@ def _tied(
     partial: tuple[str, ...],
 ) -> set[Position]:
     """The entries that `equal` holds equal across groups."""
-    tied = {
-        f"{entry.lhs}{entry.op}{entry.rhs}": position
-        for position, entry in entries.items()
-        if roles.kind(entry) in equal
-    }
     every = {f"{e.lhs}{e.op}{e.rhs}": position for position, e in entries.items()}
+    tied = {name: at for name, at in every.items() if roles.kind(entries[at]) in equal}
     every |= {f"{e.rhs}~~{e.lhs}": position for position, e in entries.items() if e.op == "~~"}
     for name in partial:
         if name.replace(" ", "") not in every:
@@ -252,14 +243,12 @@ def _numbered(
             "groups; give it one value, or list it in `partial`"
         )
     free: dict[object, int] = {}
-    return tuple(
-        Parameter(
-            *(entry.lhs, entry.op, entry.rhs, group, entry.labels[group]),
-            -1 if key in fixed else free.setdefault(key, len(free)),
-            fixed.get(key, FREE),
-        )
-        for entry, group, key, value in rows
-    )
+    parameters = []
+    for e, group, key, _ in rows:
+        place = -1 if key in fixed else free.setdefault(key, len(free))
+        value = fixed.get(key, FREE)
+        parameters.append(Parameter(e.lhs, e.op, e.rhs, group, e.labels[group], place, value))
+    return tuple(parameters)
 
 
 def _in_order(definitions: dict[str, Expression], labels: set[str]) -> dict[str, Expression]:

@@ -75,14 +75,14 @@ def _derivatives(table: ParameterTable, blocks: Blocks) -> Derivatives:
     effects = np.union1d(row[varies], column[varies & (is_path == 0)])
     causes = np.unique(column[varies & (is_path == 1)])
     u = np.asarray(np.searchsorted(effects, row))
-    v = np.where(
-        is_path, len(effects) + np.searchsorted(causes, column), np.searchsorted(effects, column)
-    )
+    as_cause = len(effects) + np.searchsorted(causes, column)
+    v = np.where(is_path, as_cause, np.searchsorted(effects, column))
     weight = np.where(row == column, 0.5, 1.0)
     entries, weights = np.zeros((*table.free.shape, 3), int), np.zeros(table.free.shape)
     for g, free in enumerate(table.free):
-        slots = blocks.parameters[g].tolist()
-        ordered = sorted((slots.index(k), e) for e, k in enumerate(free.tolist()) if k >= 0)
+        used = blocks.parameters[g, : blocks.own[g] + blocks.shared].tolist()
+        slot_of = {k: slot for slot, k in enumerate(used)}
+        ordered = sorted((slot_of[k], e) for e, k in enumerate(free.tolist()) if k >= 0)
         for n, (slot, e) in enumerate(ordered):
             entries[g, n], weights[g, n] = (slot, u[e], v[e]), weight[e]
     counts = (table.free >= 0).sum(axis=1)

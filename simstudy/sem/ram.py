@@ -1,12 +1,67 @@
-"""A model's numbers in RAM form: z = A z + e, with Cov(e) = S."""
+"""A model in RAM form, z = A z + e with Cov(e) = S: the order of its variables, and its numbers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.sem.layout import Layout
+from simstudy.core.errors import InputError
+from simstudy.sem.syntax import CONSTANT, Term
+
+
+class Position(NamedTuple):
+    """An entry of A (the effect of `column` on `row`), or of the lower triangle of S."""
+
+    is_path: bool
+    row: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The order of the matrices: observed variables, latent variables, then the constant."""
+
+    observed: tuple[str, ...]
+    latent: tuple[str, ...]
+
+    @classmethod
+    def of(cls, terms: Iterable[Term]) -> "Layout":
+        """Indicators come first, then the other observed variables, as they are mentioned."""
+        terms = sorted(terms, key=lambda term: term.op != "=~")
+        latent = dict.fromkeys(term.lhs for term in terms if term.op == "=~")
+        names = dict.fromkeys(name for term in terms for name in (term.lhs, term.rhs))
+        observed = tuple(name for name in names if name not in latent and name != CONSTANT)
+        if not observed:
+            raise InputError("the model has no observed variable")
+        return cls(observed, tuple(latent))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return (*self.observed, *self.latent, CONSTANT)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.names)}
+
+    @property
+    def constant(self) -> int:
+        return len(self.names) - 1
+
+    def position(self, lhs: str, op: str, rhs: str) -> Position:
+        i, j = self.index[lhs], self.index[rhs]
+        if op == "~~":
+            return Position(False, max(i, j), min(i, j))
+        return Position(True, j, i) if op == "=~" else Position(True, i, j)
+
+
+def per_group(term: Term, modifier: tuple[str, ...], groups: int) -> tuple[str, ...]:
+    """A modifier's item for each group."""
+    if len(modifier) not in (1, groups):
+        there = "there is one group" if groups == 1 else f"there are {groups} groups"
+        term.place.fail(f"c() has {len(modifier)} items, but {there}")
+    return modifier * (groups // len(modifier))
 
 
 class Implied(NamedTuple):
@@ -51,6 +106,6 @@ class Ram:
 
     @cached_property
     def implied(self) -> Implied:
-        from simstudy.sem.implied import implied_moments
+        from simstudy.sem.implied import implied_moments  # late, since Numba is slow to import
 
         return Implied(*implied_moments(self.paths, self.residuals))

@@ -40,7 +40,7 @@ _MODIFIER_CURES = {
     "as.numeric": "write the value or NA itself",
     "efa": "write each latent variable's loadings",
 } | dict.fromkeys(("lower", "upper", "prior", "rv"), "leave it out")
-# Why a stretch is no variable's name. The first pattern that is found in it gives the cause.
+# Why a text is not a variable's name. The first pattern that is found in it gives the cause.
 _NOT_A_NAME = {
     r"^$": "a variable's name is missing; is there a stray + or *?",
     r"```": "delete the code fence (```)",
@@ -60,7 +60,7 @@ _CONTINUES = tuple("+-*/^(,~=")
 
 
 class Place(NamedTuple):
-    """A stretch of one statement, for pointing at it."""
+    """A span of one statement, for pointing at it in a message."""
 
     line: int
     statement: str
@@ -72,7 +72,7 @@ class Place(NamedTuple):
         return self.statement[self.start : self.end]
 
     def part(self, start: int, end: int | None = None) -> "Place":
-        """The stretch from `start` to `end` within this one, less the spaces around it."""
+        """The span from `start` to `end` within this one, less the spaces around it."""
         text = self.text[start:end]
         first = self.start + start + len(text) - len(text.lstrip())
         return self._replace(start=first, end=first + len(text.strip()))
@@ -134,7 +134,7 @@ def read(text: str) -> Syntax:
 
 
 def canonical(text: str) -> str:
-    """The model without its comments, spaces and line breaks, which decide nothing."""
+    """The model without its comments, spaces and line breaks, which do not affect results."""
     return "; ".join("".join(place.text.split()) for place in _statements(text))
 
 
@@ -146,9 +146,8 @@ def _statements(text: str) -> Iterator[Place]:
         for part in re.split("[#!](?!=)|#", as_typed(line))[0].split(";"):
             if not (part := part.strip()):
                 continue
-            if parts and not (
-                parts[-1].endswith(_CONTINUES) or part.startswith((*_CONTINUES, ")"))
-            ):
+            continues = part.startswith((*_CONTINUES, ")"))
+            if parts and not (continues or parts[-1].endswith(_CONTINUES)):
                 yield _whole(number, parts)
                 parts = []
             number = number if parts else at
@@ -163,7 +162,7 @@ def _whole(line: int, parts: list[str]) -> Place:
 
 
 def _split(place: Place, separator: str) -> list[Place]:
-    """Split at each `separator` that stands outside brackets and is no exponent's sign."""
+    """Split at each `separator` that stands outside brackets and is not an exponent's sign."""
     parts, depth, start = [], 0, 0
     for match in re.finditer(rf"(?<![\w.])[0-9.]+[eE][-+]|[(){separator}]", place.text):
         depth += (match[0] == "(") - (match[0] == ")")
@@ -188,7 +187,7 @@ def _name(place: Place) -> str:
 
 
 def _likely_cause(place: Place) -> str:
-    """What is wrong with a statement that is none in lavaan's syntax, if that is plain."""
+    """A hint at why the statement is not lavaan syntax, or an empty string."""
     if odd := re.search(r"[^\w\t -~]", place.text):
         return f"; retype or delete the {unicodedata.name(odd[0], 'control character')}"
     if re.search(r"\s(BY|ON|WITH)\s", place.text, re.IGNORECASE):
@@ -225,7 +224,7 @@ def _term(lhs: str, op: str, place: Place) -> Term:
 
 
 def _subtracts(place: Place) -> bool:
-    """Whether a minus outside brackets follows an operand, and so is no mere sign."""
+    """Whether a minus outside brackets follows an operand, and so is a subtraction."""
     return any(re.search(r"[\w.)]$", part.text) for part in _split(place, "-")[:-1])
 
 

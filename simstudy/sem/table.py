@@ -9,8 +9,7 @@ import numpy as np
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.expressions import Expression
-from simstudy.sem.layout import Layout
-from simstudy.sem.ram import Ram
+from simstudy.sem.ram import Layout, Ram
 
 
 class Parameter(NamedTuple):

@@ -36,7 +36,7 @@ class _Pending(NamedTuple):
     """The rows that wait in the lanes, and the sums so far. An empty lane is all zeros."""
 
     pulled: Lanes  # (2, p) W r, and W times its fitted part
-    score: Lanes  # (entries,) starts as c u'W v, so all scores are negated, to no effect
+    score: Lanes  # (entries,) starts as c u'W v and ends negated; only products of scores are used
     total: Lanes  # (entries,)
     outer: Lanes  # (entries, entries)
 

@@ -27,9 +27,8 @@ def check_identified(table: ParameterTable) -> None:
     data = complete_data(table, moments)
     if np.isnan(data.least[0]):
         raise InputError("the model's fixed values make its covariance matrix singular")
-    variances = (
-        search(table, data.cells, theta, tuple(range(table.size)), 0).covariance[0].diagonal()
-    )
+    covariance = search(table, data.cells, theta, tuple(range(table.size)), 0).covariance
+    variances = covariance[0].diagonal()
     if len(lost := np.flatnonzero(~((variances > 0) & (variances < 1e7)))):
         names = ", ".join(table.free_names[i] for i in lost[:8])
         raise InputError(

@@ -56,8 +56,8 @@ def incomplete_data(table: ParameterTable, sample: Sample) -> Data:
     solution = search(saturated, cells, start, (), _SATURATED_ITERATIONS)
     ram = saturated.ram(solution.theta)
     moments = Moments(cells.counts.sum(axis=2), ram.paths[..., :p, -1], ram.residuals[..., :p, :p])
-    # Two variables that are never seen together make it singular, but its maximum still holds.
-    # If a few rows have them, it may have no maximum, which costs other models only their tests.
+    # A pair that is never observed together makes the information singular, but the maximum is
+    # valid. With few such rows there may be no maximum: models then have estimates but no tests.
     seen = 1.0 * ~np.isnan(cells.means)
     together = (seen * cells.counts[..., None]).mT @ seen
     unseen, rare = np.tril(together == 0, -1), np.tril((together > 0) & (together <= p), -1)
@@ -84,7 +84,7 @@ def baseline(table: ParameterTable) -> ParameterTable:
 
 
 def _number_patterns(missing: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
-    """Number the patterns within each replication and group, in an order that they alone decide."""
+    """Number the patterns within each replication and group, independently of the batch."""
     usable = group >= 0
     home = (np.arange(len(group))[:, None] * groups + group)[usable]
     code = home

@@ -47,9 +47,8 @@ class SolvedML(Solved):
         n, means, covariances = self.data.moments
         implied, p = self.table.ram(self.theta).implied, means.shape[-1]
         sd = np.sqrt(covariances.diagonal(0, 2, 3))
-        residuals = (
-            (covariances - implied.covariances[..., :p, :p]) / sd[..., None] / sd[..., None, :]
-        )
+        gaps = covariances - implied.covariances[..., :p, :p]
+        residuals = gaps / sd[..., None] / sd[..., None, :]
         unseen = np.zeros(residuals.shape, bool) if self.data.unseen is None else self.data.unseen
         squares = (np.tril(residuals * ~unseen) ** 2).sum(axis=(2, 3))
         squares += (((means - implied.means[..., :p]) / sd) ** 2).sum(axis=2)
@@ -63,7 +62,7 @@ class SolvedML(Solved):
         npar = np.full(len(n), table.size - table.moment_count(len(table.covariates)))
         excess, worst = own.excess, baseline.excess
         with np.errstate(all="ignore"):
-            per_df = np.where(own.df > 0, excess / own.df, 0 * excess)
+            per_df = np.where(own.df > 0, excess / own.df, 0 * excess)  # NaN stays NaN
             return {
                 "loglik": loglik,
                 "npar": npar,

@@ -74,7 +74,7 @@ def maximise(
 
 
 def is_improper(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
-    """Whether S has a negative variance, or is otherwise no covariance matrix."""
+    """Whether S has a negative variance, or is otherwise not positive semidefinite."""
     is_path, row, column = table.positions.T
     variances = np.unique(table.free[:, (is_path == 0) & (row == column)])
     improper = (theta.T[variances[variances >= 0]] < 0).any(axis=0)

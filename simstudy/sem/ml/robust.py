@@ -95,13 +95,12 @@ def _scoring(
 def _summed(scoring: Scoring, data: Data, rows: Rows) -> Sums:
     cell = data.cell_of_row
     if cell is None:
-        cell = -1 * np.isnan(rows.values).any(axis=2)
+        cell = np.where(np.isnan(rows.values).any(axis=2), -1, 0)
     *each, entries = scoring.mean.shape
     sums = Sums(*(np.zeros((*each, *shape)) for shape in [(entries, entries), (entries,), (2,)]))
     group = np.array(np.where(cell < 0, -1, rows.group), np.int64, order="C")
-    add_rows(
-        scoring, np.require(rows.values, float, ["C", "W"]), group, np.ascontiguousarray(cell), sums
-    )
+    values = np.require(rows.values, float, ["C", "W"])
+    add_rows(scoring, values, group, np.ascontiguousarray(cell), sums)
     return sums
 
 

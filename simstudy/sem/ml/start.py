@@ -1,6 +1,6 @@
 """Starting values from the sample moments, in the data's own units.
 
-Each latent variable borrows an observed `proxy`, and is taken for its reliable part. That gives
+Each latent variable is approximated by the reliable part of an observed `proxy`. That gives
 covariances and means of all the variables, from which paths and variances follow by regression.
 """
 
@@ -39,12 +39,12 @@ class _StartIndex(NamedTuple):
 def starting_values(
     table: ParameterTable, moments: Moments, cautious: bool = False, turn: int = 0
 ) -> np.ndarray:
-    """(reps, free). A `cautious` start is further off, but asks less of the sample.
+    """(reps, free). A `cautious` start is cruder, but depends less on the sample's covariances.
 
-    Each `turn` passes the lead on to the next indicator, in case the marker is a weak one.
+    Each `turn` takes the next indicator as the proxy, in case the marker is a weak one.
     """
     theta = np.empty((len(moments.counts), table.size))
-    _start(_start_index(table, turn), *map(flat, moments), cautious, theta)
+    _start(_start_index(table, turn), Moments(*map(flat, moments)), cautious, theta)
     return theta
 
 
@@ -209,23 +209,16 @@ def _intercepts(index: _StartIndex, observed: Lanes, means: Lanes, theta: Lanes)
 
 
 @kernel
-def _start(
-    index: _StartIndex,
-    counts: np.ndarray,
-    means: np.ndarray,
-    covariances: np.ndarray,
-    cautious: bool,
-    out: np.ndarray,
-) -> None:
+def _start(index: _StartIndex, batch: Moments, cautious: bool, out: np.ndarray) -> None:
     (groups, m, _), q, constants = index.paths.shape, out.shape[1], index.matrices.constants
-    p = means.shape[1] // groups
+    p = batch.means.shape[1] // groups
     n, mean, s = zeros((groups,)), zeros((groups, p)), zeros((groups, p, p))
     share, units, c = zeros((m,)), zeros((groups, m)), zeros((groups, m, m))
     theta, sums, all_means = zeros((q + len(constants),)), zeros((q, 2)), zeros((groups, m))
     for first in range(0, len(out), WIDTH):
-        load(n, first, counts)
-        load(mean, first, means)
-        load(s, first, covariances)
+        load(n, first, batch.counts)
+        load(mean, first, batch.means)
+        load(s, first, batch.covariances)
         clear(sums)
         for i in range(len(theta)):
             theta[i] = 0.0 if i < q else constants[i - q]

@@ -10,8 +10,7 @@ import numpy as np
 from simstudy.core.errors import InputError, located
 from simstudy.core.expressions import names_in, number, parse
 from simstudy.core.interfaces import Generator
-from simstudy.sem.layout import Layout, Position, per_group
-from simstudy.sem.ram import Ram
+from simstudy.sem.ram import Layout, Position, Ram, per_group
 from simstudy.sem.syntax import CONSTANT, Term, read
 from simstudy.sem.truth import Paths, Thresholds
 

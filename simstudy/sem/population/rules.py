@@ -9,7 +9,7 @@ from simstudy.core.errors import InputError, unknown
 from simstudy.core.expressions import names_in, number
 from simstudy.core.interfaces import Values
 from simstudy.core.settings import Names, Settings
-from simstudy.sem.layout import Layout
+from simstudy.sem.ram import Layout
 
 Setting = float | str
 """A number, or an expression in the factors."""

@@ -27,7 +27,7 @@ class Equation:
     name: str
     outcome: np.ndarray  # (groups, p + 1) form, less the terms whose coefficients are fixed
     regressors: np.ndarray  # (coefficients, groups, p + 1) forms
-    parameters: tuple[int, ...]  # each coefficient's free parameter; -1 for a mere constant
+    parameters: tuple[int, ...]  # each coefficient's free parameter; -1 if it is a sum of several
     instruments: tuple[str, ...]  # each enters once for every group, as does the constant
 
     @property
@@ -74,7 +74,7 @@ class _System:
         elif CONSTANT in causes:
             form = form - causes[CONSTANT].value * self.stand_in(CONSTANT, g).form
         loading = causes[name].value
-        return _StandIn(form / loading, errors | {marker}, offsets and (*offsets, loading))
+        return _StandIn(form / loading, errors | {marker}, (*offsets, loading) if offsets else ())
 
     def equation(self, name: str, chosen: tuple[str, ...] | None) -> Equation:
         outcome = np.zeros((self.table.groups, len(self.layout.observed) + 1))
@@ -86,7 +86,7 @@ class _System:
             errors |= own_errors.union(*(term.errors for term, _ in terms))
             offsets += tuple((term.offsets, _identity(p)) for term, p in terms if term.offsets)
             if offsets or not self.table.has_means:
-                # The constant mixes several parameters. Groups share it if they share them all.
+                # The constant is a sum of parameters. Groups share it only if all are shared.
                 key = (offsets, _identity(self.causes[name, g].get(CONSTANT)))
                 regressors.setdefault(key, np.zeros_like(outcome))[g, -1] = 1
                 terms = [(term, p) for term, p in terms if p.rhs != CONSTANT]

@@ -29,7 +29,8 @@ from simstudy.sem.tsls.geometry import (
 
 
 class EquationIndex(NamedTuple):
-    """The equations end to end. Each has its probes: its instruments' basis, then its Q."""
+    """The equations end to end. An equation's probes are the vectors a of the formula: an
+    orthonormal basis of its instruments, then the Q of its fitted regressors."""
 
     outcomes: np.ndarray  # (equations, groups, p + 1)
     regressors: np.ndarray  # (coefficients, groups, p + 1)
@@ -51,13 +52,6 @@ class Fitted(NamedTuple):
     influence: np.ndarray  # (wanted, groups, p + 1) forms f, with b - beta = the sum of f u
 
 
-class _Products(NamedTuple):
-    """The two terms of the covariance formula, with each residual standardised or corrected."""
-
-    residuals: Lanes  # (equations, equations, groups) u_j'u_k / n
-    along: Lanes  # (vectors, equations, groups) a'u_k / sqrt(n)
-
-
 class _Work(NamedTuple):
     variables: Lanes  # (groups, p + 1, p + 1)
     probes: Lanes  # (probes, groups, p + 1)
@@ -69,7 +63,8 @@ class _Work(NamedTuple):
     weights: Lanes  # (most coefficients,)
     floors: Lanes  # (p + 1,)
     scales: Lanes  # (equations, groups) each residual's multiplier
-    products: _Products
+    paired: Lanes  # (equations, equations, groups) the formula's u_j'u_k / n
+    along: Lanes  # (vectors, equations, groups) and its a'u_k / sqrt(n)
 
 
 def index_equations(
@@ -93,59 +88,57 @@ def index_equations(
 
 
 def fit_system(
-    plan: EquationIndex, moments: Moments, pooled: bool, with_influence: bool = False
+    index: EquationIndex, moments: Moments, pooled: bool, with_influence: bool = False
 ) -> Fitted:
     """`pooled` takes one residual variance for all groups, with divisor n."""
-    reps, (equations, groups, size), k = len(moments.counts), plan.outcomes.shape, len(plan.wanted)
-    shapes = [(len(plan.regressors),), (equations, 2), (3,), (equations, groups), (k, groups, k)]
-    shapes.append((k * with_influence, groups, size))
+    (equations, groups, size), k = index.outcomes.shape, len(index.wanted)
+    reps = len(moments.counts)
+    shapes = [(len(index.regressors),), (equations, 2), (3,), (equations, groups), (k, groups, k)]
+    shapes.append((k if with_influence else 0, groups, size))
     fitted = Fitted(*(np.empty((reps, *shape)) for shape in shapes))
-    _fit(plan, Moments(*map(flat, moments)), pooled, Fitted(*map(flat, fitted)))
+    _fit(index, Moments(*map(flat, moments)), pooled, Fitted(*map(flat, fitted)))
     return fitted
 
 
 @subroutine
 def _fit_equation(
-    plan: EquationIndex, j: int, w: _Work, b: Lanes, leverage: Lanes
+    index: EquationIndex, j: int, w: _Work, b: Lanes, leverage: Lanes
 ) -> tuple[Lanes, Lanes]:
     """Leave the equation's probes, coefficients and residual. Returns u'Pu, and 1 if singular."""
-    first, k = plan.first_coefficient[j], len(b)
-    stop = plan.first_probe[j + 1]
-    basis, q, u = (
-        w.probes[plan.first_probe[j] : stop - k],
-        w.probes[stop - k : stop],
-        w.residuals[j],
-    )
-    singular = instrument_basis(plan.instruments[j], w.variables, basis)
+    first, k = index.first_coefficient[j], len(b)
+    stop = index.first_probe[j + 1]
+    basis, q = w.probes[index.first_probe[j] : stop - k], w.probes[stop - k : stop]
+    u = w.residuals[j]
+    singular = instrument_basis(index.instruments[j], w.variables, basis)
     for t in range(k):
-        combine(plan.regressors[first + t], w.variables, w.scratch)
+        combine(index.regressors[first + t], w.variables, w.scratch)
         project(w.scratch, basis, q[t])
     singular = singular | decompose(q, w.root)
-    combine(plan.outcomes[j], w.variables, u)
+    combine(index.outcomes[j], w.variables, u)
     project(u, basis, w.scratch)
     explained = orthogonalise(w.scratch, q, b)
     backward(w.root, k, k, b)
     clear(leverage)
     for t in range(k):
-        combine(plan.regressors[first + t], w.variables, w.scratch)
+        combine(index.regressors[first + t], w.variables, w.scratch)
         for g in range(len(u)):
             add_multiple(u[g], -b[t], w.scratch[g])
             leverage[g] += dot(q[t, g], q[t, g], 0, u.shape[1])
-    for a in range(len(plan.wanted)):
-        if plan.wanted[a, 0] == j:
-            _influence(w.root, q, int(plan.wanted[a, 1]), w.weights, w.influence[a])
+    for a in range(len(index.wanted)):
+        if index.wanted[a, 0] == j:
+            _influence(w.root, q, int(index.wanted[a, 1]), w.weights, w.influence[a])
     return explained, singular
 
 
 @subroutine
-def _groupwise_sargan(plan: EquationIndex, j: int, residual_df: Lanes, w: _Work) -> Lanes:
+def _groupwise_sargan(index: EquationIndex, j: int, residual_df: Lanes, w: _Work) -> Lanes:
     """The least, over the coefficients, of the sum over groups of (u'Pu)_g / s2_g.
 
     This is the J of two-step GMM, where s2_g is the variance of the group's 2SLS residuals.
     """
-    k, stop = plan.first_coefficient[j + 1] - plan.first_coefficient[j], plan.first_probe[j + 1]
+    k, stop = index.first_coefficient[j + 1] - index.first_coefficient[j], index.first_probe[j + 1]
     u, q = w.residuals[j], w.weighted[:k]
-    project(u, w.probes[plan.first_probe[j] : stop - k], w.scratch)
+    project(u, w.probes[index.first_probe[j] : stop - k], w.scratch)
     for g in range(len(u)):
         weight = sqrt(residual_df[g] / dot(u[g], u[g], 0, u.shape[1]))
         for i in range(u.shape[1]):
@@ -169,27 +162,26 @@ def _influence(root: Lanes, q: Lanes, coefficient: int, weights: Lanes, out: Lan
 
 
 @subroutine
-def _prepare(u: Lanes, scales: Lanes, vectors: Lanes, out: _Products) -> None:
-    """The formula's terms, where `scales` (equations, groups) holds each residual's multiplier."""
+def _prepare(w: _Work, vectors: Lanes) -> None:
+    """The formula's terms for these `vectors`, with each residual multiplied by its scale."""
+    u, scales = w.residuals, w.scales
     for j in range(len(u)):
         for g in range(u.shape[1]):
             for k in range(j + 1):
                 product = dot(u[j, g], u[k, g], 0, u.shape[2]) * scales[j, g] * scales[k, g]
-                out.residuals[j, k, g] = out.residuals[k, j, g] = product
+                w.paired[j, k, g] = w.paired[k, j, g] = product
             for a in range(len(vectors)):
-                out.along[a, j, g] = dot(vectors[a, g], u[j, g], 0, u.shape[2]) * scales[j, g]
+                w.along[a, j, g] = dot(vectors[a, g], u[j, g], 0, u.shape[2]) * scales[j, g]
 
 
 @inlined
-def _covariance(
-    products: _Products, vectors: Lanes, a: int, j: int, b: int, k: int, g: int
-) -> Lanes:
-    term = products.residuals[j, k, g] * dot(vectors[a, g], vectors[b, g], 0, vectors.shape[2])
-    return term if j == k else term + products.along[a, k, g] * products.along[b, j, g]
+def _covariance(w: _Work, vectors: Lanes, a: int, j: int, b: int, k: int, g: int) -> Lanes:
+    term = w.paired[j, k, g] * dot(vectors[a, g], vectors[b, g], 0, vectors.shape[2])
+    return term if j == k else term + w.along[a, k, g] * w.along[b, j, g]
 
 
 @subroutine
-def _calibration(probes: np.ndarray, vectors: Lanes, products: _Products) -> tuple[Lanes, Lanes]:
+def _calibration(probes: np.ndarray, w: _Work) -> tuple[Lanes, Lanes]:
     """tr(Q Omega) and tr((Q Omega)^2) of the summed J.
 
     J adds the square of a'u for each basis vector in each group, and takes away that of each
@@ -199,8 +191,8 @@ def _calibration(probes: np.ndarray, vectors: Lanes, products: _Products) -> tup
     for a in range(len(probes)):
         for b in range(a + 1):
             total, squares = 0.0, 0.0
-            for g in range(vectors.shape[1]):
-                term = _covariance(products, vectors, a, probes[a, 0], b, probes[b, 0], g)
+            for g in range(w.probes.shape[1]):
+                term = _covariance(w, w.probes, a, probes[a, 0], b, probes[b, 0], g)
                 total += term
                 squares += term * term
             squares = total * total if probes[a, 1] and probes[b, 1] else squares
@@ -231,15 +223,15 @@ def _as_form(n: Lanes, mean: Lanes, root: Lanes, vector: Lanes) -> None:
 
 @subroutine
 def _fit_equations(
-    plan: EquationIndex, data: Moments, total: Lanes, pooled: bool, w: _Work, out: Fitted
+    index: EquationIndex, data: Moments, total: Lanes, pooled: bool, w: _Work, out: Fitted
 ) -> None:
     """The coefficients and Sargan's tests."""
     n, singular = data.counts, 0.0
     for g in range(len(n)):
         variables_as_vectors(n[g], data.means[g], data.covariances[g], w.floors, w.variables[g])
-    for j in range(len(plan.outcomes)):
-        own = out.coefficients[plan.first_coefficient[j] : plan.first_coefficient[j + 1]]
-        explained, dependent = _fit_equation(plan, j, w, own, out.residual_df[j])
+    for j in range(len(index.outcomes)):
+        own = out.coefficients[index.first_coefficient[j] : index.first_coefficient[j + 1]]
+        explained, dependent = _fit_equation(index, j, w, own, out.residual_df[j])
         variance = inner(w.residuals[j], w.residuals[j]) / total
         out.sargan[j, 0] = out.sargan[j, 1] = explained / variance
         singular = singular | dependent
@@ -247,9 +239,9 @@ def _fit_equations(
             out.residual_df[j, g] = n[g] - out.residual_df[j, g]
             w.scales[j, g] = 1 / sqrt(n[g] * variance)
         if len(n) > 1 and not pooled:
-            out.sargan[j, 1] = _groupwise_sargan(plan, j, out.residual_df[j], w)
-    _prepare(w.residuals, w.scales, w.probes, w.products)
-    out.calibration[0], out.calibration[1] = _calibration(plan.probes, w.probes, w.products)
+            out.sargan[j, 1] = _groupwise_sargan(index, j, out.residual_df[j], w)
+    _prepare(w, w.probes)
+    out.calibration[0], out.calibration[1] = _calibration(index.probes, w)
     out.calibration[2] = singular
 
 
@@ -259,15 +251,13 @@ def _store_parts(wanted: np.ndarray, w: _Work, row: Lanes, first: int, parts: np
     for a in range(len(wanted)):
         for g in range(len(row)):
             for b in range(len(wanted)):
-                row[g, b] = _covariance(
-                    w.products, w.influence, a, wanted[a, 0], b, wanted[b, 0], g
-                )
+                row[g, b] = _covariance(w, w.influence, a, wanted[a, 0], b, wanted[b, 0], g)
         store(row, first, parts, a * row.size)
 
 
 @subroutine
 def _fit_lanes(
-    plan: EquationIndex,
+    index: EquationIndex,
     data: Moments,
     pooled: bool,
     w: _Work,
@@ -279,14 +269,14 @@ def _fit_lanes(
     n, total = data.counts, 0.0
     for g in range(len(n)):
         total += n[g]
-    _fit_equations(plan, data, total, pooled, w, found)
+    _fit_equations(index, data, total, pooled, w, found)
     for j in range(len(w.scales)):
         for g in range(len(n)):
             w.scales[j, g] = 1 / sqrt(n[g] if pooled else found.residual_df[j, g])
-    _prepare(w.residuals, w.scales, w.influence, w.products)
+    _prepare(w, w.influence)
     if pooled:
-        _pool(n, total, w.products.residuals)
-    _store_parts(plan.wanted, w, found.parts, first, out.parts)
+        _pool(n, total, w.paired)
+    _store_parts(index.wanted, w, found.parts, first, out.parts)
     if out.influence.shape[1]:
         for a in range(len(w.influence)):
             for g in range(len(n)):
@@ -299,31 +289,29 @@ def _fit_lanes(
 
 
 @allocator
-def _workspace(plan: EquationIndex) -> _Work:
-    (equations, groups, size), k = plan.outcomes.shape, len(plan.wanted)
+def _workspace(index: EquationIndex) -> _Work:
+    (equations, groups, size), k = index.outcomes.shape, len(index.wanted)
     most = 0
     for j in range(equations):
-        most = max(most, plan.first_coefficient[j + 1] - plan.first_coefficient[j])
-    along = zeros((len(plan.probes) + k, equations, groups))
-    return _Work(
-        *(zeros((groups, size, size)), zeros((len(plan.probes), groups, size))),
-        *(zeros((equations, groups, size)), zeros((k, groups, size)), zeros((groups, size))),
-        zeros((most, groups, size)),
-        *(zeros((most, most)), zeros((most,)), zeros((size,)), zeros((equations, groups))),
-        _Products(zeros((equations, equations, groups)), along),
-    )
+        most = max(most, index.first_coefficient[j + 1] - index.first_coefficient[j])
+    variables, probes = zeros((groups, size, size)), zeros((len(index.probes), groups, size))
+    residuals, influence = zeros((equations, groups, size)), zeros((k, groups, size))
+    scratch, weighted = zeros((groups, size)), zeros((most, groups, size))
+    root, weights, floors = zeros((most, most)), zeros((most,)), zeros((size,))
+    scales, paired = zeros((equations, groups)), zeros((equations, equations, groups))
+    along = zeros((len(index.probes) + k, equations, groups))
+    vectors = variables, probes, residuals, influence, scratch, weighted
+    return _Work(*vectors, root, weights, floors, scales, paired, along)
 
 
 @kernel
-def _fit(plan: EquationIndex, batch: Moments, pooled: bool, out: Fitted) -> None:
-    (equations, groups, size), w = plan.outcomes.shape, _workspace(plan)
+def _fit(index: EquationIndex, batch: Moments, pooled: bool, out: Fitted) -> None:
+    (equations, groups, size), w = index.outcomes.shape, _workspace(index)
     data = Moments(zeros((groups,)), zeros((groups, size - 1)), zeros((groups, size - 1, size - 1)))
-    found = Fitted(
-        *(zeros((len(plan.regressors),)), zeros((equations, 2)), zeros((3,))),
-        *(zeros((equations, groups)), zeros((groups, len(plan.wanted))), w.influence),
-    )
+    b, sargan, df = zeros((len(index.regressors),)), zeros((equations, 2)), zeros(w.scales.shape)
+    found = Fitted(b, sargan, zeros((3,)), df, zeros((groups, len(index.wanted))), w.influence)
     for first in range(0, len(batch.counts), WIDTH):
         load(data.counts, first, batch.counts)
         load(data.means, first, batch.means)
         load(data.covariances, first, batch.covariances)
-        _fit_lanes(plan, data, pooled, w, found, first, out)
+        _fit_lanes(index, data, pooled, w, found, first, out)
