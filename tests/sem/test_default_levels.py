@@ -11,7 +11,7 @@ import simstudy
 from simstudy import ML, OLS, TSLS, load_design
 from simstudy.design.design import draw
 from simstudy.report.ademp import description
-from support import DATA
+from support import DATA, assert_close
 
 FACTOR = "f =~ c1 + c2 + a1 + a2 + b1 + b2"
 
@@ -45,13 +45,13 @@ def test_unequal_variances(name, tests):
 def test_joint_test_of_one_quantity_is_its_t_test(kind):
     methods, sample = drawn("unequal-variances", 20)
     found = kind(model=methods["ols"].model, wald={"alone": "d"})(sample)
-    np.testing.assert_allclose(found.tests["alone"].p_value(), found.p_value()[:, 0])
+    assert_close(found.tests["alone"].p_value(), found.p_value()[:, 0])
 
 
 def test_fiml_keeps_rows_that_lack_a_covariate():
     methods, sample = drawn("missing-covariate", 300)
     ours, modelled = methods["fiml"](sample), methods["real_fiml"](sample)
-    np.testing.assert_allclose([ours.estimate, ours.se], [modelled.estimate, modelled.se], 1e-5)
+    assert_close([ours.estimate, ours.se], [modelled.estimate, modelled.se], 1e-5)
     assert ours.estimate.mean() == pytest.approx(0.5, abs=4 * ours.estimate.std() / np.sqrt(300))
 
 

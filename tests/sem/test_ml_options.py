@@ -9,7 +9,7 @@ import pytest
 import simstudy
 from sem_cases import case, ml_options, sample_of
 from simstudy import ML
-from support import DATA, needs_shared
+from support import DATA, assert_close, needs_shared
 
 FITS = json.loads((DATA / "sem_options/expected.json").read_text())["fits"]
 ROWS = pd.read_csv(DATA / "sem_assorted/data.csv")
@@ -25,7 +25,7 @@ def test_options_match_lavaan(fit):
 
     assert solved.data.moments.counts.sum() == fit["n"]
     assert (abs(ours.estimate[0] - fit["est"]) <= 0.001 * np.array(fit["se"])).all()
-    np.testing.assert_allclose(ours.se[0], fit["se"], rtol=0.001)
+    assert_close(ours.se[0], fit["se"], rtol=0.001)
     assert ours.tests["chisq"].df[0] == fit["df"]
     assert ours.tests["chisq"].statistic[0] == pytest.approx(fit["chisq"], rel=1e-4)
     # With a missing covariate, lavaan's conditional fit holds the covariates' moments at their

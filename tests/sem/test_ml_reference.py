@@ -8,7 +8,7 @@ import pytest
 
 from sem_cases import FOLDERS, case, ml_options, sample_of
 from simstudy import ML, Status
-from support import DATA
+from support import DATA, assert_close
 
 ASSORTED = json.loads((DATA / "sem_assorted/expected.json").read_text())
 FITS = [
@@ -52,7 +52,7 @@ def assert_matches(method, sample, fit):
     assert ours.status[0] == (Status.OK if fit["post_check"] else Status.IMPROPER)
     assert solved.data.moments.counts[0].tolist() == np.atleast_1d(fit["n_per_group"]).tolist()
     assert (abs(ours.estimate[0] - est) <= 0.001 * se).all()
-    np.testing.assert_allclose(ours.se[0], se, rtol=0.001)
+    assert_close(ours.se[0], se, rtol=0.001)
 
     theirs, indices = fit["fit"], method.fit_indices(solved, sample)
     assert (table.df, indices["npar"][0]) == (theirs["df"], theirs["npar"])

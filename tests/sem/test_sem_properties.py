@@ -13,6 +13,7 @@ from simstudy import ML, TSLS, Design, InputError, Sample, Status, load_design
 from simstudy.core.sample import Moments, Rows
 from simstudy.design.design import draw
 from simstudy.sem.ml.fit import INDICES
+from support import assert_close
 
 MIPI = load_design("mipi")
 MODEL = MIPI.analysis["model"]
@@ -59,6 +60,7 @@ def test_batch_matches_single_fits_to_the_bit(method):
     values[np.random.default_rng(1).random(values.shape) < 0.02] = np.nan
     sample = with_values(sample, values)
     batch = method(sample)
+    assert np.isfinite(batch.estimate + batch.p_value())[:, 0].mean() > 0.9  # NaN equals NaN below
     for r, single in enumerate(sample.split(1)):
         assert_identical(batch.take(slice(r, r + 1)), method(single))
 
@@ -73,6 +75,7 @@ def test_a_bad_replication_costs_its_neighbours_nothing(method):
     values[4, :, 3] = 1
     values[5, 125:] = np.nan
     spoilt, good = method(with_values(sample, values)), np.r_[:3, 6:20]
+    assert spoilt.succeeded[good].all()
     assert not spoilt.succeeded[3:6].any()
     assert np.isnan(spoilt.estimate[3:6]).all()
     assert_identical(spoilt.take(good), clean.take(good))
@@ -91,16 +94,16 @@ def test_units_and_origins_change_no_test(method, scales, shifts):
         method(with_values(sample, values)),
         method(with_values(sample, (values + shifts) * scales)),
     )
-    np.testing.assert_allclose(after.p_value(), before.p_value(), atol=1e-4)
+    assert_close(after.p_value(), before.p_value(), atol=1e-4)
     for name, test in before.tests.items():
-        np.testing.assert_allclose(after.tests[name].statistic, test.statistic, atol=1e-4)
+        assert_close(after.tests[name].statistic, test.statistic, atol=1e-4)
 
 
 @pytest.mark.parametrize("method", [ML(model=MODEL), TSLS(model=MODEL)])
 def test_population_moments_recover_truth(method):
     generator = MIPI.built_population.at(drawn(1).values)
     estimates = method(Sample(NAMES, generator.groups, known_moments=generator.normal))
-    np.testing.assert_allclose(estimates.estimate[0], [0, 0, -0.25], atol=1e-6)
+    assert_close(estimates.estimate[0], [0, 0, -0.25], atol=1e-6)
 
 
 def test_hard_samples_nearly_always_converge():
@@ -186,7 +189,7 @@ def test_errors_across_equations_match_the_spread(se):
     )
     estimates = method(drawn(2000, n=2000, p=0.5))
     ratio = np.sqrt((estimates.se**2).mean(axis=0)) / estimates.estimate.std(axis=0)
-    np.testing.assert_allclose(ratio, 1, atol=4 / np.sqrt(2 * 2000))  # four Monte Carlo errors
+    assert_close(ratio, 1, atol=4 / np.sqrt(2 * 2000))  # four Monte Carlo errors
 
 
 def test_likelihood_ratio_and_wald_tests_hold_their_level():
@@ -241,7 +244,9 @@ def test_a_weak_marker_fits_as_well_as_a_strong_one():
     sample = draw(design, design.conditions()[0], range(500))
     ours, theirs = (method(sample).tests["chisq"].statistic for method in (weak, strong))
     assert np.isnan(ours).mean() < 0.05
-    assert not (ours > theirs + 1e-5).any()  # it may be better: a small sample can have two peaks
+    assert np.isnan(theirs).mean() < 0.05
+    both = ~np.isnan(ours + theirs)
+    assert (ours <= theirs + 1e-5)[both].all()  # it may be better: a sample can have two peaks
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -256,7 +261,7 @@ def test_a_joint_test_survives_large_means_and_redundant_lines(method):
     expected = plain(sample).tests["joint"]
     for found in (plain(shifted).tests["joint"], padded(sample).tests["joint"]):
         assert (found.df == 3).all()
-        np.testing.assert_allclose(found.statistic, expected.statistic, rtol=1e-3)
+        assert_close(found.statistic, expected.statistic, rtol=1e-3)
 
 
 def test_exceptions_without_equalities_are_refused():

@@ -7,6 +7,7 @@ from simstudy import InputError
 from simstudy.sem.defaults import parameter_table
 from simstudy.sem.population.model import population_model
 from simstudy.sem.syntax import canonical
+from support import assert_close
 
 
 def rows(text, *options):
@@ -114,8 +115,8 @@ def test_implied_moments_match_the_matrix_formula_with_feedback(values):
     ram = population_model(text, 1).at(dict(zip("abcde", values, strict=True)))
     t = np.linalg.inv(np.eye(4) - ram.paths[0])
     assert ram.paths[0, 0, 2] == 2 * values[1]
-    np.testing.assert_allclose(ram.implied.effects[0], t, atol=1e-12)
-    np.testing.assert_allclose(ram.implied.covariances[0], t @ ram.residuals[0] @ t.T, atol=1e-12)
+    assert_close(ram.implied.effects[0], t, atol=1e-12)
+    assert_close(ram.implied.covariances[0], t @ ram.residuals[0] @ t.T, atol=1e-12)
 
 
 PIECES = [

@@ -5,6 +5,7 @@ import pytest
 
 from sem_cases import FOLDERS, case
 from simstudy import TSLS
+from support import assert_close
 
 CASES = [name for name in FOLDERS if case(name).expected["tsls"]]
 
@@ -42,8 +43,8 @@ def test_equations_match_aer(name, se, key):
         at = [solved.wanted.index(free) for free in equation.parameters]
         covariance = to_r @ solved.parts[0].sum(axis=0)[np.ix_(at, at)] @ to_r.T
         estimates = to_r @ solved.theta[0, list(equation.parameters)]
-        np.testing.assert_allclose(estimates, theirs["est"], rtol=1e-7)
-        np.testing.assert_allclose(np.sqrt(covariance.diagonal()), theirs[key], rtol=1e-7)
+        assert_close(estimates, theirs["est"], rtol=1e-7)
+        assert_close(np.sqrt(covariance.diagonal()), theirs[key], rtol=1e-7)
         assert equation.df == theirs["df"]
         if equation.df and se == "pooled":
             statistic = solved.tests[f"sargan_{equation.name}"].statistic[0]
