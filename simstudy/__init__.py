@@ -20,6 +20,7 @@ _PUBLIC = {
     "OLS": "sem.ols",
     "Sample": "core.sample",
     "SemMethod": "sem.method",
+    "Solved": "sem.solved",
     "Status": "core.estimates",
     "Summary": "performance.summary",
     "TSLS": "sem.tsls",

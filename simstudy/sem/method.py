@@ -29,7 +29,7 @@ _COVARIANCES_AT_ONCE = 4_000_000
 class SemMethod(Method):
     """A method that fits a model in lavaan syntax. A subclass needs only `check` and `solve`."""
 
-    estimates_variances: ClassVar[bool] = True
+    estimates_variances: ClassVar[bool] = True  # if not, a fit does not list the fixed ones either
     uses_composites: ClassVar[bool] = False  # in place of latent variables
 
     model: str

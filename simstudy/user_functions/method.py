@@ -80,7 +80,7 @@ class OwnMethod(OwnPart, Method):
 
 
 def _collected(attempts: Iterator[tuple[Any, Attempt]], reps: int) -> Estimates:
-    columns = {"status": np.full(reps, Status.ERROR, np.int8)}
+    columns: dict[str, np.ndarray] = {"status": np.full(reps, Status.ERROR, np.int8)}
     for at, (found, error, warned) in attempts:
         for key, value in (found or {}).items():
             if key not in columns:

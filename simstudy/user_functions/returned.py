@@ -9,6 +9,7 @@ from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import TEXTS, Estimates, Status
 
 LONE_ESTIMATE, LONE_TEST = "estimate", "test"
+_NO_TRACEBACK = "The method returned the status error"
 _TEST = {"statistic", "df", "p"}
 _QUANTITIES = {"estimate", "se", "lower", "upper"} | _TEST
 _MISSPELT = {"pvalue", "p_value", "pval", "p.value", "pvalues", "est", "stderr", "std_err", "SE"}
@@ -50,6 +51,8 @@ def _of_estimates(given: Estimates, reps: int) -> dict[str, np.ndarray]:
             )
     _check_limits(given.lower, given.upper)
     found = given.columns()
+    if given.errors is None and (failed := np.equal(given.status, Status.ERROR)).any():
+        found["errors"] = np.array([_NO_TRACEBACK if f else None for f in failed], object)
     for key in found.keys() - {"status", *TEXTS}:
         found[key] = _numbers(found[key], key.partition(":")[0].removeprefix("test_"), reps)
     return found
@@ -111,7 +114,9 @@ def _numbers(value: Any, key: str, reps: int | None) -> Any:
                 f"one number for each replication, ({reps},)"
             )
         value = array.astype(float).item() if reps is None else np.full(reps, array, float)
-    impossible = (value < 0) | (value > 1 + 1e-9) if key == "p" else key == "se" and value < 0
+    if key not in ("p", "level", "se"):
+        return value
+    impossible = value < 0 if key == "se" else (value < 0) | (value > 1 + 1e-9)
     if impossible if reps is None else np.any(impossible):
         raise InputError(f"the method's '{key}' is {np.extract(impossible, value)[0]:g}")
     return value
