@@ -24,7 +24,7 @@ class GroupDifference(NamedTuple):
 
 
 def differences_in(table: ParameterTable, groups: Sequence[str]) -> list[GroupDifference]:
-    """The `:=` lines that are such differences, however they are named."""
+    """The `:=` lines that are differences between two groups, whatever their names."""
     found, theta = [], generic_point(table)[0][0]
     indicators = {p.rhs for p in table.parameters if p.op == "=~"}
     outcomes = {p.lhs for p in table.parameters if p.op == "~" and p.rhs != CONSTANT}

@@ -23,7 +23,7 @@ def fit(
         data: A DataFrame or a CSV, TSV, Excel, Parquet, SPSS or Stata file. It holds rows, or
             published moments; these may also be `{group: {"n", "means", "covariances"}}`.
         model: The model, or the file that holds it.
-        method: "ml", "2sls" or "ols".
+        method: Its name, such as "ml", "2sls" or "ols".
         alpha: 1 less the level of the intervals, and the level of a summary's tests.
         **options: `group`, the column of the groups; `reference`, the first group; `order`, the
             groups to use, in order; `by`, the column of the cohorts; `divisor`, that of published

@@ -6,7 +6,7 @@ It is 2SLS whose instruments are its regressors, so the same kernel fits it.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import SerializerFunctionWrapHandler, model_serializer
@@ -15,11 +15,11 @@ from simstudy.core.errors import InputError, unknown
 from simstudy.core.sample import Moments, Rows, Sample
 from simstudy.core.settings import Names
 from simstudy.sem.defaults import table_revision
-from simstudy.sem.method import SemMethod, free_parameters
+from simstudy.sem.method import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
-from simstudy.sem.tsls import STANDARD_ERRORS, SolvedSystem, solve_system
+from simstudy.sem.tsls import STANDARD_ERRORS, LeastSquares, SolvedSystem, solve_system
 from simstudy.sem.tsls.equations import Equation, check_separate
 from simstudy.sem.tsls.system import EquationIndex, index_equations
 
@@ -34,7 +34,7 @@ class Regressions(NamedTuple):
     equations: tuple[Equation, ...]
 
 
-class OLS(SemMethod):
+class OLS(LeastSquares):
     """The usual regression on observed scores, for all groups together.
 
     A latent variable is replaced by the mean of its indicators, or of those that `composites`
@@ -43,15 +43,9 @@ class OLS(SemMethod):
     tests. In a study its true values are the latent-level ones.
     """
 
-    estimates_variances: ClassVar[bool] = False
     uses_composites: ClassVar[bool] = True
 
-    se: Literal["groupwise", "pooled", "hc0"] = "groupwise"
     composites: dict[str, Names] = {}
-
-    @property
-    def needs_rows(self) -> bool:
-        return self.se == "hc0"
 
     @property
     def revision(self) -> int:
@@ -79,9 +73,6 @@ class OLS(SemMethod):
     def defined(self, table: ParameterTable) -> tuple[str, ...]:
         own = {free for e in self.regressions(table).equations for free in e.parameters}
         return tuple(name for name in table.defined if own >= {*free_parameters(table, (name,))})
-
-    def on_moments(self) -> Self:
-        return self.model_copy(update={"se": "groupwise"}) if self.needs_rows else self
 
     def check(self, table: ParameterTable) -> None:
         wanted = free_parameters(table, self.names_needed(table))

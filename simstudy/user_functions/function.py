@@ -43,10 +43,8 @@ class UserFunction(Protocol):
 
     @property
     def use(self) -> str: ...
-
     @property
     def signature(self) -> Signature: ...
-
     @property
     def callable(self) -> Callable[..., Any]: ...
 
@@ -124,7 +122,7 @@ class Call:
     function: UserFunction
     options: dict[str, Any]  # from its table in the design
     reads: tuple[str, ...]  # from the condition
-    asks: frozenset[str]  # from simstudy: `rng` and its like
+    asks: frozenset[str]  # from simstudy: `rng`, `rngs` or `reps`
     batch: int  # 0 unless it is batched
 
     @classmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,38 +45,32 @@ class OwnMethod(OwnPart, Method):
             return _collected(self._attempts(caller, sample), len(sample))
 
     def _attempts(self, caller: Caller, sample: Sample) -> Iterator[tuple[Any, Attempt]]:
-        """The result of each call, with the position or positions that it is for."""
-        function = self.call.bound(sample.values)
+        """The result of each call, with the positions that it is for."""
+        fit = partial(self._fit, caller, self.call.bound(sample.values), sample)
         drawn = sample.drawn if isinstance(sample, OwnSample) else [Attempt(None)] * len(sample)
         positions = [position for position, attempt in enumerate(drawn) if not attempt.error]
         if self.call.batch and positions:
-            attempt = self._fit_batch(caller, function, sample, positions)
+            attempt = fit(positions)
             # After an error or a warning, fit each replication alone to find its source.
             if not attempt.error and not attempt.warnings:
                 yield positions, attempt
                 return
         for position in positions:
-            if self.call.batch:
-                yield [position], self._fit_batch(caller, function, sample, [position])
-            else:
-                yield position, self._fit_one(caller, function, sample, position)
+            yield [position] if self.call.batch else position, fit([position])
 
-    def _fit_one(
-        self, caller: Caller, function: Callable[..., Any], sample: Sample, position: int
-    ) -> Attempt:
-        rng, data = sample.rng(position, "method"), data_set(sample, position)
-        asked = {"rng": rng} if self.call.asks else {}
-        span = sample.replications[position : position + 1]
-        return caller.attempt(lambda: returned.columns(function(data, **asked), None), rng, span)
-
-    def _fit_batch(
+    def _fit(
         self, caller: Caller, function: Callable[..., Any], sample: Sample, at: list[int]
     ) -> Attempt:
-        asked = {"rngs": [sample.rng(i, "method") for i in at]} if self.call.asks else {}
+        span = sample.replications[at[0] : at[-1] + 1]
+        if not self.call.batch:
+            rng, data = sample.rng(at[0], "method"), data_set(sample, at[0])
+            one = {"rng": rng} if self.call.asks else {}
+            return caller.attempt(lambda: returned.columns(function(data, **one), None), rng, span)
+        each = {"rngs": [sample.rng(i, "method") for i in at]} if self.call.asks else {}
         return caller.attempt(
-            lambda: returned.columns(function(data_sets(sample, at), **asked), len(at)),
+            lambda: returned.columns(function(data_sets(sample, at), **each), len(at)),
             sample.rng(at[0], "global"),
-            sample.replications[at[0] : at[-1] + 1],
+            span,
         )
 
 

@@ -2,18 +2,21 @@
 
 import io
 import pickle
-import random
 import sys
-from functools import _lru_cache_wrapper, lru_cache
+from functools import lru_cache
 from pathlib import Path, PurePath
 from pkgutil import resolve_name
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from simstudy.core.errors import InputError
 from simstudy.user_functions.fingerprint import Fingerprint, is_users
+
+_CACHED = type(lru_cache(print))
+_GLOBAL_GENERATORS = {
+    path: resolve_name(path) for path in ("numpy.random:random.__self__", "random:random.__self__")
+}
 
 
 class Unsendable(InputError):
@@ -24,13 +27,12 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         # A frozen SciPy distribution holds the global generator. With a copy of that, which we
         # could not seed, every worker would draw the same data.
-        if value is np.random.mtrand._rand:
-            return resolve_name, ("numpy.random.mtrand:_rand",)
-        if value is vars(random)["_inst"]:
-            return resolve_name, ("random:_inst",)
+        for path, generator in _GLOBAL_GENERATORS.items():
+            if value is generator:
+                return resolve_name, (path,)
         if isinstance(value, PurePath):  # a WindowsPath cannot be made on Linux
             return Path, (value.as_posix(),)
-        if isinstance(value, _lru_cache_wrapper) and is_users(value.__module__):
+        if type(value) is _CACHED and is_users(value.__module__):
             return lru_cache(**value.cache_parameters()), (value.__wrapped__,)
         return super().reducer_override(value)
 

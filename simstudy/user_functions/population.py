@@ -132,7 +132,7 @@ class OwnGenerator(Generator):
 
 @dataclass(frozen=True, kw_only=True)
 class _Sample(OwnSample):
-    """It is read as a table only if a built-in method asks."""
+    """Its variables, groups and rows are worked out only if a built-in method asks for them."""
 
     generator: OwnGenerator
     variables: Any = field(init=False, default=property(lambda self: self.generator.variables))

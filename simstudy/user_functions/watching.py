@@ -36,8 +36,8 @@ class Run:
     token: str = ""
     began: float = field(default_factory=time.time)
     read: dict[str, dict[str, str]] = field(default_factory=dict)  # digests, by place and path
-    written: set[str] = field(default_factory=set)  # a function's own files decide nothing
-    new: set[str] = field(default_factory=set)  # when first read: a called program's output
+    written: set[str] = field(default_factory=set)  # files that a function wrote are not inputs
+    new: set[str] = field(default_factory=set)  # changed since the run began: a program's output
 
 
 class _Thread(threading.local):

@@ -33,7 +33,22 @@ class SolvedSystem(Solved):
     coefficients: np.ndarray  # (reps, coefficients) of all equations, end to end
 
 
-class TSLS(SemMethod):
+class LeastSquares(SemMethod):
+    """What 2SLS and OLS share: they estimate the coefficients of equations."""
+
+    estimates_variances: ClassVar[bool] = False
+
+    se: Literal["groupwise", "pooled", "hc0"] = "groupwise"
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.se == "hc0"
+
+    def on_moments(self) -> Self:
+        return self.model_copy(update={"se": "groupwise"}) if self.needs_rows else self
+
+
+class TSLS(LeastSquares):
     """2SLS on each equation, for all groups together.
 
     `se` is "groupwise" (a residual variance for each group, and t and F tests), "hc0", or "pooled"
@@ -41,14 +56,7 @@ class TSLS(SemMethod):
     replaces those of the equations that it names.
     """
 
-    estimates_variances: ClassVar[bool] = False
-
-    se: Literal["groupwise", "pooled", "hc0"] = "groupwise"
     instruments: dict[str, Names] = {}
-
-    @property
-    def needs_rows(self) -> bool:
-        return self.se == "hc0"
 
     @property
     def revision(self) -> int:
@@ -61,9 +69,6 @@ class TSLS(SemMethod):
         """The names of the free parameters that the equations estimate."""
         equations = self.equations(table)
         return tuple(table.free_names[f] for e in equations for f in e.parameters if f >= 0)
-
-    def on_moments(self) -> Self:
-        return self.model_copy(update={"se": "groupwise"}) if self.needs_rows else self
 
     def check(self, table: ParameterTable) -> None:
         wanted = free_parameters(table, self.names_needed(table))
