@@ -50,8 +50,9 @@ def _sampler(model: str, path: Path, n: int, clusters: int, target: float | None
     """Set-up, warm-up and drawing, over the least bulk ESS of a, b, AUC and c."""
     label, method, score, group, cluster = BAYESIAN[model]
     table = _saved(_sample(n, 1, clusters), path)
-    roc = simstudy.ROC(score=score, method=method, bayes=True, clusters=cluster)
-    data, _ = scores_of(table, Columns("status", [score], group, cluster, None, None, []), False, 0)
+    columns = Columns("status", [score], group, cluster, None, None, [])
+    roc = simstudy.ROC(score=columns.formulas, method=method, bayes=True, clusters=cluster)
+    data, _ = scores_of(table, columns, roc, 0)
     options = {"group": group, "cluster": cluster, "bayes": True, "draws": DRAWS[model]}
 
     def sample() -> object:

@@ -5,15 +5,8 @@ from scipy.special import exprel
 
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
-from simstudy.roc_models.curves import (
-    Curves,
-    binormal_curves,
-    paired,
-    separately,
-    within_strata,
-)
-from simstudy.roc_models.data import Scores
-from simstudy.roc_models.screening import failing, screen
+from simstudy.roc_models.curves import Curves, binormal_curves, paired, separately, within_strata
+from simstudy.roc_models.data import Scores, failing, screen
 
 _STEP = 1e-3  # of the finite differences in the power
 _MOST_ITERATIONS = 50

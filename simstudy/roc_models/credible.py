@@ -6,15 +6,9 @@ import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from simstudy.core.estimates import Test
+from simstudy.core.inference import total
 from simstudy.roc_models.curves import CurveTerm
-from simstudy.roc_models.inference import (
-    Calibrated,
-    Deviates,
-    Interval,
-    compared,
-    sum_of_squares,
-    total,
-)
+from simstudy.roc_models.solution import Calibrated, Deviates, Interval, compared, sum_of_squares
 
 
 class Credible(Calibrated):

@@ -34,7 +34,7 @@ class Part(NamedTuple):
         return (1 + (area - self.chance) / (self.width - self.chance)) / 2
 
     def below_diagonal(self, area: Any) -> Any:
-        """Where McClish's rescaling has no meaning. Rounding does not put an area there."""
+        """Whether an area is below chance beyond rounding, so McClish's rescaling is undefined."""
         return area < self.chance - 1e-12
 
 
@@ -117,6 +117,10 @@ class Curves:
         )
 
 
+def normal_density(x: np.ndarray) -> np.ndarray:
+    return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
+
+
 def probit_area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a / np.sqrt(1 + b * b)
 
@@ -129,16 +133,13 @@ def binormal_curves(ab: np.ndarray, covariance: np.ndarray, status: np.ndarray) 
     slopes[..., :2, :] = np.eye(2)
     slopes[..., 2, 0] = 1 / np.sqrt(1 + b * b)
     slopes[..., 2, 1] = -z * b / (1 + b * b)
-    slopes[..., 3, :] = slopes[..., 2, :] * (np.exp(-z * z / 2) / np.sqrt(2 * np.pi))[..., None]
+    slopes[..., 3, :] = slopes[..., 2, :] * normal_density(z)[..., None]
     return Curves(BINORMAL, np.dstack([a, b, z, ndtr(z)]), _mapped(covariance, slopes), status)
 
 
 def separately(own: np.ndarray) -> np.ndarray:
     """The joint covariance of independent curves, from each one's own (reps, curves, q, q)."""
-    reps, curves, q, _ = own.shape
-    joint = np.zeros((reps, curves, q, curves, q))
-    np.einsum("rcicj->rcij", joint)[:] = own
-    return joint
+    return within_strata(own[:, :, None, :, None])
 
 
 def within_strata(covariance: np.ndarray) -> np.ndarray:

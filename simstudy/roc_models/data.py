@@ -1,4 +1,4 @@
-"""What ROC models are fitted to: scores, and each person's class, group and cluster."""
+"""What ROC models are fitted to: scores, and each person's cell, and which curves they allow."""
 
 import itertools
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.core.estimates import Status
 from simstudy.core.sample import ONE_GROUP, Moments, Rows, moments_of
 from simstudy.kernels.compiling import kernel
 
@@ -81,3 +82,28 @@ def _ranges(values: np.ndarray, cell: np.ndarray, cells: int) -> np.ndarray:
                     ranges[1, r, s, c] = min(ranges[1, r, s, c], values[r, s, row])
                     ranges[2, r, s, c] = max(ranges[2, r, s, c], values[r, s, row])
     return ranges
+
+
+def screen(ranges: np.ndarray, needs_spread: bool = False) -> np.ndarray:
+    """Each curve's status (reps, curves) from `Scores.ranges`.
+
+    A variance needs two people in each class. With `needs_spread`, their scores must differ.
+    """
+    count, low, high = ranges.reshape(3, ranges.shape[1], -1, 2)
+    faults = {
+        Status.ONE_CLASS: count.min(-1) < 2,
+        Status.INVALID_DATA: np.isinf(low.min(-1)) | np.isinf(high.max(-1)),
+        Status.CONSTANT_SCORE: (low.min(-1) == high.max(-1)) | needs_spread & (low == high).any(-1),
+    }
+    return np.select(list(faults.values()), list(faults), Status.OK).astype(np.int8)
+
+
+def over_clusters(ranges: np.ndarray, clusters: int) -> np.ndarray:
+    """`ranges` with each stratum's replaced by those of its whole group."""
+    count, low, high = ranges.reshape(*ranges.shape[:3], clusters, -1, 2)
+    return np.tile(np.stack([count.sum(2), low.min(2), high.max(2)]), (clusters, 1))
+
+
+def failing(status: np.ndarray, where: np.ndarray, reason: Status) -> np.ndarray:
+    """`status` with `reason` wherever `where` holds and nothing had failed yet."""
+    return np.where((status == Status.OK) & where, np.int8(reason), status)

@@ -8,8 +8,7 @@ import numpy as np
 from simstudy.core.estimates import Status
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.roc_models.curves import Curves, Part, within_strata
-from simstudy.roc_models.data import Scores
-from simstudy.roc_models.screening import screen
+from simstudy.roc_models.data import Scores, screen
 
 PARTIAL = ("pauc", "pauc_mcclish")
 YOUDEN = ("cutoff", "sensitivity", "specificity")

@@ -12,10 +12,11 @@ from simstudy.core.estimates import Estimates, Status
 from simstudy.core.expressions import CONSTANTS, count, names_in, number, parse
 from simstudy.core.interfaces import Estimand, Generator, Method, Values
 from simstudy.core.sample import ONE_GROUP, Sample
-from simstudy.roc_models import binormal, credible, empirical, inference, posterior, truth
+from simstudy.roc_models import binormal, credible, empirical, posterior, truth
 from simstudy.roc_models.contrasts import Contrasts
 from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part
 from simstudy.roc_models.data import CurveLayout, Scores
+from simstudy.roc_models.solution import RocSolution
 from simstudy.roc_models.welch import Welch
 from simstudy.roc_models.wilson import Wilson
 
@@ -32,7 +33,7 @@ _PAPER_ORDINAL = {"a": 1000.0, "log_b": 100.0, "thresholds": 1.0}
 
 
 def _labelled(score: Any) -> Any:
-    """A score without a label is its own."""
+    """A score without a label is labelled by its formula."""
     formulas = [score] if isinstance(score, str) else score
     return {str(x): x for x in formulas} if isinstance(formulas, list | tuple) else score
 
@@ -114,8 +115,8 @@ class ROC(Method):
         return Estimates.join([self._estimates(piece, layout) for piece in pieces])
 
     def _estimates(self, sample: Sample, layout: CurveLayout) -> Estimates:
-        data, valid, incomplete = self._scores(sample, layout)
-        found = self.estimates(data, self.fit(data))
+        data, valid, incomplete = self.scores(sample, layout)
+        found = self.solve(data).estimates()
         if self.interval == "wald":  # a summary makes these itself, at any alpha and null
             found = replace(found, lower=None, upper=None, p=None, p_null=None)
         status = np.where(valid, found.status, np.int8(Status.INVALID_DATA))
@@ -123,16 +124,12 @@ class ROC(Method):
         return replace(found, status=status, rows_left_out=left_out)
 
     @np.errstate(all="ignore")
-    def estimates(self, data: Scores, curves: Curves, alpha: float = 0.05) -> Estimates:
-        """The estimands and tests of the curves that `fit` gave at this `alpha`."""
-        curves, status = inference.without_failures(curves)
-        counts = data.ranges[0].reshape(len(data), -1, 2).T
-        rule = self._rule()(curves, counts, self.part or Part(), alpha)
-        return inference.estimates(rule, Contrasts(data.layout, curves.quantities), status)
+    def solve(self, data: Scores, alpha: float = 0.05) -> RocSolution:
+        return self._solution_type().of(data, self.fit(data, alpha), self.part or Part(), alpha)
 
-    def _rule(self) -> type[inference.Wald]:
+    def _solution_type(self) -> type[RocSolution]:
         if self.interval == "wald":
-            return inference.Wald
+            return RocSolution
         if not self.bayes:
             return Wilson if self.method == "empirical" else Welch
         if self.tests == "broca":
@@ -166,7 +163,8 @@ class ROC(Method):
             if self.bayesian_model == "two-level":
                 raise InputError("priors: the paper does not give all of the two-level model's")
             return _PAPER_ORDINAL
-        for name in self.priors.keys() - defaults:
+        if strangers := self.priors.keys() - defaults:
+            name = min(strangers)
             raise InputError(f"priors: {unknown(f'{self.bayesian_model} prior', name, defaults)}")
         return defaults | self.priors
 
@@ -187,8 +185,8 @@ class ROC(Method):
         return CurveLayout(tuple(self.score), tuple(str(i + 1) for i in range(k)), groups)
 
     @np.errstate(all="ignore")
-    def _scores(self, sample: Sample, layout: CurveLayout) -> tuple[Scores, np.ndarray, np.ndarray]:
-        """The complete rows; whether their statuses and clusters are valid; how many others."""
+    def scores(self, sample: Sample, layout: CurveLayout) -> tuple[Scores, np.ndarray, np.ndarray]:
+        """The complete rows; whether each data set's values are valid; its incomplete rows."""
         rows, group = sample.rows(sample.variables)
         columns = dict(zip(sample.variables, np.moveaxis(rows, -1, 0), strict=True))
         missing = np.zeros(group.shape, bool)
@@ -215,7 +213,8 @@ class ROC(Method):
         return data, (valid | absent).all(1), incomplete
 
     def _formulas(self) -> list[str]:
-        return [*self.score.values(), self.status, *[self.cluster] * (self.clusters is not None)]
+        cluster = [] if self.clusters is None else [self.cluster]
+        return [*self.score.values(), self.status, *cluster]
 
     def _quantities(self) -> tuple[str, ...]:
         if self.method == "empirical":

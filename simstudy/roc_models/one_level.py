@@ -8,8 +8,7 @@ import math
 import numpy as np
 
 from simstudy.kernels.compiling import kernel, subroutine
-from simstudy.roc_models.algebra import draw_normal
-from simstudy.roc_models.slicing import WIDTH, slice_sampler
+from simstudy.roc_models.sampling import WIDTH, draw_normal, slice_sampler
 
 # The paper's priors, in score units: mu_0 ~ N(0, 100), mu_1 - mu_0 ~ N(0, 1000), and each
 # precision uniform up to 10,000.

@@ -8,15 +8,8 @@ from scipy.special import ndtri
 from simstudy.core.estimates import Status
 from simstudy.kernels.compiling import kernel
 from simstudy.roc_models import probit
-from simstudy.roc_models.curves import (
-    Curves,
-    binormal_curves,
-    paired,
-    separately,
-    within_strata,
-)
-from simstudy.roc_models.data import Scores
-from simstudy.roc_models.screening import failing, screen
+from simstudy.roc_models.curves import Curves, binormal_curves, paired, separately, within_strata
+from simstudy.roc_models.data import Scores, failing, screen
 
 MOST_CATEGORIES = 101
 _FLAT = np.zeros(4)

@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.roc_models.probit import log_posterior
-from simstudy.roc_models.slicing import WIDTH, slice_sampler
+from simstudy.roc_models.sampling import WIDTH, slice_sampler
 
 _DF = 10.0  # of the t proposal
 _GOOD_ACCEPTANCE = 0.6

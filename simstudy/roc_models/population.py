@@ -78,8 +78,9 @@ class BinormalPopulation(Population):
                 thresholds[name] = np.array([number(x, values) for x in score.thresholds])
                 if (np.diff(thresholds[name]) <= 0).any():
                     raise InputError("thresholds must increase")
+        cluster = [] if self.clusters is None else ["cluster"]
         return BinormalGenerator(
-            variables=(*self.scores, "status", *["cluster"] * (self.clusters is not None)),
+            variables=(*self.scores, "status", *cluster),
             groups=tuple(self._sizes()),
             sizes=tuple(sizes.sum(0).tolist()),
             true=_named_truth(latent),
@@ -120,8 +121,8 @@ class BinormalPopulation(Population):
     def _by_stratum(self, setting: ByStratum, clusters: int, values: Values) -> np.ndarray:
         groups = self._sizes()
         by_group = setting if isinstance(setting, dict) else dict.fromkeys(groups, setting)
-        for name in by_group.keys() - groups:
-            raise InputError(unknown("group", name, groups))
+        if strangers := by_group.keys() - groups:
+            raise InputError(unknown("group", min(strangers), groups))
         table = np.empty((clusters, len(groups)))
         for g, name in enumerate(groups):
             if (given := by_group.get(name)) is None:
@@ -159,11 +160,6 @@ class BinormalGenerator(Generator):
     latent: dict[str, np.ndarray]  # (clusters, groups, 4): each score's a, b, mean and sd
     thresholds: dict[str, np.ndarray]
     root: np.ndarray  # of the scores' correlation matrix within a class
-
-    @property
-    def transformed(self) -> list[str]:
-        """The scores that are not observed on their latent scale."""
-        return [name for name, s in self.population.scores.items() if s.thresholds or s.lognormal]
 
     def draw(self, streams: Streams, replications: range) -> Sample:
         sizes = self.strata.ravel()

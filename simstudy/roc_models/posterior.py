@@ -13,8 +13,7 @@ from simstudy.roc_models import binormal
 from simstudy.roc_models.contrasts import Contrasts
 from simstudy.roc_models.credible import Unpooled
 from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part, paired, probit_area
-from simstudy.roc_models.data import CurveLayout, Scores
-from simstudy.roc_models.screening import over_clusters, screen
+from simstudy.roc_models.data import CurveLayout, Scores, over_clusters, screen
 
 CHAINS = 4
 WARMUP = 250

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from simstudy.kernels.compiling import kernel, subroutine
-from simstudy.roc_models.algebra import backward, cholesky, forward
+from simstudy.roc_models.sampling import backward, cholesky, forward
 
 _MOST_ITERATIONS = 200
 _LARGEST_VARIANCE = 1e6  # beyond it, the search has stalled on a ridge that rises for ever

@@ -14,8 +14,9 @@ from scipy.special import ndtr, owens_t
 from simstudy.core.expressions import parse
 from simstudy.core.interfaces import Generator
 from simstudy.core.sample import Moments
-from simstudy.roc_models.curves import Part, probit_area
+from simstudy.roc_models.curves import Part, normal_density, probit_area
 from simstudy.roc_models.data import CurveLayout
+from simstudy.roc_models.population import BinormalGenerator
 
 _GRID = np.linspace(-8.5, 8.5, 20_001)
 
@@ -58,16 +59,12 @@ def _distribution(grid: np.ndarray, density: np.ndarray) -> np.ndarray:
     return mass / mass[-1]
 
 
-def _bell(x: np.ndarray) -> np.ndarray:
-    return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
-
-
 def binormal_curve(a: float, b: float, mean: float, sd: float) -> TrueCurve:
     """Normal classes, the negatives having this `mean` and `sd`."""
 
     def densities() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         grid = np.union1d(_GRID, (_GRID + a) / b)
-        return grid, _bell(grid), _bell(b * grid - a)
+        return grid, normal_density(grid), normal_density(b * grid - a)
 
     return TrueCurve(a, b, ndtr(probit_area(*np.array([a, b]))), a / b * sd, densities, (mean, sd))
 
@@ -93,14 +90,14 @@ def selected_curve(mean: np.ndarray, covariance: np.ndarray, cut: float) -> True
     sd = np.sqrt(np.diag(covariance))
     r, c = np.clip(covariance[0, 1] / sd.prod(), -1, 1), (cut - mean[1]) / sd[1]
     shares = ndtr([c, -c])
-    m = _bell(c) / shares * [-1, 1]
+    m = normal_density(c) / shares * [-1, 1]
     sd0, sd1 = np.sqrt(1 - r * r * m * (m - c))
     distance = r * (m[1] - m[0])
     auc = 0.5 + owens_t(c, r / np.sqrt(2 - r * r)) / shares.prod()
 
     def densities() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         above = (r * _GRID - c) / max(np.sqrt(1 - r * r), 1e-12)
-        return _GRID, _bell(_GRID) * ndtr(-above), _bell(_GRID) * ndtr(above)
+        return _GRID, normal_density(_GRID) * ndtr(-above), normal_density(_GRID) * ndtr(above)
 
     return TrueCurve(distance / sd1, sd0 / sd1, auc, distance * sd[0], densities, (mean[0], sd[0]))
 
@@ -108,7 +105,7 @@ def selected_curve(mean: np.ndarray, covariance: np.ndarray, cut: float) -> True
 def of_normal(
     generator: Generator, layout: CurveLayout, scores: list[str], criterion: str, cut: float | None
 ) -> tuple[list[TrueCurve | None], str]:
-    """The curves of a normal population, with None where the reason given leaves one in doubt."""
+    """The curves of a normal population, with None for an unknown one, and the reason."""
     assert generator.normal is not None
     curves: list[TrueCurve | None] = []
     for score in scores:
@@ -123,16 +120,12 @@ def of_normal(
 def of_binormal(
     generator: Generator, layout: CurveLayout, scores: list[str]
 ) -> tuple[list[TrueCurve | None], str]:
-    """The same for a population that has `latent` scores: (a, b, mean, sd) by cluster and group.
-
-    Cut-offs and distances are unknown for the scores that it says are `transformed`.
-    """
-    known = getattr(generator, "latent", {})
-    if not known:
+    """The same for a binormal population. Any other has no known curves."""
+    if not isinstance(generator, BinormalGenerator):
         return [None] * len(layout.curves), "the population is neither normal nor binormal"
     curves: list[TrueCurve | None] = []
     for s, k, g in np.ndindex(layout.shape):
-        strata = known.get(scores[s].strip(), np.empty((0, 0, 4)))
+        strata = generator.latent.get(scores[s].strip(), np.empty((0, 0, 4)))
         strata = strata[k : k + 1] if len(layout.clusters) > 1 else strata
         strata = strata[:, g : g + 1] if len(layout.groups) > 1 else strata
         distinct = np.unique(strata.reshape(-1, 4), axis=0)
@@ -143,12 +136,13 @@ def of_binormal(
 
 
 def _observed(
-    generator: Generator, score: str, a: float, b: float, mean: float, sd: float
+    generator: BinormalGenerator, score: str, a: float, b: float, mean: float, sd: float
 ) -> TrueCurve:
-    """A latent score's curve, less what is not on the scale of the score that is observed."""
-    if score not in getattr(generator, "transformed", ()):
+    """A score's curve. Cut-offs and distances are unknown for ratings and lognormal scores."""
+    settings = generator.population.scores[score]
+    if not (settings.thresholds or settings.lognormal):
         return binormal_curve(a, b, mean, sd)
-    cuts = (getattr(generator, "thresholds", {})[score] - mean) / sd
+    cuts = (generator.thresholds[score] - mean) / sd
     rated = _of_ratings(a, b, cuts) if len(cuts) else {}
     return binormal_curve(a, b, np.nan, np.nan)._replace(rated=rated)
 

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.kernels.compiling import kernel, subroutine
-from simstudy.roc_models.algebra import draw_normal
-from simstudy.roc_models.slicing import WIDTH, slice_sampler
+from simstudy.roc_models.sampling import WIDTH, draw_normal, slice_sampler
 
 B, TAU = -2, -1
 

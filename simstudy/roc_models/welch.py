@@ -11,15 +11,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from simstudy.core.estimates import Test
+from simstudy.core.inference import satterthwaite, total
 from simstudy.roc_models.curves import CurveTerm
-from simstudy.roc_models.inference import (
-    Calibrated,
-    Interval,
-    Pivot,
-    compared,
-    sum_of_squares,
-    total,
-)
+from simstudy.roc_models.solution import Calibrated, Interval, Pivot, compared, sum_of_squares
 
 
 class _Scale(NamedTuple):
@@ -36,7 +30,7 @@ class _Scale(NamedTuple):
         if terms.baseline is None:
             return self.df[terms.curve]
         pair = np.array([terms.curve, terms.baseline])
-        return _satterthwaite(self.covariance[pair, pair], self.df[pair])
+        return satterthwaite(self.covariance[pair, pair], self.df[pair])
 
 
 class Welch(Calibrated):
@@ -119,11 +113,7 @@ class Welch(Calibrated):
 def _adjustments(variances: np.ndarray | float, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For a variance sum(variances / n): how divisors n - 1 raise its root, and its df."""
     unbiased = variances / (n - 1)
-    return np.sqrt(total(unbiased) / total(variances / n)), _satterthwaite(unbiased, n - 1)
-
-
-def _satterthwaite(variances: np.ndarray, df: np.ndarray) -> np.ndarray:
-    return total(variances) ** 2 / total(variances**2 / df)
+    return np.sqrt(total(unbiased) / total(variances / n)), satterthwaite(unbiased, n - 1)
 
 
 def _normal_deviate(t: np.ndarray, df: np.ndarray) -> np.ndarray:

@@ -10,18 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.estimates import Test
+from simstudy.core.inference import total
 from simstudy.roc_models.curves import CurveTerm, Part
 from simstudy.roc_models.empirical import YOUDEN
-from simstudy.roc_models.inference import (
-    Calibrated,
-    Interval,
-    Pivot,
-    compared,
-    sum_of_squares,
-    total,
-)
+from simstudy.roc_models.solution import Calibrated, Interval, Pivot, compared, sum_of_squares
 
-_ENOUGH = 4  # for DeLong's test: the smallest class, times the areas' least distance from a bound
+_ENOUGH = 4  # DeLong's test needs (smallest class) * (least distance from 0 or 1) >= this
 
 
 class _Shares(NamedTuple):
@@ -30,8 +24,8 @@ class _Shares(NamedTuple):
     share: np.ndarray
     spread: np.ndarray  # s (1 - s), kept above 0
     q: np.ndarray
-    bias: np.ndarray | float  # over sqrt(s (1 - s))
-    lacking: np.ndarray | float  # from q
+    bias: np.ndarray | float  # of a partial area, over sqrt(s (1 - s))
+    lacking: np.ndarray | float  # what DeLong's variance of a partial area leaves out of q
 
 
 class Wilson(Calibrated):
@@ -46,7 +40,7 @@ class Wilson(Calibrated):
         return Interval(span * np.maximum(lower, -1), span * np.minimum(upper, 1), deviate)
 
     def _shares(self, quantity: str, curves: np.ndarray) -> _Shares:
-        """q is DeLong's variance over s (1 - s), with one more person lest that be 0 / 0.
+        """q is DeLong's variance over s (1 - s), with one person added to avoid 0 / 0.
 
         That person adds 1/4 to the smaller class's sum of squares. Their q goes from Mann and
         Whitney's at chance to Birnbaum and Klose's upper bound, 1 / min(n0, n1), at separation.
@@ -90,7 +84,7 @@ class Wilson(Calibrated):
         common = (x.share * y.q + y.share * x.q) / (x.q + y.q)
         sd = np.sqrt(np.maximum(common * (1 - common), 1e-12))
         distance = x.share - y.share - sd * (x.bias - y.bias)
-        lacking = np.abs(x.lacking - y.lacking)  # it stands for a skew, which equal sizes cancel
+        lacking = np.abs(x.lacking - y.lacking)  # due to skew, which cancels for equal sizes
         q = x.q + y.q + lacking - 2 * covariance / np.sqrt(x.spread * y.spread)
         z = distance / (sd * np.sqrt(q))
         variance = x.q * x.spread + y.q * y.spread + lacking * sd**2 - 2 * covariance

@@ -16,6 +16,8 @@ RATINGS = [
     ("interests_one_level", "rank_sci"),
     ("interests_one_level", "rank_out"),
 ]
+PROC = {"markers": ("skewed", "rounded", "grade"), "asah_empirical": ("s100b", "ndka", "wfns")}
+MARKERS = [(name, score) for name, scores in PROC.items() for score in scores]
 NORMAL = [
     ("asah_binormal", "log_s100b"),
     ("asah_binormal", "log_ndka"),
@@ -26,12 +28,10 @@ NORMAL = [
 
 def data_of(method, table, group=None):
     sample = sample_of(table, group)
-    return method._scores(sample, method._layout(sample.groups, {}))[0]
+    return method.scores(sample, method._layout(sample.groups, {}))[0]
 
 
-@pytest.mark.parametrize(
-    ("name", "score"), [*RATINGS[:2], *(("asah_empirical", s) for s in ("s100b", "ndka", "wfns"))]
-)
+@pytest.mark.parametrize(("name", "score"), RATINGS[:2] + MARKERS)
 def test_empirical_areas_and_cutoffs_match_proc(name, score):
     table, expected = case(name)
     expected = expected["empirical"]["markers"][score]
@@ -42,13 +42,15 @@ def test_empirical_areas_and_cutoffs_match_proc(name, score):
     )
     assert found.estimate["pauc"] == approx(expected["pauc_fpr_0_to_0.2"], **EXACT)
     assert found.estimate["pauc_mcclish"] == approx(expected["pauc_fpr_0_to_0.2_mcclish"], **EXACT)
-    assert list(found.estimate[-3:]) == approx(list(expected["youden"][0].values()), **EXACT)
+    middle = expected["youden"][(len(expected["youden"]) - 1) // 2]  # of equally good cut-offs
+    assert list(found.estimate[-3:]) == approx(list(middle.values()), **EXACT)
     found = first(ROC(score=score, method="empirical", tpr=(0.9, 1))(sample_of(table)))
     assert found.estimate["pauc"] == approx(expected["pauc_tpr_0.9_to_1"], **EXACT)
 
 
-def test_paired_delong_tests_match_proc():
-    table, expected = case("asah_empirical")
+@pytest.mark.parametrize("name", PROC)
+def test_paired_delong_tests_match_proc(name):
+    table, expected = case(name)
     for pair in expected["delong_paired"]:
         fit = ROC(score=[pair["second"], pair["first"]], method="empirical")(sample_of(table))
         at = f"[{pair['first']}-{pair['second']}]"
@@ -58,10 +60,11 @@ def test_paired_delong_tests_match_proc():
         assert fit.tests[f"equal_auc{at}"].p_value() == approx(pair["p"], **EXACT)
 
 
-def test_unpaired_delong_test_matches_proc():
-    table, expected = case("asah_empirical")
+@pytest.mark.parametrize("name", PROC)
+def test_unpaired_delong_test_matches_proc(name):
+    table, expected = case(name)
     expected = expected["delong_unpaired"]
-    fit = ROC(score="s100b", method="empirical")(sample_of(table, "gender"))
+    fit = ROC(score=expected["marker"], method="empirical")(sample_of(table, "gender"))
     assert fit.estimate[0, :2] == approx(expected["auc"], **EXACT)
     assert -fit.estimate[0, 2] / fit.se[0, 2] == approx(expected["statistic"], **EXACT)
     assert fit.tests["equal_auc[1-0]"].p_value() == approx(expected["p_normal"], **EXACT)
@@ -119,9 +122,8 @@ def test_one_curves_posterior_matches_jags(name, score):
     model = "binormal" if (name, score) in NORMAL else "ordinal"
     expected = expected["posterior_one_level" if model == "binormal" else "posterior_ordinal"]
     method = ROC(score=score, method=model, bayes=True, draws=10_000)
-    data = data_of(method, table)
-    curves = method.fit(data)
-    found = first(method.estimates(data, curves))
+    solution = method.solve(data_of(method, table))
+    curves, found = solution.curves, first(solution.estimates())
     assert curves.status == Status.OK
     for parameter, reference in expected.get(score, expected)["parameters"].items():
         if parameter in found.index:
@@ -137,9 +139,8 @@ def test_two_level_posterior_and_tests_match_jags():
     table, expected = case("interests_two_level")
     expected = expected["posterior_two_level"]
     method = ROC(score="ID", method="binormal", bayes=True, clusters=5, draws=10_000, tests="broca")
-    data = data_of(method, table, "gender")
-    curves = method.fit(data)
-    fit, draws = method.estimates(data, curves), curves.draws
+    solution = method.solve(data_of(method, table, "gender"))
+    fit, draws = solution.estimates(), solution.curves.draws
     found, parameters, tests = first(fit), expected["parameters"], expected["tests"]
     assert fit.status == Status.OK
     pairs = {"all_c_zero[1-0]": tests["all_c_zero"]}

@@ -5,6 +5,7 @@ from scipy.special import ndtr, ndtri
 
 from simstudy.roc_models.empirical import Points
 from simstudy.roc_models.posterior import central_limits
+from simstudy.roc_models.solution import RocSolution
 
 FPR = np.sin(np.linspace(0, np.pi / 2, 201)) ** 2  # closer at the ends, where curves bend most
 
@@ -12,11 +13,12 @@ _RESAMPLES = 1000
 _MOST_CORNERS = 2000
 
 
-def likelihood_band(ab: np.ndarray, covariance: np.ndarray, alpha: float) -> np.ndarray:
+def likelihood_band(solution: RocSolution, curve: int) -> np.ndarray:
     """Phi(a + b z) with the delta method's limits for a + b z: (3, rates)."""
-    slopes = np.stack([np.ones(len(FPR) - 2), ndtri(FPR[1:-1])])
-    se = np.sqrt((slopes * (covariance @ slopes)).sum(0))
-    return _with_ends(ndtr(ab @ slopes + ndtri([[0.5], [alpha / 2], [1 - alpha / 2]]) * se))
+    a, b, z = solution.position("a", curve), solution.position("b", curve), ndtri(FPR[1:-1])
+    height, gradient = solution.theta[0, a] + solution.theta[0, b] * z, {a: 1.0, b: z}
+    margin = solution.critical * np.sqrt(solution.covariance(gradient, gradient)[0])
+    return _with_ends(ndtr([height, height - margin, height + margin]))
 
 
 def posterior_band(a: np.ndarray, b: np.ndarray, alpha: float) -> np.ndarray:

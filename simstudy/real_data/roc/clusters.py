@@ -21,13 +21,12 @@ _FOOTNOTES = {
 
 def cluster_tables(results: Results, layout: CurveLayout, columns: Columns) -> dict[str, Table]:
     """A table for each score and each group after the first; none without clusters."""
-    pairs = itertools.product(layout.scores, layout.groups[1:]) if columns.cluster else ()
-    return {
-        "clusters" + layout.subscript(score, "", group * (len(layout.groups) > 2)): _ByCluster(
-            results, layout, score, group
-        ).table(columns)
-        for score, group in pairs
-    }
+    tables = {}
+    for score, group in itertools.product(layout.scores, layout.groups[1:]):
+        if columns.cluster:
+            at = layout.subscript(score, "", group if len(layout.groups) > 2 else "")
+            tables[f"clusters{at}"] = _ByCluster(results, layout, score, group).table(columns)
+    return tables
 
 
 class _ByCluster:
@@ -60,28 +59,28 @@ class _ByCluster:
         first, second = (self._test(kind, "", group, marks) for group in self.groups)
         dfs = (self.tests.df[self._name(kind, "", group)] for group in self.groups)
         df = ", ".join(dict.fromkeys(f"{df:g}" for df in dfs))  # an empty cell takes one away
+        effects = [[cell, "", "", "", ""] if self.has_effects else [] for cell in effect]
         return [
-            [label, *([effect[i], "", "", "", ""] * self.has_effects), first[i], second[i], "", ""]
+            [label, *effects[i], first[i], second[i], "", ""]
             for i, label in enumerate((f"χ²({df})", "p"))
         ]
 
     def table(self, named: Columns) -> Table:
         cluster, groups = str(named.cluster), [named.spelled("group", g) for g in self.groups]
         test, tail = ("χ²(1)", "p"), 50 * self.alpha
-        effects = ("c (SD)", f"{tail:g}%", f"{100 - tail:g}%", *test) * self.has_effects
+        effects = ("c (SD)", f"{tail:g}%", f"{100 - tail:g}%", *test) if self.has_effects else ()
         columns = [(cluster,), *(("Group effect", name) for name in effects)]
         columns += [("AUC", name) for name in (*groups, *test)]
         all_zero = self._test("all_c_zero", "", self.pair, "c") if self.has_effects else ("", "")
         rows = [self._row(name) for name in self.layout.clusters]
         rows += self._overall("all_auc_half", "a", all_zero)
         rows += self._overall("equal_clusters", "b", ("", ""))
-        meaning = (
-            f"c is the distance between the classes' mean scores for {groups[1]} less that "
-            f"for {groups[0]}; its chi-square tests c = 0. "
-        )
-        note = (
-            meaning * self.has_effects + "The chi-square beside the AUCs tests that they are equal."
-        )
+        note = "The chi-square beside the AUCs tests that they are equal."
+        if self.has_effects:
+            note = (
+                f"c is the distance between the classes' mean scores for {groups[1]} less that "
+                f"for {groups[0]}; its chi-square tests c = 0. {note}"
+            )
         own_data = [OWN_DATA] if OWN_DATA in self.notes else []
         return Table(
             f"Group effect and AUC of {self.score} by {cluster}",

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core.errors import InputError
-from simstudy.core.estimates import Estimates, Status
+from simstudy.core.estimates import Status
 from simstudy.readers import read_table
 from simstudy.real_data.results import names_index, tests_frame
 from simstudy.real_data.roc.clusters import OWN_DATA
 from simstudy.real_data.roc.people import Columns, refuse_unfit, scores_of
 from simstudy.real_data.roc.results import RocResults
-from simstudy.real_data.roc.withholding import withheld
 from simstudy.roc_models.data import Scores
+from simstudy.roc_models.empirical import Points
 from simstudy.roc_models.method import ROC
 from simstudy.roc_models.posterior import CHAINS
+from simstudy.roc_models.solution import RocSolution
 
 _DRAWS, _DRAWS_IN_ALL = 5000, 1_000_000  # per chain: for each curve, and over very many curves
 
@@ -83,22 +84,21 @@ def roc(
     options: dict[str, Any] = {"fpr": fpr, "tpr": tpr, "priors": priors, "draws": draws}
     options |= {"interval": interval, "tests": tests}
     options = {key: value for key, value in options.items() if value is not None}
-    options |= {"score": columns.scores, "method": method, "boxcox": boxcox, "bayes": bayes}
-    ROC(**options, clusters=cluster)  # refuses bad options before any file is read
+    options |= {"score": columns.formulas, "method": method, "boxcox": boxcox, "bayes": bayes}
+    model = ROC(**options, clusters=cluster)  # refuses bad options before any file is read
     people = read_table(data, **reading)
-    scores, notes = scores_of(people, columns, boxcox, seed)
-    used = scores.values.shape[-1]
+    scores, notes = scores_of(people, columns, model, seed)
+    used = int(np.count_nonzero(scores.cell >= 0))
     count = len(scores.layout.curves)
-    if bayes:
-        options.setdefault("draws", max(1000, min(_DRAWS, _DRAWS_IN_ALL // count)))
-    model = ROC(**options, clusters=cluster)
+    if bayes and draws is None:
+        model = model.model_copy(update={"draws": max(1000, min(_DRAWS, _DRAWS_IN_ALL // count))})
     model.check_size(count)
-    curves = model.fit(_reciprocals(scores) if boxcox else scores, alpha)
-    refuse_unfit(scores, curves.status[0], model)
-    found = model.estimates(scores, curves, alpha)
-    table, reasons = _estimates_table(found), list[str]()
-    if method == "empirical":
-        table, reasons = withheld(table, scores, curves, model.part)
+    solution = model.solve(_reciprocals(scores) if boxcox else scores, alpha)
+    refuse_unfit(scores, solution.curves.status[0], model)
+    found = solution.estimates()
+    numbers = {key: getattr(found, key)[0] for key in ("estimate", "se", "lower", "upper", "p")}
+    table = pd.DataFrame(numbers, names_index(found.names))
+    reasons = _withhold(table, scores, solution) if method == "empirical" else []
     return RocResults(
         title=f"{_title(model)}: {', '.join(columns.scores)}",
         status=str(Status(found.status[0])),
@@ -107,17 +107,37 @@ def roc(
         notes=(*notes, *_method_notes(model, Status(found.status[0])), *reasons),
         alpha=alpha,
         details={"n": used, "n_left_out": len(people) - used},
-        draws=curves.draws,
+        draws=solution.curves.draws,
         data=scores,
-        curves_fitted=curves,
+        solution=solution,
         columns=columns,
     )
 
 
-def _estimates_table(found: Estimates) -> pd.DataFrame:
-    """Every term has limits of its own, which the method made at the `alpha` asked for."""
-    columns = {key: getattr(found, key)[0] for key in ("estimate", "se", "lower", "upper", "p")}
-    return pd.DataFrame(columns, names_index(found.names))
+def _withhold(table: pd.DataFrame, data: Scores, solution: RocSolution) -> list[str]:
+    """Blank what has no meaning below the diagonal, and say why it or a cut-off is missing."""
+    reasons, curves = [], solution.curves
+    if "pauc" in curves.quantities:
+        below = set(np.flatnonzero(solution.part.below_diagonal(curves.of("pauc")[:, 0])))
+        names = [
+            name
+            for name, term in solution.terms.items()
+            if term.quantity == "pauc_mcclish" and below & {term.curve, term.baseline}
+        ]
+        if names:
+            table.loc[names] = np.nan
+            reasons.append(
+                f"No {', '.join(names)}: the partial area is less than that under the diagonal, "
+                "where McClish's rescaling has no meaning."
+            )
+    for curve in np.flatnonzero(curves.of("auc")[:, 0] <= 0.5 + 1e-12).tolist():
+        if not len(Points.of(*data.of_curve(0, curve)).youden()):
+            at = data.layout.subscript(*data.layout.curves[curve])
+            reasons.append(
+                f"No cutoff{at}: the curve never rises above the diagonal, so no cut-off does "
+                "better than chance. If lower scores point to positives, reverse the score."
+            )
+    return reasons
 
 
 def _reciprocals(scores: Scores) -> Scores:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Status
-from simstudy.core.sample import ONE_GROUP
+from simstudy.core.sample import ONE_GROUP, Rows, Sample
 from simstudy.core.streams import Streams
 from simstudy.readers.columns import Levels, cells, column, levels, numbers, place
 from simstudy.readers.screening import screen
@@ -34,60 +34,67 @@ class Columns(NamedTuple):
         """A cluster or group for a heading. A bare code such as 1 gets its column's name."""
         return level if any(map(str.isalpha, level)) else f"{getattr(self, part)} {level}"
 
+    @property
+    def formulas(self) -> dict[str, str]:
+        """Each score's variable in the sample. A column's own name may not be a valid formula."""
+        return {name: f"score{i}" for i, name in enumerate(self.scores)}
+
     def check(self) -> None:
         named = [name for name in (self.status, *self.scores, self.group, self.cluster) if name]
         for name in named:
             if named.count(name) > 1:
                 raise InputError(f"column '{name}' is named twice")
-        for name in set(self.reversed) - set(self.scores):
-            raise InputError(f"reverse: {unknown('score', name, self.scores)}")
+        if strangers := set(self.reversed) - set(self.scores):
+            raise InputError(f"reverse: {unknown('score', min(strangers), self.scores)}")
         if self.reference is not None and self.group is None:
             raise InputError("a reference level needs a group")
 
 
 def scores_of(
-    table: pd.DataFrame, columns: Columns, boxcox: bool, seed: int
+    table: pd.DataFrame, columns: Columns, model: ROC, seed: int
 ) -> tuple[Scores, list[str]]:
-    """The complete rows as a batch of one, and sentences that say what was used."""
-    values = np.array([_score(table, name) for name in columns.scores])
-    scores = dict(zip(columns.scores, values, strict=True))
+    """The table as a batch of one, and sentences that say what was used."""
+    scores = {name: _score(table, name) for name in columns.scores}
     screen(table, scores)
-    if boxcox:
+    if model.boxcox:
         _check_positive(table, scores)
     status = _status(table, columns.status, columns.positive)
-    values[[name in columns.reversed for name in columns.scores]] *= -1
-    cluster, group = (
-        _strata(table, columns.cluster),
-        _strata(table, columns.group, columns.reference),
-    )
-    complete = (np.min([status.codes, cluster.codes, group.codes], 0) >= 0) & ~np.isnan(values).any(
-        0
-    )
-    if not complete.any():
+    cluster = _strata(table, columns.cluster)
+    group = _strata(table, columns.group, columns.reference)
+    variables = {
+        formula: -scores[name] if name in columns.reversed else scores[name]
+        for name, formula in columns.formulas.items()
+    }
+    variables["status"] = np.where(status.codes < 0, np.nan, status.codes)
+    variables["cluster"] = np.where(cluster.codes < 0, np.nan, cluster.codes + 1)
+    rows = Rows(np.array([*variables.values()]).T[None], group.codes[None])
+    sample = Sample(tuple(variables), group.names, make_rows=lambda: rows, streams=Streams(seed))
+    layout = CurveLayout(tuple(columns.scores), cluster.names, group.names)
+    data = model.scores(sample, layout)[0]
+    used = data.cell[data.cell >= 0]
+    if not len(used):
         raise InputError("no row has a value in every column that the analysis uses")
-    cell = (2 * (cluster.codes * len(group.names) + group.codes) + status.codes)[complete]
-    positives = int(status.codes[complete].sum())
+    positives = np.count_nonzero(used & 1)
     notes = [
         f"{positives:,} positives ({columns.status} = {status.names[1]}) and "
-        f"{len(cell) - positives:,} negatives."
+        f"{len(used) - positives:,} negatives."
     ]
-    if not complete.all():
-        notes.append(f"Rows left out for a missing value: {(~complete).sum():,} of {len(table):,}.")
+    if left_out := len(table) - len(used):
+        notes.append(f"Rows left out for a missing value: {left_out:,} of {len(table):,}.")
+    reversal = "1/" if model.boxcox else "-"
     notes += [
-        f"{name} is analysed as {'1/' if boxcox else '-'}{name}: lower scores point to positives."
+        f"{name} is analysed as {reversal}{name}: lower scores point to positives."
         for name in dict.fromkeys(columns.reversed)
     ]
-    layout = CurveLayout(tuple(columns.scores), cluster.names, group.names)
     if subscript := layout.subscript("score", str(columns.cluster), str(columns.group)):
         notes.append(f"Subscripts are {subscript}; x-y is x less y.")
-    values, rng = np.ascontiguousarray(values[None, :, complete]), Streams(seed).rng
-    return Scores(layout, values, cell.astype(np.int32)[None], lambda r: rng("roc", r)), notes
+    return data, notes
 
 
 def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
     """The negative level, then the positive one."""
     found = levels(table, name, keep_na=False).names
-    shown = ", ".join(f"'{level}'" for level in found[:6]) + ", ..." * (len(found) > 6)
+    shown = ", ".join(f"'{level}'" for level in found[:6]) + (", ..." if len(found) > 6 else "")
     if len(found) < 2:
         raise InputError(f"column '{name}' needs two classes, but holds {shown or 'nothing'} only")
     if len(found) > 2:
@@ -139,9 +146,8 @@ def _strata(table: pd.DataFrame, name: str | None, first: object = None) -> Leve
 def refuse_unfit(data: Scores, status: np.ndarray, method: ROC) -> None:
     """Raise for the first curve whose data are at fault."""
     layout, two_level = data.layout, method.bayes and method.bayesian_model == "two-level"
-    pooling = "; the two-level model (binormal, bayes) allows such cells" * (
-        len(layout.clusters) > 1 and not two_level
-    )
+    by_cluster = len(layout.clusters) > 1 and not two_level
+    pooling = "; the two-level model (binormal, bayes) allows such cells" if by_cluster else ""
     causes = {
         Status.ONE_CLASS: f"it needs at least two positives and two negatives{pooling}",
         Status.CONSTANT_SCORE: "the scores are all the same in at least one class",
@@ -153,6 +159,6 @@ def refuse_unfit(data: Scores, status: np.ndarray, method: ROC) -> None:
     }
     for (score, cluster, group), found in zip(layout.curves, status.tolist(), strict=True):
         if found in causes:
-            where = f" in cluster '{cluster}'" * (len(layout.clusters) > 1 and not two_level)
-            where += f" in group '{group}'" * (len(layout.groups) > 1)
+            where = f" in cluster '{cluster}'" if by_cluster else ""
+            where += f" in group '{group}'" if len(layout.groups) > 1 else ""
             raise InputError(f"no ROC curve for '{score}'{where}: {causes[found]}")

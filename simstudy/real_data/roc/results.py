@@ -15,9 +15,9 @@ from simstudy.real_data.results import Results, plain
 from simstudy.real_data.roc import bands
 from simstudy.real_data.roc.clusters import cluster_tables
 from simstudy.real_data.roc.people import Columns
-from simstudy.roc_models.curves import Curves
 from simstudy.roc_models.data import Scores
 from simstudy.roc_models.empirical import YOUDEN, Points
+from simstudy.roc_models.solution import RocSolution
 
 if TYPE_CHECKING:
     from simstudy.report.plots.style import Plot
@@ -34,7 +34,7 @@ class RocResults(Results):
 
     draws: dict[str, np.ndarray]
     data: Scores
-    curves_fitted: Curves
+    solution: RocSolution
     columns: Columns
 
     @cached_property
@@ -122,7 +122,7 @@ class RocResults(Results):
 
     @property
     def _empirical(self) -> bool:
-        return "a" not in self.curves_fitted.quantities
+        return "a" not in self.solution.curves.quantities
 
     def _spelled(self, table: pd.DataFrame) -> pd.DataFrame:
         names = {p: {x: self.columns.spelled(p, x) for x in table[p].unique()} for p in _CURVE[1:]}
@@ -140,9 +140,7 @@ class RocResults(Results):
         if self.draws:
             at = self.data.layout.subscript(*self.data.layout.curves[curve])
             return bands.posterior_band(self.draws[f"a{at}"], self.draws[f"b{at}"], self.alpha)
-        fit = self.curves_fitted
-        ab, covariance = fit.value[0, curve, :2], fit.own_covariance[0, curve, :2, :2]
-        return bands.likelihood_band(ab, covariance, self.alpha)
+        return bands.likelihood_band(self.solution, curve)
 
     def _by_curve(self, columns: Callable[[int], dict[str, np.ndarray]]) -> pd.DataFrame:
         tables = [

@@ -1,10 +1,19 @@
-"""Cholesky algebra on one small matrix, for use inside kernels."""
+"""Parts of the samplers and of Newton's method, for use inside kernels.
+
+They work on one matrix at a time, where `kernels.linalg` works on `Lanes` of replications.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from simstudy.kernels.compiling import subroutine
+
+WIDTH = 8.0
+"""A good width of slice for a density whose standard deviation is about 1."""
+
+_MOST_TRIES = 100  # reached only by a density that is NaN
 
 
 @subroutine
@@ -47,3 +56,21 @@ def draw_normal(rng: np.random.Generator, precision: np.ndarray, x: np.ndarray) 
     for i in range(len(x)):
         x[i] += rng.standard_normal()
     backward(precision, x)
+
+
+def slice_sampler(log_density: Any) -> Any:
+    """Neal's (2003) slice step under `log_density(x, given)`. `width` may not depend on x."""
+
+    def move(rng: np.random.Generator, x: float, width: float, given: Any) -> float:
+        level = log_density(x, given) - rng.standard_exponential()
+        low = x - width * rng.random()
+        high = low + width
+        for _ in range(_MOST_TRIES):
+            proposal = low + (high - low) * rng.random()
+            if log_density(proposal, given) > level:
+                return proposal
+            low, high = (proposal, high) if proposal < x else (low, proposal)
+        return x
+
+    move.__qualname__ = f"slice{log_density.__name__}"  # compiled code is linked by name
+    return subroutine(move)

@@ -1,22 +1,23 @@
-"""From fitted curves to estimates, intervals and tests, by Wald's rule or one that refines it.
+"""The solution of an ROC model. Subclasses refine its intervals and tests.
 
 Arrays here have the curves or terms first and the replications last.
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from simstudy.core.estimates import Estimates, Status, Test
+from simstudy.core.inference import critical_value, deviate, total, two_sided_p, wald_statistic
+from simstudy.core.solution import Gradient, Solution
 from simstudy.roc_models.contrasts import Contrasts
 from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part
+from simstudy.roc_models.data import Scores, failing
 from simstudy.roc_models.empirical import PARTIAL
-from simstudy.roc_models.screening import failing
 
 
 class Interval(NamedTuple):
@@ -50,21 +51,80 @@ class Pivot(NamedTuple):
 Deviates = Mapping[CurveTerm, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Wald:
-    """Estimate ± z SE, with areas clipped to their range; each test is m' S^-1 m."""
+@dataclass(frozen=True, kw_only=True)
+class RocSolution(Solution[Contrasts]):
+    """`theta` holds each curve's quantities in turn.
+
+    Intervals are estimate ± z SE, with areas clipped to their range; each test is m' S^-1 m.
+    """
 
     curves: Curves
     counts: np.ndarray  # (2, curves, reps): the negatives and the positives
     part: Part
     alpha: float
 
-    @property
+    @classmethod
+    def of(cls, data: Scores, curves: Curves, part: Part, alpha: float) -> Self:
+        curves, status = _without_failures(curves)
+        reps, size = len(data), curves.value[0].size
+        return cls(
+            table=Contrasts(data.layout, curves.quantities),
+            theta=curves.value.reshape(reps, size),
+            wanted=tuple(range(size)),
+            parts=curves.covariance.reshape(reps, 1, size, size),
+            status=status,
+            curves=curves,
+            counts=data.ranges[0].reshape(reps, -1, 2).T,
+            part=part,
+            alpha=alpha,
+        )
+
+    @cached_property
+    def terms(self) -> dict[str, CurveTerm]:
+        return self.table.estimands()
+
+    @cached_property
     def critical(self) -> float:
-        return float(-ndtri(self.alpha / 2))
+        return float(critical_value(self.alpha))
+
+    def position(self, quantity: str, curve: int) -> int:
+        """Where a curve's quantity is in `theta`."""
+        return curve * len(self.curves.quantities) + self.curves.quantities.index(quantity)
+
+    def quantities(self, names: Sequence[str]) -> list[tuple[Any, Gradient]]:
+        found = []
+        for term in (self.terms[name] for name in names):
+            gradient = {self.position(term.quantity, term.curve): 1.0}
+            if term.baseline is not None:
+                gradient[self.position(term.quantity, term.baseline)] = -1.0
+            found.append((term.of(self.curves.of(term.quantity)), gradient))
+        return found
+
+    @np.errstate(all="ignore")
+    def estimates(self, names: Sequence[str] | None = None) -> Estimates:
+        """The estimands `names`, or all, with limits at `alpha`; and every test."""
+        terms, parts = self.terms.values(), []
+        for _, alike in itertools.groupby(terms, lambda t: (t.quantity, t.baseline is None)):
+            stacked = CurveTerm.stacked(list(alike))
+            parts.append([*self.curves.moments(stacked), *self.infer(stacked)])
+        found = np.concatenate(parts, axis=1)
+        found[..., self.status > 0] = np.nan
+        deviates = dict(zip(terms, found[-1], strict=True))
+        tests = {
+            name: self.test(name.partition("[")[0], hypothesis, deviates)
+            for name, hypothesis in self.table.hypotheses().items()
+        }
+        if names is not None:
+            found = found[:, [list(self.terms).index(name) for name in names]]
+        names = tuple(self.terms if names is None else names)
+        estimate, variance, lower, upper, z = found.mT
+        nulls = [self.terms[name].null(self.part) for name in names]
+        plain = Estimates(names, estimate, np.sqrt(variance), self.status, tests=tests)
+        p, p_null = two_sided_p(z), np.broadcast_to(nulls, z.shape)
+        return replace(plain, lower=lower, upper=upper, p=p, p_null=p_null)
 
     def infer(self, terms: CurveTerm) -> Interval:
-        """The intervals and tests of one quantity's terms: its curves are an array."""
+        """The intervals and tests of stacked terms."""
         found = self.symmetric(*self.curves.moments(terms), terms.null(self.part))
         if terms.quantity not in ("auc", *PARTIAL) or terms.baseline is not None:
             return found
@@ -81,8 +141,8 @@ class Wald:
 
     def symmetric(self, estimate: np.ndarray, variance: np.ndarray, null: float = 0) -> Interval:
         se = np.sqrt(variance)
-        deviate = np.where(se > 0, (estimate - null) / se, np.nan)
-        return Interval(estimate - self.critical * se, estimate + self.critical * se, deviate)
+        margin = self.critical * se
+        return Interval(estimate - margin, estimate + margin, deviate(estimate, se, null))
 
     def test(self, kind: str, terms: list[CurveTerm], deviates: Deviates) -> Test:
         """The test of one of `Contrasts.hypotheses`, given the deviates of the estimands."""
@@ -103,14 +163,11 @@ class Wald:
             baseline = np.array([term.baseline for term in terms])
             shared = between(curve, baseline)
             covariance = covariance + between(baseline, baseline) - shared - shared.mT
-        known = np.isfinite(covariance).all((1, 2))
-        variances, axes = np.linalg.eigh(np.where(known[:, None, None], covariance, 0))
-        variances[variances[:, 0] <= 1e-10 * scale] = np.nan
-        rotated = total(mean.T[:, None] * axes.transpose(1, 2, 0))
-        return sum_of_squares(rotated / np.sqrt(variances.T))
+        df = np.full(len(mean), float(len(terms)))
+        return Test(wald_statistic(mean, covariance, df, 1e-10 * scale), df)
 
 
-class Calibrated(Wald):
+class Calibrated(RocSolution):
     """Tests of areas are made from the deviates behind their intervals, so that the two agree."""
 
     def test(self, kind: str, terms: list[CurveTerm], deviates: Deviates) -> Test:
@@ -129,17 +186,12 @@ def compared(terms: list[CurveTerm]) -> list[int]:
     return [terms[0].baseline, *(term.curve for term in terms)]
 
 
-def total(x: np.ndarray) -> np.ndarray:
-    """The sum over the first axis, in one order whatever the number of replications."""
-    return reduce(np.add, x)
-
-
 def sum_of_squares(deviates: np.ndarray, estimated: int = 0) -> Test:
     df = np.full(deviates.shape[1], float(len(deviates) - estimated))
     return Test(total(deviates**2), df)
 
 
-def without_failures(curves: Curves) -> tuple[Curves, np.ndarray]:
+def _without_failures(curves: Curves) -> tuple[Curves, np.ndarray]:
     """A replication fails with the first of its curves that does, and its numbers become NaN."""
     status = curves.status[np.arange(len(curves.status)), (curves.status > 0).argmax(1)]
     if "a" in curves.quantities:
@@ -151,30 +203,3 @@ def without_failures(curves: Curves) -> tuple[Curves, np.ndarray]:
     value, covariance = np.copy(curves.value), np.copy(curves.covariance)
     value[status > 0] = covariance[status > 0] = np.nan
     return replace(curves, value=value, covariance=covariance), status
-
-
-def estimates(rule: Wald, contrasts: Contrasts, status: np.ndarray) -> Estimates:
-    """Every estimand and test. The limits are at the rule's `alpha`."""
-    terms, parts = contrasts.estimands(), []
-    for _, alike in itertools.groupby(terms.values(), lambda t: (t.quantity, t.baseline is None)):
-        stacked = CurveTerm.stacked(list(alike))
-        parts.append([*rule.curves.moments(stacked), *rule.infer(stacked)])
-    found = np.concatenate(parts, axis=1)
-    found[..., status > 0] = np.nan
-    estimate, variance, lower, upper, deviate = found
-    deviates = dict(zip(terms.values(), deviate, strict=True))
-    tests = {
-        name: rule.test(name.partition("[")[0], hypothesis, deviates)
-        for name, hypothesis in contrasts.hypotheses().items()
-    }
-    return Estimates(
-        names=tuple(terms),
-        estimate=estimate.T,
-        se=np.sqrt(variance.T),
-        status=status,
-        lower=lower.T,
-        upper=upper.T,
-        p=2 * ndtr(-np.abs(deviate.T)),
-        p_null=np.broadcast_to([term.null(rule.part) for term in terms.values()], deviate.T.shape),
-        tests=tests,
-    )
