@@ -17,7 +17,7 @@ SOURCES = {
     "Conditions": ["design.design:MAX_CONDITIONS"],
     "Replications of": ["design.design:MAX_REPLICATIONS"],
     "Characters in an expression": ["core.expressions:MAX_LENGTH", "core.expressions:MAX_NESTING"],
-    "Workers": ["execution.run:MAX_WORKERS"],
+    "Workers": ["execution.workers:MAX_WORKERS"],
     "Shards": ["execution.shards:MAX_SHARDS"],
     "Characters in a model": [f"sem.syntax:MAX_{x}" for x in ("LENGTH", "TERMS", "VARIABLES")],
     "Parameters over": ["sem.defaults:MAX_ROWS"],

@@ -1,4 +1,4 @@
-"""Check a design, and foresee the time and room that running it would take."""
+"""Check a design, and foresee the time and disk space that running it would take."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.core.memory import in_bytes
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.design.files import load_design
@@ -15,12 +16,11 @@ from simstudy.design.study import Study
 from simstudy.display.displayed import ROWS, Displayed, counted
 from simstudy.execution import disk_space, inputs, memory_needs
 from simstudy.execution.chunks import Chunk
-from simstudy.execution.machine import usable_cpus
 from simstudy.execution.preflight import prepare
-from simstudy.execution.scheduler import WorkersKeepDying, refuse_if_always_raising, workers_for
+from simstudy.execution.scheduler import WorkersKeepDying, refuse_if_always_raising
 from simstudy.execution.shards import cost
-from simstudy.execution.task import PickledDesign, Task, TaskResult, compute, unpacked
-from simstudy.execution.workers import Workers
+from simstudy.execution.task import Task, TaskResult, compute
+from simstudy.execution.workers import Workers, local_workers, usable_cpus
 from simstudy.performance.columns import apart, hypothesis
 
 _TIMED_CONDITIONS = 5
@@ -70,8 +70,8 @@ class Forecast(Displayed):
             *parts,
             f"Time: about {_duration(self.cpu_seconds)} of CPU, or "
             f"{_duration(self.cpu_seconds / cpus)} on the {counted(cpus, 'CPU')} here.\n"
-            f"Disk: about {disk_space.in_bytes(self.disk_bytes)}, "
-            f"{fits} the {disk_space.in_bytes(free)} free here.",
+            f"Disk: about {in_bytes(self.disk_bytes)}, "
+            f"{fits} the {in_bytes(free)} free here.",
         ]
 
 
@@ -89,7 +89,7 @@ def check(
     design = load_design(design).replace(replications=replications, seed=seed)
     inputs.declared(design)  # raises if a file is missing
     memory_needs.of_design(design, only).require()
-    with workers_for(design, 1) as workers:
+    with local_workers(design) as workers:
         study = prepare(workers, only)
         seconds, size = _measured(study, workers)
         limits = workers.tolerating(_limits, study.conditions)
@@ -118,20 +118,17 @@ def check(
     )
 
 
-def _limits(
-    pickled: Design | PickledDesign, conditions: list[Condition]
-) -> list[dict[str, dict[str, float]]]:
+def _limits(design: Design, conditions: list[Condition]) -> list[dict[str, dict[str, float]]]:
     """What each method's estimates tend to in each condition."""
-    with unpacked(pickled) as design:
-        limits = []
-        for values in (condition.values for condition in conditions):
-            generator, methods = design.built_population.at(values), design.built_methods.items()
-            limits.append({name: method.at(values, generator).limits() for name, method in methods})
-        return limits
+    limits = []
+    for values in (condition.values for condition in conditions):
+        generator, methods = design.built_population.at(values), design.built_methods.items()
+        limits.append({name: method.at(values, generator).limits() for name, method in methods})
+    return limits
 
 
 def _measured(study: Study, workers: Workers) -> tuple[float, float]:
-    """Seconds and bytes in all, from conditions that range from the cheapest to the dearest."""
+    """Seconds and bytes in all, from conditions that range from the cheapest to the most costly."""
     design = study.design
     methods = dict.fromkeys(design.methods, "")
     chunks = [

@@ -1,17 +1,15 @@
-"""The work that a results folder still lacks."""
+"""The unit of work, a chunk of replications, and the chunks that a results folder lacks."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 from simstudy.design.factors import Condition
-from simstudy.store import spans
 from simstudy.store.folder import Folder
-from simstudy.store.plan import PlannedCondition
 
 
 class Chunk(NamedTuple):
-    """Consecutive replications of one condition that the same methods have yet to fit."""
+    """Consecutive replications of one condition that the same methods are to fit."""
 
     condition: Condition
     replications: range
@@ -26,17 +24,11 @@ class Chunk(NamedTuple):
         return f"{', '.join(self.fingerprints)} on {which} at {self.condition}"
 
 
-def whole(asked: PlannedCondition, stored: PlannedCondition) -> Chunk:
-    """All that one request asks of a condition, under the fingerprints that its folder has."""
-    fingerprints = {method: stored.fingerprints[method] for method in asked.fingerprints}
-    return Chunk(asked.condition, range(max(asked.replications.values())), fingerprints)
-
-
 def missing(folder: Folder, wanted: Iterable[Chunk]) -> Iterator[Chunk]:
     """The parts of `wanted` that are not stored."""
     for chunk in wanted:
         lacks = {
-            method: spans.without(chunk.replications, (s.replications for s in folder.segments(f)))
+            method: _without(chunk.replications, (s.replications for s in folder.segments(f)))
             for method, f in chunk.fingerprints.items()
         }
         starts = {(span.start, method) for method, found in lacks.items() for span in found}
@@ -50,6 +42,15 @@ def missing(folder: Folder, wanted: Iterable[Chunk]) -> Iterator[Chunk]:
             }
             if methods:
                 yield Chunk(chunk.condition, range(start, stop), methods)
+
+
+def _without(whole: range, parts: Iterable[range]) -> list[range]:
+    """What is left of `whole` when `parts`, which may overlap, are taken away."""
+    left, start = [], whole.start
+    for part in sorted(parts, key=lambda part: part.start):
+        left.append(range(start, min(part.start, whole.stop)))
+        start = max(start, part.stop)
+    return [span for span in [*left, range(start, whole.stop)] if span]
 
 
 def size(chunks: Iterable[Chunk]) -> int:

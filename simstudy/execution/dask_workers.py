@@ -1,5 +1,6 @@
 """Run tasks on a Dask cluster, whose workers need not see the results folder."""
 
+import multiprocessing
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,7 +11,8 @@ from weakref import WeakSet
 
 from simstudy.core.errors import InputError
 from simstudy.design.design import Design
-from simstudy.execution.workers import Workers
+from simstudy.execution.pickled_design import PickledDesign
+from simstudy.execution.workers import Processes, Workers, has_time_limit
 
 try:
     from distributed import Client, KilledWorker
@@ -53,12 +55,13 @@ class DaskWorkers(Workers):
     def slots(self) -> int:  # type: ignore[override]
         """More than the cluster can run, so that none of it idles and an adaptive one grows."""
         threads = self._threads()
-        at_once = len(threads) if self.pickled.own_code else sum(threads.values())
+        at_once = len(threads) if self.own_code else sum(threads.values())
         return min(1 + 2 * at_once, _MOST_CALLS)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        caller = _call_in_a_process if has_time_limit(self.design) else PickledDesign.call
         # Dask would search the arguments for its own futures, and rebuild our named tuples.
-        call = self._client.submit(partial(function, self.pickled, *arguments), pure=False)
+        call = self._client.submit(partial(caller, self.pickled, function, *arguments), pure=False)
         self._calls.add(call)
         # Dask's own executor waits for ever if a result is lost and then fails to be redone.
         return self._waiters.submit(call.result)
@@ -67,3 +70,13 @@ class DaskWorkers(Workers):
         with self._closing:
             self._client.cancel(list(self._calls))
             self._waiters.shutdown(wait=False)
+
+
+def _call_in_a_process(
+    pickled: PickledDesign, function: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Make a call on a Dask worker in a process of its own, which can be stopped."""
+    # A daemon may not start processes. Ours ends when its parent does.
+    multiprocessing.current_process().daemon = False
+    with Processes(pickled.load(), 1) as workers:
+        return workers.submit(function, *arguments).result()

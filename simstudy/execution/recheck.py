@@ -17,8 +17,8 @@ from simstudy.design.agreement import differing
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.execution import inputs
+from simstudy.execution.pickled_design import has_own_code
 from simstudy.execution.simulate import simulate
-from simstudy.execution.task import PickledDesign, has_own_code, unpacked
 from simstudy.execution.workers import Workers
 from simstudy.store import provenance
 from simstudy.store.combining import Conflict, changed_input
@@ -29,7 +29,7 @@ from simstudy.store.reading import StoredEstimates
 
 
 class _Effort(NamedTuple):
-    """Each method is recomputed at least once, however long that takes."""
+    """How much to recompute. Each method is done at least once, however long that takes."""
 
     seconds: float  # after the first condition, which pays for imports
     conditions: int
@@ -88,7 +88,7 @@ def _recomputed(folder: Folder, workers: Workers) -> Iterator[tuple[dict[str, li
     design = workers.design
     methods = [name for name, method in design.built_methods.items() if method.is_repeatable]
     conditions = _spread([c for c in folder.conditions if _stored_methods(folder, c, methods)])
-    effort = _WITHOUT_DIGESTS if folder.unverified else _OWN if has_own_code(design) else _BUILT_IN
+    effort = _WITHOUT_DIGESTS if folder.unverified else _OWN if workers.own_code else _BUILT_IN
     count = max(1, min(len(conditions), effort.conditions))
     seconds, most = effort.seconds / count, math.ceil(effort.replications / count)
     spent, tried = 0.0, set[str]()
@@ -112,7 +112,7 @@ def _stored_methods(folder: Folder, planned: PlannedCondition, methods: list[str
 
 
 def _spread(conditions: list[PlannedCondition]) -> list[PlannedCondition]:
-    """The corners of the design, and then the rest in an order that favours no level."""
+    """The first and last conditions, and then the rest in an order that favours no level."""
     inner = conditions[1:-1]
     return [*conditions[:1], *conditions[1:][-1:], *random.Random(0).sample(inner, len(inner))]
 
@@ -127,12 +127,12 @@ def _first_stretch(stored: StoredEstimates, most: int) -> tuple[range, Estimates
 
 
 def _compare(
-    pickled: Design | PickledDesign,
+    design: Design,
     condition: Condition,
     stored: dict[str, tuple[range, Estimates]],
     seconds: float,
 ) -> tuple[dict[str, list[str]], Inputs]:
-    with unpacked(pickled) as design, threadpool_limits(1):
+    with threadpool_limits(1):
         found = {
             f"methods.{method}": [_explained(design, method, condition, difference)]
             for method, (span, results) in stored.items()

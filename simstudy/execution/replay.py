@@ -15,10 +15,9 @@ from simstudy.design.agreement import differing
 from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition, restricted
 from simstudy.display.displayed import Displayed
-from simstudy.execution.scheduler import workers_for
 from simstudy.execution.simulate import simulate
 from simstudy.execution.stored_design import REVISED, design_of, revised
-from simstudy.execution.task import PickledDesign, unpacked
+from simstudy.execution.workers import Processes, local_workers
 from simstudy.store import outputs
 from simstudy.store.folder import Folder
 from simstudy.store.plan import PlannedCondition
@@ -100,11 +99,12 @@ def replay(
         planned = _the_one(candidates, replication)
     span = range(replication - 1, replication)
     methods = [method for method in methods if method in planned.replications] or methods
-    with workers_for(rebuilt, 1, here=True) as workers:
-        data = workers.tolerating(_data, planned.condition, span, save is not None)
+    with local_workers(rebuilt, here=True) as workers:
+        is_remote = isinstance(workers, Processes)
+        data = workers.tolerating(_data, planned.condition, span, save is not None, is_remote)
         if save is not None:
             outputs.save(save, _encoded(data, Path(save).suffix.lower()))
-        fits = workers.tolerating(_fits, planned.condition, span, methods)
+        fits = workers.tolerating(simulate, planned.condition, span, methods)
     [(_, stored)] = opened.read([planned])
     before = {
         method: estimates.take(numbers == span.start)
@@ -156,7 +156,7 @@ def _the_one(candidates: list[PlannedCondition], replication: int) -> PlannedCon
 def _first(
     folder: Folder, candidates: list[PlannedCondition], methods: list[str], wanted: str
 ) -> tuple[PlannedCondition, int]:
-    """The footers tell which condition to read."""
+    """The first replication with this status. The footers tell which condition to read."""
     statuses: dict[str, list[Status]] = {
         str(status): [status] for status in Status if status != Status.OK
     }
@@ -182,16 +182,15 @@ def _first(
 
 
 def _data(
-    pickled: Design | PickledDesign, condition: Condition, span: range, needed: bool
+    design: Design, condition: Condition, span: range, needed: bool, is_remote: bool
 ) -> pd.DataFrame | None:
     try:
-        with unpacked(pickled) as design:
-            data = draw(design, condition, span).frame(0)
+        data = draw(design, condition, span).frame(0)
     except InputError:  # the fits will show the generator's traceback
         if needed:
             raise
         return None
-    if isinstance(pickled, PickledDesign):
+    if is_remote:
         for name in data.columns[data.dtypes == "O"]:
             data[name] = data[name].map(_portable)
     return data
@@ -200,13 +199,6 @@ def _data(
 def _portable(cell: Any) -> Any:
     """A class from a user's file exists only in the worker, so its objects come back as text."""
     return repr(cell) if PREFIX.encode() in cloudpickle.dumps(cell) else cell
-
-
-def _fits(
-    pickled: Design | PickledDesign, condition: Condition, span: range, methods: list[str]
-) -> dict[str, Estimates]:
-    with unpacked(pickled) as design:
-        return simulate(design, condition, span, methods)
 
 
 def _encoded(data: pd.DataFrame, suffix: str) -> bytes:

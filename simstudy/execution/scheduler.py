@@ -3,11 +3,9 @@
 import sys
 import time
 import warnings
-from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from importlib import import_module
-from typing import Any
+from itertools import product
 
 from tqdm import tqdm
 
@@ -16,22 +14,16 @@ from simstudy.core.estimates import Status
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.execution import disk_space
-from simstudy.execution.backlog import TaskQueue
 from simstudy.execution.chunks import Chunk, size
 from simstudy.execution.recheck import recheck
-from simstudy.execution.task import (
-    PickledDesign,
-    Task,
-    TaskResult,
-    compute,
-    constant_error,
-    has_own_code,
-)
-from simstudy.execution.workers import Processes, Workers, in_a_process
+from simstudy.execution.simulate import simulate
+from simstudy.execution.task import Task, TaskResult, compute
+from simstudy.execution.task_queue import TaskQueue
+from simstudy.execution.workers import Workers
 from simstudy.store.folder import Folder, save
-from simstudy.user_functions.pickling import Unsendable
 
 _PILOT_SECONDS = 0.1
+_TRIAL_REPLICATIONS = 10
 _WORTH_WORKERS_SECONDS = 2.0  # of work; starting them takes about half of that
 
 
@@ -43,7 +35,9 @@ class WorkersKeepDying(Incomplete):
     """Some replications kill every worker that tries them. All the others are stored."""
 
     def __init__(self, fatal: list[Chunk]) -> None:
-        named = "".join(f"\n  {chunk}" for chunk in fatal[:12]) + "\n  ..." * (len(fatal) > 12)
+        named = "".join(f"\n  {chunk}" for chunk in fatal[:12])
+        if len(fatal) > 12:
+            named += "\n  ..."
         super().__init__(
             "these kill the worker that runs them, by a crash or for lack of memory "
             f"({size(fatal):,} in all):{named}\n"
@@ -52,39 +46,11 @@ class WorkersKeepDying(Incomplete):
         )
 
 
-def workers_for(design: Design, count: int, scheduler: Any = None, here: bool = False) -> Workers:
-    """Users' code runs in other processes.
-
-    A design built in Python stays in this one, where a debugger can reach it, if it is wanted
-    `here` or cannot be sent, and has no time limit.
-    """
-    limited = any(getattr(part, "time_limit", None) for part in design.parts.values())
-    if scheduler is not None:
-        return _dask_workers(design, scheduler, limited)
-    if count > 1 or limited or (design.source and has_own_code(design)):
-        return Processes(design, count)
-    if has_own_code(design) and not here:
-        with suppress(Unsendable):
-            PickledDesign.of(design)
-            return Processes(design, count)
-    return Workers(design)
-
-
-def _dask_workers(design: Design, scheduler: Any, limited: bool) -> Workers:
-    from simstudy.execution.dask_workers import DaskWorkers
-
-    class Limited(DaskWorkers):
-        def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-            return super().submit(in_a_process, function, *arguments)
-
-    return (Limited if limited else DaskWorkers)(design, scheduler)
-
-
 def fill(folder: Folder, chunks: list[Chunk], workers: Workers, progress: bool) -> list[Chunk]:
     """Record the folder's request, and compute `chunks`. Returns those that kill workers."""
     queue = TaskQueue(chunks)
     # A short run of our own code starts no process. The pilot compiles the kernels for everyone.
-    begin_here = not workers.started and not has_own_code(workers.design)
+    begin_here = not workers.started and not workers.own_code
     first = Workers(workers.design) if begin_here else workers
     if pilot := run_pilot(folder, chunks, queue, first):
         folder.record()
@@ -95,7 +61,8 @@ def fill(folder: Folder, chunks: list[Chunk], workers: Workers, progress: bool) 
         with _bar(size(chunks), size(chunks) - queue.remaining, progress) as bar:
             if begin_here:
                 _work_while_brief(folder, queue, first)
-            _work_off(folder, queue, workers, bar)
+                bar.update(bar.total - queue.remaining - bar.n)
+            _hand_out(folder, queue, workers, bar)
     return queue.fatal
 
 
@@ -126,14 +93,26 @@ def _has_worked(folder: Folder, method: str) -> bool:
 
 
 def refuse_if_always_raising(method: str, conditions: list[Condition], workers: Workers) -> None:
-    """Failing in one corner of a design is a result, so other corners are tried too."""
+    """Try the first, middle and last conditions, since failing in only some is a result."""
     corners = [conditions[i] for i in sorted({0, len(conditions) // 2, len(conditions) - 1})]
     with suppress(*workers.death):
-        if (error := workers.submit(constant_error, method, corners).result()) is not None:
+        if (error := workers.submit(_constant_error, method, corners).result()) is not None:
             raise InputError(
                 f"methods.{method}: all of the first replications raised an error. "
                 f"At {corners[0]}:\n{error.rstrip()}"
             )
+
+
+def _constant_error(design: Design, method: str, conditions: list[Condition]) -> str | None:
+    """The first traceback, if `method` raises on all of these conditions' first replications."""
+    tracebacks = []
+    first = range(min(design.replications, _TRIAL_REPLICATIONS))
+    for condition, part in product(conditions, filter(None, [first[:1], first[1:]])):
+        found = simulate(design, condition, part, [method])[method]
+        if (found.status != Status.ERROR).any():
+            return None
+        tracebacks.append("" if found.errors is None else found.errors[0])
+    return tracebacks[0]
 
 
 def _work_while_brief(folder: Folder, queue: TaskQueue, here: Workers) -> None:
@@ -142,7 +121,7 @@ def _work_while_brief(folder: Folder, queue: TaskQueue, here: Workers) -> None:
         queue.finished(here.submit(compute, queue.take(1, 1.0), folder.path).result())
 
 
-def _work_off(folder: Folder, queue: TaskQueue, workers: Workers, bar: tqdm) -> None:
+def _hand_out(folder: Folder, queue: TaskQueue, workers: Workers, bar: tqdm) -> None:
     target = folder.path.absolute() if workers.sees_folder else None
     running: dict[Future[TaskResult], Task] = {}
     while queue or running:
@@ -152,13 +131,12 @@ def _work_off(folder: Folder, queue: TaskQueue, workers: Workers, bar: tqdm) -> 
                 break  # it runs alone, so as not to be blamed for a neighbour
             task = queue.take(slots)
             running[workers.submit(compute, task, target)] = task
-        if workers.slots > 1:  # now, while no worker has to wait for it
-            import_module("simstudy.performance.summarize")
+        if workers.slots > 1:  # a slow import, made while the workers are busy
+            import simstudy.performance.summarize  # noqa: F401
         for call in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
             if result := _collect(call, running.pop(call), queue, workers):
                 save(folder.path, result.files)
         bar.update(bar.total - queue.remaining - bar.n)
-    bar.update(bar.total - queue.remaining - bar.n)
 
 
 def _collect(

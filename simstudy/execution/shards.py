@@ -53,6 +53,6 @@ def deal(design: Design, chunks: Sequence[Chunk], shards: int) -> list[list[Chun
             end = -(-(current + 1) * total // slices)
             count = min(-(-(end - passed) // each), len(chunk.replications))
             lap, place = divmod(current, shards)
-            dealt[~place if lap % 2 else place].append(chunk.part(None, count))
+            dealt[shards - 1 - place if lap % 2 else place].append(chunk.part(None, count))
             chunk, passed = chunk.part(count, None), passed + count * each
     return dealt

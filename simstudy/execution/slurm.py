@@ -20,14 +20,20 @@ from simstudy.core.errors import InputError, located
 from simstudy.core.settings import Names, Settings
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
-from simstudy.execution import chunks, disk_space, memory_needs, shards
-from simstudy.execution.backlog import TaskQueue
+from simstudy.execution import chunks, memory_needs, shards
 from simstudy.execution.chunks import Chunk
-from simstudy.execution.machine import usable_cpus
-from simstudy.execution.run import open_request, results_path, still_missing
+from simstudy.execution.preflight import (
+    check_size,
+    open_request,
+    results_path,
+    rough_size,
+    still_missing,
+)
 from simstudy.execution.sbatch import Job, checked_option, most_tasks, option
-from simstudy.execution.scheduler import WorkersKeepDying, fill, run_pilot, workers_for
+from simstudy.execution.scheduler import WorkersKeepDying, fill, run_pilot
 from simstudy.execution.stored_design import rebuilt
+from simstudy.execution.task_queue import TaskQueue
+from simstudy.execution.workers import local_workers, usable_cpus
 from simstudy.store import files
 from simstudy.store.folder import Folder
 
@@ -115,10 +121,9 @@ def submit(
     path = results_path(design, out)
     need = memory_needs.of_design(design, only, path)
     need.require(asked.memory_limit)
-    disk_space.check_design(
-        path, design, *disk_space.foreseen(design, only or {}, 1), asked.memory_limit
-    )
-    folder, wanted = open_request(design, path, only, {}, replace)
+    check_size(path, design, *rough_size(design, only or {}, 1), asked.memory_limit)
+    with local_workers(design) as workers:
+        folder, wanted = open_request(workers, path, only, {}, replace)
     todo = still_missing(folder, wanted)
     with located("a Slurm job loads the design from files"):
         _design_for(folder, todo)
@@ -132,7 +137,7 @@ def submit(
         return submission
     (array if dealt else summary).submit("--test-only")
     if need.size < memory.process_limit() / 2:  # a login node may have far less than the others
-        with workers_for(design, 1) as workers:
+        with local_workers(design) as workers:
             run_pilot(folder, todo, TaskQueue(todo), workers)
     folder.record()
     files.write(work_file, work)
@@ -167,7 +172,7 @@ def run_task(work_file: Path, number: int) -> None:
     need = memory_needs.of_conditions(design, [chunk.condition for chunk in todo])
     cpus = memory_needs.workers_that_fit(need, usable_cpus())
     print(f"Task {number}: {chunks.size(todo):,} replications on {cpus} CPUs.", file=sys.stderr)
-    with workers_for(design, cpus) as workers:
+    with local_workers(design, cpus) as workers:
         if fatal := fill(folder, todo, workers, progress=True):
             raise WorkersKeepDying(fatal)
 

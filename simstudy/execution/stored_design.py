@@ -19,7 +19,7 @@ _NEEDED = (
 )
 
 
-class _Part(Design):
+class _PartialDesign(Design):
     """A design with only some of its methods, or none. The others may have read any factor."""
 
     methods: dict[str, Any]
@@ -70,7 +70,7 @@ def revised(design: Design, plan: Plan) -> list[str]:
 def _built(plan: Plan, methods: Collection[str]) -> Design:
     fields = {key: plan.design[key] for key in _NEEDED.split()}
     fields["methods"] = {m: table for m, table in fields["methods"].items() if m in methods}
-    return _Part(**fields, source=Path(plan.source, f"{plan.design['name']}.toml"))
+    return _PartialDesign(**fields, source=Path(plan.source, f"{plan.design['name']}.toml"))
 
 
 def _check_trusted(folder: Folder, methods: Collection[str]) -> None:

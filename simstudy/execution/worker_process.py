@@ -1,20 +1,23 @@
-"""One worker process, and the watch that is kept on the user's functions in it."""
+"""One worker process, and the means to see which of the user's functions it is running."""
 
 import gc
 import mmap
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from simstudy.user_functions import marker
+
+LONG_SECONDS = 30.0
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -28,7 +31,7 @@ _THREAD_VARIABLES = (
 
 
 class Process:
-    """It has a pool to itself, since a death ends all the calls in a pool, and is renewed then."""
+    """A worker that is restarted if it dies. It has its own pool, since a death breaks a pool."""
 
     def __init__(self) -> None:
         self.call: Future[Any] | None = None  # the latest that it was given
@@ -54,7 +57,7 @@ class Process:
     def submit_marked(
         self, skipped: Mapping[marker.Turn, str], function: Callable[..., Any], *arguments: Any
     ) -> Future[Any]:
-        """Like `submit`, with calls of users' functions shown in `turn`, or else `skipped`."""
+        """Like `submit`, but `turn` shows the calls of users' functions, and some are `skipped`."""
         with self._lock:
             path, shared = self._marker
             shared[:] = bytes(marker.SIZE)
@@ -86,6 +89,36 @@ class Process:
                     self._marker[0].unlink()
 
 
+class SlowCalls:
+    """Warns of a slow call of a user's function, and again only of one four times as slow."""
+
+    def __init__(self) -> None:
+        self._named: dict[str, float] = {}  # the seconds at which each place was last named
+
+    def notice(self, turn: marker.Turn | None, seconds: float) -> None:
+        if turn and seconds > max(LONG_SECONDS, 4 * self._named.get(turn.subject.place, 0)):
+            self._named[turn.subject.place] = seconds
+            advice = " If it hangs, `time_limit = SECONDS` in its table makes that a failure."
+            message = f"Warning: {turn} has been running for {seconds:.0f} seconds."
+            # A real warning could be caught as one of the function's own, and stored.
+            print(message if turn.subject.time_limit else message + advice, file=sys.stderr)
+
+    @contextmanager
+    def watched_here(self) -> Iterator[None]:
+        """Watch from a thread, for code that no other process is watching."""
+        over = threading.Event()
+
+        def watch() -> None:
+            while not over.wait(LONG_SECONDS / 10):
+                self.notice(*marker.read(marker.buffer))
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+
 def _marked(
     path: str, skipped: Mapping[marker.Turn, str], function: Callable[..., Any], *arguments: Any
 ) -> Any:
@@ -100,10 +133,10 @@ def _pool() -> Any:
     from joblib.externals.loky import ProcessPoolExecutor
 
     one_thread = dict.fromkeys(_THREAD_VARIABLES, "1")
-    return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
+    return ProcessPoolExecutor(1, initializer=_initialise, initargs=(os.getpid(),), env=one_thread)
 
 
-def _follow(parent: int) -> None:
+def _initialise(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed outright."""
     import psutil
 

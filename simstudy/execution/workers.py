@@ -1,23 +1,29 @@
 """Places where tasks can run: this process, or joblib's processes on this machine."""
 
+import os
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Self
 
+from simstudy.core.errors import InputError
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.execution.hangs import Hangs
-from simstudy.execution.task import PickledDesign, has_own_code, opened
-from simstudy.execution.worker_process import Process
+from simstudy.execution.pickled_design import PickledDesign, guarded, has_own_code
+from simstudy.execution.worker_process import Process, SlowCalls
 from simstudy.user_functions import marker, watching
+from simstudy.user_functions.pickling import Unsendable
+
+MAX_WORKERS = 1024
 
 _REPLICATIONS_WORTH_A_PROCESS = 500_000
 _BATCHES_WORTH_PROCESSES = 30
-_MOST_CRASHES = 5  # that one call is made again for
+_MOST_CRASHES = 5  # after which a call is not tried again
 _LOOK_SECONDS = 0.05
 _WORTH_NAMING_SECONDS = 3.0
 
@@ -32,7 +38,8 @@ class Workers:
 
     def __init__(self, design: Design) -> None:
         self.design = design
-        if has_own_code(design):
+        self.own_code = has_own_code(design)
+        if self.own_code:
             watching.begin(uuid.uuid4().hex)
 
     @property
@@ -47,11 +54,12 @@ class Workers:
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """Call `function` with the design and `arguments`."""
         future: Future[Any] = Future()
-        future.set_result(function(self.design, *arguments))
+        with guarded(self.own_code):
+            future.set_result(function(self.design, *arguments))
         return future
 
     def tolerating(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The result of `submit`. Where it can be, a crash of a user's function is its error."""
+        """The result of `submit`. In local processes, a user's call that crashes is an error."""
         return self.submit(function, *arguments).result()
 
     def expect(self, replications: int, first: Condition) -> None:
@@ -82,7 +90,7 @@ class Processes(Workers):
         self.slots = count
         self._processes: list[Process] = []
         self._watchers = ThreadPoolExecutor(count + 1)
-        self._hangs = Hangs()
+        self._slow_calls = SlowCalls()
         self._skipped: dict[marker.Turn, str] = {}
         self._crashed: dict[marker.Turn, str] = {}  # skipped only where crashes are tolerated
 
@@ -96,15 +104,15 @@ class Processes(Workers):
             process.submit(_warm_up, self.pickled, first)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        return self._submit(False, function, self.pickled, *arguments)
+        return self._submit(False, self.pickled.call, function, *arguments)
 
     def tolerating(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._submit(True, function, self.pickled, *arguments).result()
+        return self._submit(True, self.pickled.call, function, *arguments).result()
 
     def _submit(self, tolerant: bool, *call: Any) -> Future[Any]:
         if not (process := next((p for p in self._processes if p.is_idle), None)):
             self._processes.append(process := Process())
-        if self.pickled.own_code:
+        if self.own_code:
             process.call = self._watchers.submit(self._watched, process, tolerant, call)
         else:
             process.call = process.submit(*call)
@@ -138,7 +146,7 @@ class Processes(Workers):
             turn, seconds = process.turn()
             if turn and turn.subject.time_limit and seconds > turn.subject.time_limit:
                 return turn
-            self._hangs.notice(turn, seconds)
+            self._slow_calls.notice(turn, seconds)
         return None
 
     def map(self, function: Callable[..., Any], *lists: list[Any]) -> Iterable[Any]:
@@ -154,7 +162,7 @@ class Processes(Workers):
         while waiting or calls:
             busy = [call for call, _ in calls if not call.done()]
             if waiting and len(busy) < self.slots:
-                calls.append((self.submit(_apply, function, waiting[0]), waiting.popleft()))
+                calls.append((self._submit(False, function, *waiting[0]), waiting.popleft()))
             elif calls[0][0].done():
                 call, item = calls.popleft()
                 yield function(*item) if isinstance(call.exception(), self.death) else call.result()
@@ -163,28 +171,53 @@ class Processes(Workers):
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         for process in self._processes:
-            if self.pickled.own_code and not process.is_idle:
+            if self.own_code and not process.is_idle:
                 turn, seconds = process.turn()
                 if seconds > _WORTH_NAMING_SECONDS:
                     warnings.warn(f"{turn} was stopped after {seconds:.0f} seconds", stacklevel=1)
             # Tidying up takes a process half a second, which only users' code might need.
-            process.close(kill=failure is not None or not self.pickled.own_code)
+            process.close(kill=failure is not None or not self.own_code)
         self._watchers.shutdown(wait=False)
 
 
-def _warm_up(design: PickledDesign, condition: Condition) -> None:
-    """Import and load what drawing needs. Its mistakes are the parent's to report."""
-    opened(design).built_population.at(condition.values)
+def _warm_up(pickled: PickledDesign, condition: Condition) -> None:
+    """Import and load what drawing needs. The parent reports any mistake in the design."""
+    pickled.load().built_population.at(condition.values)
 
 
-def _apply(_design: PickledDesign, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    return function(*arguments)
+def local_workers(design: Design, count: int = 1, here: bool = False) -> Workers:
+    """This process, or `count` others. Users' code runs in others even if one would do.
+
+    A design built in Python stays in this one, where a debugger can reach it, if it is wanted
+    `here` or cannot be sent, and has no time limit.
+    """
+    if count > 1 or has_time_limit(design) or (design.source and has_own_code(design)):
+        return Processes(design, count)
+    if has_own_code(design) and not here:
+        with suppress(Unsendable):
+            PickledDesign.of(design)
+            return Processes(design, count)
+    return Workers(design)
 
 
-def in_a_process(pickled: PickledDesign, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Make a call on a Dask worker in a process of its own, which can be stopped."""
-    import multiprocessing
+def has_time_limit(design: Design) -> bool:
+    return any(getattr(part, "time_limit", None) for part in design.parts.values())
 
-    multiprocessing.current_process().daemon = False  # or it may start none; ours ends with it
-    with Processes(opened(pickled), 1) as workers:
-        return workers.submit(function, *arguments).result()
+
+def worker_count(workers: int | None) -> int:
+    """None, and -1 as in joblib, mean all the CPUs that may be used."""
+    if workers is None or workers == -1:
+        return usable_cpus()
+    if not isinstance(workers, Integral) or not 1 <= workers <= MAX_WORKERS:
+        raise InputError(f"workers: expected a number from 1 to {MAX_WORKERS:,}, not {workers!r}")
+    return workers
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process is bound to and has a quota for, up to Slurm's grant."""
+    from joblib import cpu_count
+
+    for variable in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
+        if os.environ.get(variable, "").isdigit():
+            return min(int(os.environ[variable]), cpu_count())
+    return cpu_count()

@@ -16,7 +16,6 @@ from simstudy.design.design import Design
 from simstudy.design.estimands import estimands_at
 from simstudy.design.factors import Condition
 from simstudy.execution.simulate import simulate
-from simstudy.execution.task import PickledDesign, opened
 from simstudy.performance.columns import same
 from simstudy.performance.measures import measure
 from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of
@@ -47,20 +46,20 @@ class Problem(NamedTuple):
     def condition(self, design: Design, value: Any, /, **changed: Level) -> Condition:
         return design.condition(self.levels | {self.question.solve: value} | changed)
 
-    def aim(self, design: Design, condition: Condition) -> Estimand:
+    def estimand(self, design: Design, condition: Condition) -> Estimand:
         return estimands_at(design, condition)[self.key.method].get(self.key.estimand, UNKNOWN)
 
     def axis(self, design: Design) -> Axis:
         def effect(value: float) -> float:
-            aim = self.aim(design, self.condition(design, value))
-            return 0.0 if same(aim.true, aim.null) else aim.true - aim.null
+            estimand = self.estimand(design, self.condition(design, value))
+            return 0.0 if same(estimand.true, estimand.null) else estimand.true - estimand.null
 
         def whole(size: int) -> set[str]:
             derived = self.condition(design, size).derived
             return {name for name, value in derived.items() if isinstance(value, int)}
 
         def divides(size: int) -> bool:
-            """Nothing tells a user's function that n / 3 should be whole, but that it was."""
+            """Whether derived values that are whole at all of the design's sizes are here too."""
             return whole(size) >= set.intersection(*map(whole, levels))
 
         levels: Any = design.levels[self.question.solve]
@@ -84,7 +83,7 @@ class _Rate(NamedTuple):
 
 @dataclass
 class _Simulator:
-    """No two batches share a replication number, so even common random numbers are independent."""
+    """Gives each batch new replication numbers, so batches never share random numbers."""
 
     design: Design
     problem: Problem
@@ -95,11 +94,11 @@ class _Simulator:
         """How many were attempted, tested and rejected, had an interval, and missed with it."""
         key, numbers = self.problem.key, range(self.spent, self.spent + replications)
         self.spent += replications
-        aim = self.problem.aim(self.design, condition)
+        estimand = self.problem.estimand(self.design, condition)
         results = simulate(self.design, condition, numbers, [key.method])[key.method]
         counts = Counter(attempted=replications)
         if key.estimand in (results.tests if key.kind == "test" else results.names):
-            outcomes = replications_of([results], key.estimand, key.kind, [aim])
+            outcomes = replications_of([results], key.estimand, key.kind, [estimand])
             columns = measure({key: outcomes}, self.problem.question.choices)[key]
             found = {name: column[0] for name, column in columns.items() if column[0] >= 0}
             counts["tested"] = int(found["n_tested"])
@@ -115,12 +114,12 @@ class _Simulator:
         return counts["rejected"]
 
 
-def solve(pickled: Design | PickledDesign, problem: Problem) -> dict[str, Any]:
-    """One row of the solution."""
-    design, question = opened(pickled), problem.question
+def solve(design: Design, problem: Problem) -> dict[str, Any]:
+    """One row of the power analysis."""
+    question = problem.question
     axis, simulator = problem.axis(design), _Simulator(design, problem)
-    aim = problem.aim(design, problem.condition(design, axis.strongest))
-    if same(aim.true, aim.null):
+    estimand = problem.estimand(design, problem.condition(design, axis.strongest))
+    if same(estimand.true, estimand.null):
         return {"reached": False, "note": "There is no effect to detect."}
     with threadpool_limits(1):
         if not axis.is_size and not _effect_grows(design, problem, axis):
@@ -132,7 +131,8 @@ def solve(pickled: Design | PickledDesign, problem: Problem) -> dict[str, Any]:
     busiest = max(simulator.seen.values(), key=lambda counts: counts["attempted"])
     holds = _holds(level, question.choices.alpha)
     notes = [_about_search(answer, axis, question), _about_failures(busiest)]
-    notes += [_about_level(level, null, holds)] if answer.reached else []
+    if answer.reached:
+        notes.append(_about_level(level, null, holds))
     beyond = math.copysign(math.inf, axis.strongest - axis.weakest)
     lower, upper = sorted(beyond if math.isnan(v) else v for v in (answer.lower, answer.upper))
     return {
@@ -154,10 +154,11 @@ def solve(pickled: Design | PickledDesign, problem: Problem) -> dict[str, Any]:
 
 def _effect_grows(design: Design, problem: Problem, axis: Axis) -> bool:
     """Whether the true values show which end is the stronger. A model test's may not."""
-    aims = (
-        problem.aim(design, problem.condition(design, v)) for v in (axis.weakest, axis.strongest)
+    estimands = (
+        problem.estimand(design, problem.condition(design, v))
+        for v in (axis.weakest, axis.strongest)
     )
-    weak, strong = (abs(aim.true - aim.null) for aim in aims)
+    weak, strong = (abs(estimand.true - estimand.null) for estimand in estimands)
     return weak < strong
 
 
@@ -191,16 +192,16 @@ def _null_levels(design: Design, problem: Problem, value: float) -> dict[str, Le
     candidates += [{n: 0} for n, levels in design.levels.items() if not isinstance(levels[0], str)]
     for null in sorted(candidates, key=lambda null: problem.question.solve not in null):
         try:
-            aim = problem.aim(design, problem.condition(design, value, **null))
+            estimand = problem.estimand(design, problem.condition(design, value, **null))
         except InputError:
             continue
-        if same(aim.true, aim.null):
+        if same(estimand.true, estimand.null):
             return null
     return {}
 
 
 def _holds(level: _Rate, alpha: float) -> bool | None:
-    """Unless the rate is significantly above what is tolerated; None if there is no rate."""
+    """False if the Type I error is significantly above what is tolerated; None if unknown."""
     tolerated = min(_TOLERATED_LEVEL * alpha, 1)
     return bool(bdtrc(level.events - 1, level.total, tolerated) > 0.05) if level.total else None
 

@@ -40,12 +40,12 @@ class _Curve(NamedTuple):
     excess: np.ndarray
     se: np.ndarray
     slope: float
-    bent: bool  # so clearly that a parabola may not follow it this far
+    bent: bool  # whether it curves too much for a parabola over this range
 
 
 @dataclass
 class PowerSearch:
-    """`rejections(value, replications)` counts those that reject, among so many new ones."""
+    """`rejections(value, n)` simulates n new replications and counts those that reject."""
 
     axis: Axis
     rejections: Callable[[float, int], int]

@@ -1,6 +1,6 @@
 """Solve for the sample size, or the smallest effect, that reaches a target power."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,20 +19,17 @@ from simstudy.design.files import load_design
 from simstudy.design.function_checks import try_functions
 from simstudy.display.displayed import Displayed
 from simstudy.execution import memory_needs
-from simstudy.execution.run import worker_count
-from simstudy.execution.scheduler import workers_for
 from simstudy.execution.simulate import simulate
-from simstudy.execution.task import PickledDesign, has_own_code, unpacked
-from simstudy.execution.workers import Workers
+from simstudy.execution.workers import Workers, local_workers, worker_count
 from simstudy.performance.columns import apart
 from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of
 from simstudy.power_analysis.problem import Problem, Question, solve
 
 _TRIAL = range(10)
 _RESULTS = [
-    *("solution", "lower", "upper", "reached", "power", "power_mcse", "type1_error"),
-    *("type1_error_mcse", "null_at", "holds_level", "failure_rate", "n_attempted", "note"),
-]
+    "solution", "lower", "upper", "reached", "power", "power_mcse", "type1_error",
+    "type1_error_mcse", "null_at", "holds_level", "failure_rate", "n_attempted", "note",
+]  # fmt: skip
 _UNSHOWN = ["reached", "power_mcse", "type1_error_mcse", "holds_level", "failure_rate", "null_at"]
 
 
@@ -107,37 +104,33 @@ def power(
     )
     _check(design, question, only or {})
     count = memory_needs.workers_that_fit(memory_needs.of_design(design, only), count)
-    with workers_for(design, count, here=workers == 1) as pool:
-        here = pool if has_own_code(design) else Workers(design)
+    with local_workers(design, count, here=workers == 1) as pool:
+        here = pool if pool.own_code else Workers(design)
         try:
             problems = here.tolerating(_problems, question, only, method, estimand or "")
-            solved = _solved(pool if len(problems) > 1 else here, problems)
-            rows = dict(iter(tqdm(solved, total=len(problems), disable=not progress, delay=2)))
+            rows = _solved(pool if len(problems) > 1 else here, problems, progress)
         except pool.death:
             raise InputError("a worker died, by a crash or for lack of memory") from None
     title = f"The {solve} for power {target:g} at alpha = {alpha:g}, with its 95% interval"
-    return PowerAnalysis(
-        _frame(problems, [rows[number] for number in range(len(problems))], solve), title
-    )
+    return PowerAnalysis(_frame(problems, rows, solve), title)
 
 
 def _problems(
-    pickled: Design | PickledDesign,
+    design: Design,
     question: Question,
     only: Mapping[str, Any] | None,
     methods: str | Sequence[str],
     estimand: str,
 ) -> list[Problem]:
     """What there is to solve. Finding that out calls users' functions."""
-    with unpacked(pickled) as design:
-        conditions = design.conditions(only)
-        try_functions(design, conditions[0])
-        keys = _tests(design, conditions, methods, estimand, question)
-        others = [{k: v for k, v in c.levels.items() if k != question.solve} for c in conditions]
-        combinations = {Condition(levels, {}).key: levels for levels in others}.values()
-        problems = [Problem(question, levels, key) for levels in combinations for key in keys]
-        problems[0].axis(design)  # a bad range is refused before the search
-        return problems
+    conditions = design.conditions(only)
+    try_functions(design, conditions[0])
+    keys = _tests(design, conditions, methods, estimand, question)
+    others = [{k: v for k, v in c.levels.items() if k != question.solve} for c in conditions]
+    combinations = {Condition(levels, {}).key: levels for levels in others}.values()
+    problems = [Problem(question, levels, key) for levels in combinations for key in keys]
+    problems[0].axis(design)  # a bad range is refused before the search
+    return problems
 
 
 def _check(design: Design, question: Question, only: Mapping[str, Any]) -> None:
@@ -153,7 +146,7 @@ def _check(design: Design, question: Question, only: Mapping[str, Any]) -> None:
 
 
 def _null_levels(design: Design, given: Mapping[str, Level]) -> dict[str, Level]:
-    """A number need not be one of the design's levels."""
+    """The levels that `null_at` names. A number need not be one of the design's."""
     levels: dict[str, Level] = {}
     for name, level in given.items():
         if name not in design.levels:
@@ -176,8 +169,8 @@ def _tests(
 ) -> list[Key]:
     """What to solve for in each method. Only its results tell what a user's function estimates."""
     methods = [methods] if isinstance(methods, str) else methods
-    for name in sorted(set(methods) - design.methods.keys()):
-        raise InputError(f"method: {unknown('method', name, design.methods)}")
+    if absent := set(methods) - design.methods.keys():
+        raise InputError(f"method: {unknown('method', min(absent), design.methods)}")
     keys, known = [], []
     for method in methods or design.methods:
         results = _trial(design, conditions, method)
@@ -214,16 +207,19 @@ def _check_tested(results: Estimates, key: Key, alpha: float) -> None:
         )
 
 
-def _solved(pool: Workers, problems: list[Problem]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each problem's number and row, as they are finished."""
-    todo = list(enumerate(problems))[::-1]
+def _solved(pool: Workers, problems: list[Problem], progress: bool) -> list[dict[str, Any]]:
+    """A row for each problem."""
+    todo, rows = list(enumerate(problems))[::-1], {}
     running: dict[Future[Any], int] = {}
-    while todo or running:
-        while todo and len(running) < pool.slots:
-            number, problem = todo.pop()
-            running[pool.submit(solve, problem)] = number
-        for call in wait(running, return_when=FIRST_COMPLETED).done:
-            yield running.pop(call), call.result()
+    with tqdm(total=len(problems), disable=not progress, delay=2) as bar:
+        while todo or running:
+            while todo and len(running) < pool.slots:
+                number, problem = todo.pop()
+                running[pool.submit(solve, problem)] = number
+            for call in wait(running, return_when=FIRST_COMPLETED).done:
+                rows[running.pop(call)] = call.result()
+                bar.update()
+    return [rows[number] for number in sorted(rows)]
 
 
 def _frame(problems: list[Problem], rows: list[dict[str, Any]], solve: str) -> pd.DataFrame:

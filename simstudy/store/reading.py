@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.estimates import Estimates
-from simstudy.store import files, parquet, spans
+from simstudy.store import files, parquet
 from simstudy.store.parquet import Segment
 from simstudy.store.plan import PlannedCondition
 
@@ -67,7 +67,8 @@ def once_each(segments: Iterable[Segment], planned: int) -> Iterator[tuple[Segme
     """The part of each segment to use, so that no planned replication is counted twice."""
     start = 0
     for segment in sorted(segments, key=lambda s: (s.replications.start, -s.replications.stop)):
-        if part := spans.overlap(segment.replications, range(start, planned)):
+        span = segment.replications
+        if part := range(max(span.start, start), min(span.stop, planned)):
             yield segment, part
             start = part.stop
 

@@ -15,7 +15,7 @@ from simstudy.cli import main
 from simstudy.core import memory
 from simstudy.core.sample import Rows
 from simstudy.execution import memory_needs
-from simstudy.execution.machine import usable_cpus
+from simstudy.execution.workers import usable_cpus
 from toys import study_file
 
 GIBIBYTE = 2**30
@@ -198,7 +198,7 @@ def test_a_file_that_cannot_be_held_is_refused(tmp_path, one_gibibyte):
 
 
 def test_a_shortage_that_was_not_foreseen_is_explained(tmp_path, monkeypatch):
-    monkeypatch.setattr("simstudy.execution.disk_space.check_design", lambda *_: bytearray(2**60))
+    monkeypatch.setattr("simstudy.execution.run.check_size", lambda *_: bytearray(2**60))
     words = ["run", str(study_file(tmp_path)), f"--out={tmp_path / 'out'}", "--workers=1"]
     result = CliRunner().invoke(main, words)
     assert result.exit_code == 2

@@ -15,8 +15,9 @@ import simstudy
 from simstudy import Estimates, InputError
 from simstudy.core.estimates import Test as ModelTest
 from simstudy.design.study import prepare
+from simstudy.execution.chunks import _without
 from simstudy.execution.simulate import simulate
-from simstudy.store import files, parquet, provenance, spans
+from simstudy.store import files, parquet, provenance
 from simstudy.store.folder import Folder, save
 from simstudy.store.plan import Plan
 from support import DATA
@@ -33,7 +34,7 @@ def run(design, out, **choices):
 
 @given(ranges)
 def test_spans_agree_with_sets(parts):
-    left = [number for span in spans.without(range(5, 30), parts) for number in span]
+    left = [number for span in _without(range(5, 30), parts) for number in span]
     assert left == sorted({*range(5, 30)}.difference(*parts))
 
 

@@ -15,8 +15,8 @@ from scipy import stats
 
 import simstudy
 from simstudy import Design, InputError, load_design
+from simstudy.execution.pickled_design import PickledDesign
 from simstudy.execution.simulate import simulate
-from simstudy.execution.task import PickledDesign
 from simstudy.user_functions import source
 from toys import Mean, toy
 
@@ -173,13 +173,13 @@ def test_packages_beside_the_file_and_the_design_travel_with_it(tmp_path):
     np.testing.assert_array_equal(se, simulate(plain, study.conditions()[0], range(5))["m"].se)
 
 
-def test_a_parcel_holds_no_path_of_one_system_and_needs_no_module_of_the_client(tmp_path):
+def test_a_pickled_design_holds_no_path_of_one_system_and_needs_no_module_of_the_client(tmp_path):
     methods = {"m": Mean(), "own": {"use": lambda data, file: len(file.name), "file": tmp_path}}
     for design in written(tmp_path), toy(methods=methods):
         pickled = pickle.dumps(PickledDesign.of(design))
         assert b"PosixPath" not in pickled and b"WindowsPath" not in pickled
-    code = "import pickle, sys\nfrom simstudy.execution.task import opened\n"
-    code += "print(opened(pickle.load(sys.stdin.buffer)).built_methods['m'].limit)"
+    code = "import pickle, sys\n"
+    code += "print(pickle.load(sys.stdin.buffer).load().built_methods['m'].limit)"
     assert python(code, tmp_path, pickled).split() == [b"2.0"]
 
 

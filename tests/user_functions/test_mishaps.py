@@ -14,7 +14,7 @@ import simstudy
 from simstudy import Design
 from simstudy.cli import main
 from simstudy.core.streams import Streams
-from simstudy.execution import hangs, scheduler, task
+from simstudy.execution import pickled_design, scheduler, worker_process
 from support import DATA
 
 pytestmark = pytest.mark.filterwarnings("ignore:a worker died", "ignore:.*crashed its worker")
@@ -105,8 +105,8 @@ def test_a_replication_past_its_time_limit_is_a_counted_failure(form):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_call_that_takes_long_is_named(monkeypatch, capsys, workers):
-    monkeypatch.setattr(hangs, "LONG_SECONDS", 0.3)
-    monkeypatch.setattr(task, "_HANGS", hangs.Hangs())
+    monkeypatch.setattr(worker_process, "LONG_SECONDS", 0.3)
+    monkeypatch.setattr(pickled_design, "_SLOW_CALLS", worker_process.SlowCalls())
     slow = first_values(6)[6]
     study = design(lambda x: time.sleep(1.5 * (x[0] == slow)) or x[0], replications=6)
     assert not simstudy.run(study, "out", workers=workers, progress=False).frame.n_warnings[0]

@@ -1,5 +1,6 @@
 """Cut the missing work into tasks, and find the replications that kill their workers."""
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
@@ -11,23 +12,23 @@ from simstudy.execution.task import Task, TaskResult
 from simstudy.store.parquet import Inputs
 
 _MOST_REPLICATIONS = 50_000
-_LEAST_SECONDS = 0.2  # so that the end of a run is not a shower of tiny files
+_LEAST_SECONDS = 0.2  # so that a run does not end in many tiny files
 _SECONDS = 2.0, 45.0  # a task's time: short while a run is young, and never near a minute
 _PARTS = 8
-_IN_A_ROW = 6  # fatal replications; if half of all are fatal, that is seldom chance
+_IN_A_ROW = 6  # fatal replications, after which a method is given up in that condition
 _IN_A_ROW_AFTER_SUCCESS = 20
-_HOPELESS_CONDITIONS = 3
+_CONDITIONS_GIVEN_UP = 3
 
 
 class TaskQueue:
-    """The work that no worker has at present."""
+    """The work that has not been handed out."""
 
     def __init__(self, chunks: Iterable[Chunk]) -> None:
         self._chunks = deque(chunks)
         self._suspects: deque[list[Chunk]] = deque()  # parts of tasks whose workers died
         self._began = time.monotonic()
         self._deaths: Counter[tuple[str, int]] = Counter()  # by fingerprint and replication
-        self._hopeless: dict[str, str] = {}  # the method of each fingerprint that was given up
+        self._given_up: dict[str, str] = {}  # the method of each fingerprint that was given up
         self._survived: set[str] = set()  # the fingerprints of which something was computed
         self.inputs: Inputs = {}
         self.remaining = size(self._chunks)
@@ -60,7 +61,7 @@ class TaskQueue:
         )
 
     def finished(self, result: TaskResult) -> None:
-        self._chunks.extendleft(reversed(self._hopeful(result.left)))
+        self._chunks.extendleft(reversed(self._without_given_up(result.left)))
         self.remaining -= result.done
         self.pace = result.pace
         self.working |= result.working
@@ -71,16 +72,18 @@ class TaskQueue:
         """Try the task again in smaller parts, down to one method on one replication, twice."""
         chunks = deque(task.chunks)
         if (count := size(chunks)) > 1:
-            parts = [_cut(chunks, -(-count // _PARTS)) for _ in range(_PARTS)]
+            parts = [_cut(chunks, math.ceil(count / _PARTS)) for _ in range(_PARTS)]
         elif len((chunk := chunks[0]).fingerprints) > 1:
             parts = [[chunk._replace(fingerprints={m: f})] for m, f in chunk.fingerprints.items()]
             self.remaining += len(parts) - 1
         else:
             parts = [[chunk]] if self._deserves_another_try(chunk) else []
-        self._suspects = deque(filter(None, map(self._hopeful, [*parts, *self._suspects])))
+        suspects = map(self._without_given_up, [*parts, *self._suspects])
+        self._suspects = deque(part for part in suspects if part)
 
     def _deserves_another_try(self, chunk: Chunk) -> bool:
-        [(method, fingerprint)], number = chunk.fingerprints.items(), chunk.replications.start
+        [(method, fingerprint)] = chunk.fingerprints.items()
+        number = chunk.replications.start
         self._deaths[fingerprint, number] += 1
         if self._deaths[fingerprint, number] < 2:
             return True
@@ -89,23 +92,23 @@ class TaskQueue:
         most = _IN_A_ROW_AFTER_SUCCESS if fingerprint in self._survived else _IN_A_ROW
         near = (self._deaths[fingerprint, n] >= 2 for n in range(number - most + 1, number + most))
         if any(fatal and len([*row]) >= most for fatal, row in groupby(near)):
-            self._hopeless[fingerprint] = method
-            self._chunks = deque(self._hopeful(self._chunks))
+            self._given_up[fingerprint] = method
+            self._chunks = deque(self._without_given_up(self._chunks))
         return False
 
-    def _hopeful(self, chunks: Iterable[Chunk]) -> list[Chunk]:
+    def _without_given_up(self, chunks: Iterable[Chunk]) -> list[Chunk]:
         """Leave a method out of a condition where neighbouring replications are all fatal.
 
-        One that has come to that in several conditions, and has never worked, is left out of all.
+        A method given up in several conditions that has never worked is left out of all of them.
         """
-        if not self._hopeless:
+        if not self._given_up:
             return list(chunks)
-        lost = {m for m, n in Counter(self._hopeless.values()).items() if n >= _HOPELESS_CONDITIONS}
+        lost = {m for m, n in Counter(self._given_up.values()).items() if n >= _CONDITIONS_GIVEN_UP}
         lost -= self.working
         kept = []
         for chunk in chunks:
             methods = chunk.fingerprints.items()
-            if left := {m: f for m, f in methods if m not in lost and f not in self._hopeless}:
+            if left := {m: f for m, f in methods if m not in lost and f not in self._given_up}:
                 kept.append(chunk._replace(fingerprints=left))
             else:
                 self.remaining -= len(chunk.replications)
