@@ -70,7 +70,7 @@ def require_for_plan(conditions: int, estimands: int) -> None:
 
 
 def shortage(error: MemoryError) -> str:
-    """What to say when memory runs out all the same."""
+    """The message for memory that runs out despite these checks."""
     return (
         f"there is not enough memory{f' ({error})' if str(error) else ''}; "
         f"{in_bytes(process_limit())} can be used. Whatever a run has stored is safe. Try "

@@ -17,7 +17,7 @@ from simstudy.user_functions import watching
 
 
 def declared(design: Design) -> Inputs:
-    """What is known without running anything."""
+    """The inputs that are known without running anything."""
     found = _draws(design)
     for place, part in design.parts.items():
         for name in getattr(part, "depends", ()):
@@ -36,7 +36,7 @@ def seen(design: Design) -> Inputs:
 
 
 def joined(*several: Inputs) -> Inputs:
-    """Where they disagree, the first counts."""
+    """All of their inputs. Where they disagree, the first counts."""
     found: Inputs = {}
     for inputs in reversed(several):
         for place, digests in inputs.items():
@@ -58,7 +58,7 @@ def changed(design: Design, before: Inputs, now: Inputs) -> Iterator[tuple[str, 
 
 
 def _draws(design: Design) -> Inputs:
-    """Of the built-in parts, only random group sizes draw beyond what every folder records."""
+    """A digest of NumPy's other distributions, for users' code and for random group sizes."""
     return {
         place: {DRAWS: provenance.further_random_numbers()}
         for place, part in design.parts.items()

@@ -19,7 +19,6 @@ from simstudy.core.sample import Rows, Sample
 from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition, restricted
 from simstudy.store.folder import Folder
-from simstudy.user_functions.population import OwnPopulation
 
 _NUMBER = 8  # bytes
 _LANES = 16 * _NUMBER  # the kernels hold each number for 16 replications, even for one
@@ -50,7 +49,7 @@ class _Shape(NamedTuple):
 
 
 def workers_that_fit(need: Need, wanted: int) -> int:
-    """Results do not depend on the workers, so fewer are used rather than none."""
+    """How many of the `wanted` workers the memory holds. Raises if it holds none."""
     need.require()
     each = _HEADROOM * (need.size + memory.PROCESS_BYTES)
     fitting = max(1, int(memory.shared_limit() // each))
@@ -64,7 +63,7 @@ def workers_that_fit(need: Need, wanted: int) -> int:
 
 
 def of_design(design: Design, only: Mapping[str, Any] | None, path: Path | None = None) -> Need:
-    """The largest need in the grid. What the folder `path` already holds is no obstacle."""
+    """The largest need in the grid. Conditions that are complete in `path` are left out."""
     corners = _corners(design, only or {})
     need = of_conditions(design, corners)
     if need.size > _NEGLIGIBLE and path and Folder.has_requests(path):
@@ -75,7 +74,7 @@ def of_design(design: Design, only: Mapping[str, Any] | None, path: Path | None 
 
 def of_conditions(design: Design, conditions: Sequence[Condition]) -> Need:
     """The largest need, found by settling one factor at a time on its most demanding level."""
-    if not conditions or isinstance(design.built_population, OwnPopulation):
+    if not conditions or design.built_population.is_plain_function:
         return Need()  # a user's function cannot tell its size
     for factor in design.factors:
         examples = {c.levels[factor]: c for c in conditions}
@@ -126,7 +125,11 @@ def _at(design: Design, condition: Condition) -> Need:
         rows, p = sum(generator.sizes), len(generator.variables)
         methods = design.built_methods.values()
         # Rows that are drawn first are shaped in a copy. Others follow from the moments in place.
-        numbers = 2 * p if generator.draws_rows else (p + 2) * any(m.needs_rows for m in methods)
+        numbers = 0  # for each row
+        if generator.draws_rows:
+            numbers = 2 * p
+        elif any(method.needs_rows for method in methods):
+            numbers = p + 2
         data = Need(_NUMBER * rows * numbers, f"a data set of {rows:,} rows", "Ask for fewer rows")
         fitting = Need()
         if data.size < memory.process_limit():  # or else not even one can be drawn to look at
@@ -136,7 +139,8 @@ def _at(design: Design, condition: Condition) -> Need:
     except InputError:  # `prepare` reports these, with their place
         return Need()
     _, work, cure = max(data, fitting)
-    size = max(data.size, _NUMBER * rows * p * bool(numbers) + fitting.size)
+    rows_kept = _NUMBER * rows * p if numbers else 0
+    size = max(data.size, rows_kept + fitting.size)
     return Need(size, f"at {condition}, {work}" if condition.levels else work, cure)
 
 

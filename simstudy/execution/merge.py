@@ -42,7 +42,7 @@ def merge(folders: Sequence[str | Path], out: str | Path) -> "Summary":
 
 
 def _check_alike(one: Folder, other: Folder) -> None:
-    """Equal designs can still have read other files. No code is run to find out more."""
+    """Refuse folders whose designs are equal but whose inputs differ. This runs no code."""
     change = disagreement([*one.stored_inputs(), *other.stored_inputs()])
     renamed = any(
         planned.fingerprints.get(method, fingerprint) != fingerprint

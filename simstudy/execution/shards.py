@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from simstudy.core.errors import InputError
 from simstudy.design.design import Design
 from simstudy.execution.chunks import Chunk
-from simstudy.user_functions.population import OwnPopulation
 
 MAX_SHARDS = 100_000
 _ROUNDS = 11  # a prime, so as not to fall in step with a factor
@@ -26,7 +25,7 @@ def parse_shard(shard: str | tuple[int, int]) -> tuple[int, int]:
 
 def cost(design: Design, chunk: Chunk) -> int:
     """One replication's cost, from the numbers that it handles. Timings would vary by machine."""
-    if isinstance(design.built_population, OwnPopulation):  # it cannot tell its size
+    if design.built_population.is_plain_function:  # it cannot tell its size
         return len(chunk.fingerprints)
     generator = design.built_population.at(chunk.condition.values)
     p, rows = len(generator.variables), sum(generator.sizes)

@@ -1,1 +1,1 @@
-"""The results folder: keys, Parquet and provenance."""
+"""The results folder: its requests, its files of estimates, and where they came from."""

@@ -30,7 +30,7 @@ class Conflict(InputError):
         self.methods = methods
 
     def explained(self, folder: Path) -> "Conflict":
-        """With the ways on, for someone who asked to run a changed design."""
+        """The same conflict, with what someone who has changed a design can do about it."""
         ways = ["undo the change", "put the new results in another folder, with --out"]
         if self.methods:
             options = " ".join(f"--replace {shlex.quote(name)}" for name in self.methods)
@@ -90,15 +90,14 @@ def _check(old: Plan, new: Plan) -> None:
     changes = list(differences("", old.identity, new.identity))
     if changes := changes or list(derived_differences(old, new.design["derived"])):
         raise Conflict(changes, [])
-    by_method = {
-        name: changes
-        for name, identity in new.methods.items()
-        if (
-            changes := [*differences(f"methods.{name}.", old.methods.get(name, identity), identity)]
-        )
-    }
-    if by_method:
-        raise Conflict([change for found in by_method.values() for change in found], [*by_method])
+    methods = []
+    for name, identity in new.methods.items():
+        stored = old.methods.get(name, identity)
+        if found := list(differences(f"methods.{name}.", stored, identity)):
+            changes += found
+            methods.append(name)
+    if changes:
+        raise Conflict(changes, methods)
 
 
 def differences(place: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
@@ -125,7 +124,7 @@ def changed_input(place: str, name: str) -> str:
 
 
 def disagreement(several: Iterable[Inputs]) -> str | None:
-    """The first input of which they record two versions."""
+    """A message on the first input of which these records have two versions, if any."""
     first: dict[tuple[str, str], str] = {}
     for inputs in several:
         for place, digests in inputs.items():

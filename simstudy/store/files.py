@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and that are named by a digest of their bytes."""
 
 import errno
+import os
 import time
 import uuid
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from platformdirs import user_cache_path
 from xxhash import xxh3_128_hexdigest
 
 NAME = "[0-9a-f]" * 32
@@ -16,6 +18,10 @@ NAME = "[0-9a-f]" * 32
 SUMMARY = "summary.parquet"
 
 _ABANDONED_SECONDS = 3600
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("SIMSTUDY_CACHE") or user_cache_path("simstudy"))
 
 
 def name_for(content: bytes, suffix: str) -> str:

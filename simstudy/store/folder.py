@@ -25,7 +25,7 @@ from simstudy.store.reading import Batch, StoredEstimates
 
 _REQUESTS = "requests"
 _RECORDS = f"{_REQUESTS}/[0-9]*/{files.NAME}.jsonl"
-_PIECES = f"{ESTIMATES}/*/{files.NAME}.parquet"
+_ESTIMATE_FILES = f"{ESTIMATES}/*/{files.NAME}.parquet"
 _DAMAGED = "damaged"
 
 
@@ -73,7 +73,7 @@ class Folder:
     def _why_empty(self) -> str:
         if not self.path.is_dir():
             return f"{self.path}: no such folder"
-        if self.damaged or any(self.path.glob(_PIECES)):
+        if self.damaged or any(self.path.glob(_ESTIMATE_FILES)):
             return (
                 f"{self.path}: its record of the design is lost; run the design again to renew it"
             )
@@ -125,7 +125,7 @@ class Folder:
         return list({repr(inputs): inputs for inputs in by_file.values()}.values())
 
     def places_without_inputs(self) -> set[str]:
-        """Those with estimates in a file that records no inputs for them."""
+        """The parts of the design, such as "population", whose inputs some file does not record."""
         return {
             place
             for planned in self.conditions
@@ -153,7 +153,7 @@ class Folder:
     def _segments(self) -> dict[str, list[Segment]]:
         known = {f for c in self.plan.conditions.values() for f in c.fingerprints.values()}
         found = defaultdict(list)
-        for path in sorted(self.path.glob(_PIECES)):
+        for path in sorted(self.path.glob(_ESTIMATE_FILES)):
             ours = [s for s in parquet.read_segments(path) if s.fingerprint in known]
             for segment in ours:
                 found[segment.fingerprint].append(segment)
@@ -265,9 +265,9 @@ def keep_summary(folder: Path) -> None:
 
 
 def has_made(folder: Path, date: str | None) -> bool:
-    """Whether the folder's summary, which gives `date`, can be of the estimates now in it.
+    """Whether the folder's summary, dated `date`, can have been made from the estimates now in it.
 
-    That is the date of one of its requests, and the estimates are not all newer than the summary.
+    It can if one of the requests has that date, and some estimates are older than the summary.
     """
     dates: set[str] = set()
     for path in folder.glob(_RECORDS):
@@ -275,7 +275,9 @@ def has_made(folder: Path, date: str | None) -> bool:
             dates.update(entry["date"] for entry in json.loads(lines.readline())["history"])
     with suppress(FileNotFoundError):  # another process has moved one of them aside
         written = (folder / SUMMARY).stat().st_mtime
-        return date in dates and any(p.stat().st_mtime <= written for p in folder.glob(_PIECES))
+        return date in dates and any(
+            p.stat().st_mtime <= written for p in folder.glob(_ESTIMATE_FILES)
+        )
     return False
 
 

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
 from xxhash import xxh3_128_hexdigest
 
 from simstudy.core.errors import InputError
@@ -56,8 +55,7 @@ def _content(path: Path) -> bytes | None:
 def _records(path: Path) -> list[Path]:
     """Where a file may be recorded, the nearest first."""
     results = [folder for folder in path.parents if (folder / files.SUMMARY).exists()]
-    cache = Path(os.environ.get("SIMSTUDY_CACHE") or user_cache_path("simstudy"))
-    return [folder / RECORD for folder in [*results, cache]]
+    return [folder / RECORD for folder in [*results, files.user_cache()]]
 
 
 def _entry(path: Path, content: bytes) -> bytes:

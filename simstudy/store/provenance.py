@@ -73,7 +73,7 @@ def further_random_numbers() -> str:
 
 
 def drew_other_counts(history: Sequence[dict[str, str]]) -> bool:
-    """For results that record no digest: whether their NumPy is across 2.5 from this one."""
+    """For results that record no digest: whether one NumPy is before 2.5 and another is not."""
     versions = {entry["numpy"] for entry in history} | {version("numpy")}
     return len({np.lib.NumpyVersion(found) >= "2.5.0.dev0" for found in versions}) > 1
 

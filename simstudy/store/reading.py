@@ -1,6 +1,7 @@
 """Stream stored estimates in batches of conditions, small enough to hold in memory."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,9 +80,9 @@ def _all(found: dict[str, list[Segment]]) -> list[Segment]:
 
 def _read(segments: list[Segment]) -> dict[tuple[Path, int], Estimates]:
     """The whole of each segment whose file is intact, by path and first row."""
-    by_file: dict[Path, list[Segment]] = {}
+    by_file = defaultdict(list)
     for segment in segments:
-        by_file.setdefault(segment.path, []).append(segment)
+        by_file[segment.path].append(segment)
     found = {}
     for path, wanted in by_file.items():
         if (content := files.read_intact(path)) is None:

@@ -5,13 +5,10 @@ A folder names the files of its functions, and a folder from somebody else could
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from platformdirs import user_cache_path
 
 from simstudy.store import files
 from simstudy.store.plan import Plan
@@ -37,5 +34,4 @@ def names_a_file(table: dict[str, Any]) -> bool:
 
 def _note(folder: Path, plan: Plan, table: dict[str, Any]) -> Path:
     key = json.dumps([str(folder.resolve()), plan.source, table], sort_keys=True).encode()
-    cache = Path(os.environ.get("SIMSTUDY_CACHE") or user_cache_path("simstudy"))
-    return cache / "designs-run" / hashlib.sha256(key).hexdigest()
+    return files.user_cache() / "designs-run" / hashlib.sha256(key).hexdigest()
