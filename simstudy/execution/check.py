@@ -15,11 +15,10 @@ from simstudy.design.files import load_design
 from simstudy.design.study import Study
 from simstudy.display.displayed import ROWS, Displayed, counted
 from simstudy.execution import disk_space, inputs, memory_needs
-from simstudy.execution.chunks import Chunk
 from simstudy.execution.preflight import prepare
 from simstudy.execution.scheduler import WorkersKeepDying, refuse_if_always_raising
 from simstudy.execution.shards import cost
-from simstudy.execution.task import Task, TaskResult, compute
+from simstudy.execution.task import Chunk, Task, TaskResult, compute
 from simstudy.execution.workers import Workers, local_workers, usable_cpus
 from simstudy.performance.columns import apart, hypothesis
 
@@ -51,18 +50,15 @@ class Forecast(Displayed):
         if not self.conditions.empty:
             levels = (f"{f}: {_listed(self.conditions[f])}" for f in self.conditions)
             parts.append("\n".join(levels) if len(self.conditions) > ROWS else self.conditions)
+        by = ["method", "estimand"]
         if not (estimates := self.true[self.true.kind == "estimate"]).empty:
-            values = estimates.groupby(["method", "estimand"], sort=False)[
-                ["true", "limit", "null"]
-            ]
+            values = estimates.groupby(by, sort=False)[["true", "limit", "null"]]
             parts += [
                 "True values, the methods' limits in large samples, and the tests' null values:",
                 values.agg(_listed).reset_index(),
             ]
         if not (tests := self.true[self.true.kind == "test"]).empty:
-            states = tests.assign(state=hypothesis(tests)).groupby(
-                ["method", "estimand"], sort=False
-            )
+            states = tests.assign(state=hypothesis(tests)).groupby(by, sort=False)
             holds = states.state.agg(_where_null_holds).rename_axis(["method", "test"])
             parts += [holds.reset_index(name="null holds in")]
         fits = "of" if self.disk_bytes < free else "MORE THAN"
@@ -163,16 +159,16 @@ def _listed(values: pd.Series) -> str:
     distinct = values.dropna().round(7).unique() + 0.0
     if len(distinct) > 6:
         return f"{len(distinct)} values from {distinct.min():.6g} to {distinct.max():.6g}"
-    return ", ".join([f"{value:.6g}" for value in distinct] + ["unknown"] * values.hasnans)
+    known = [f"{value:.6g}" for value in distinct]
+    return ", ".join([*known, "unknown"] if values.hasnans else known)
 
 
 def _where_null_holds(states: pd.Series) -> str:
     held, unknown = (states == "null").sum(), (states == "unknown").sum()
     if unknown == len(states):
         return "unknown"
-    return f"{held:,} of {counted(len(states), 'condition')}" + (
-        f", unknown in {unknown:,}" if unknown else ""
-    )
+    text = f"{held:,} of {counted(len(states), 'condition')}"
+    return f"{text}, unknown in {unknown:,}" if unknown else text
 
 
 def _duration(seconds: float) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from simstudy.core.errors import InputError
 from simstudy.core.memory import in_bytes
-from simstudy.execution.chunks import Chunk, size
+from simstudy.execution.task import Chunk, total_replications
 from simstudy.store.parquet import ESTIMATES
 
 
@@ -22,7 +22,7 @@ def check_chunks(path: Path, chunks: list[Chunk], bytes_each: Mapping[str, float
     needed = sum(
         len(c.replications) * bytes_each.get(m, untried) for c in chunks for m in c.fingerprints
     )
-    _check(path, size(chunks), needed, "about")
+    _check(path, total_replications(chunks), needed, "about")
 
 
 def check_lower_bound(path: Path, replications: int, bytes_each: int) -> None:

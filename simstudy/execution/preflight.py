@@ -15,9 +15,9 @@ from simstudy.design.estimands import Estimands, estimands_at, warn_of_doubts
 from simstudy.design.factors import Condition, restricted
 from simstudy.design.study import Study
 from simstudy.execution import disk_space
-from simstudy.execution.chunks import Chunk, missing
 from simstudy.execution.pickled_design import has_own_code
 from simstudy.execution.recheck import recheck
+from simstudy.execution.task import Chunk, missing
 from simstudy.execution.workers import Workers
 from simstudy.store import trust
 from simstudy.store.folder import Folder

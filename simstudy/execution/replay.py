@@ -24,6 +24,7 @@ from simstudy.store.plan import PlannedCondition
 from simstudy.user_functions.files import PREFIX
 
 FAILED = "failed"
+_NEARLY = "as stored within Monte Carlo error, as on another kind of processor"
 _FORMATS = (".csv", ".tsv", ".parquet")
 
 
@@ -128,9 +129,7 @@ def _verdicts(
         else:
             as_stored[name] = not differing(method, now, before)
             if as_stored[name] and differing(method, now, before, exactly=True):
-                remarks[name] = (
-                    "as stored within Monte Carlo error, as on another kind of processor"
-                )
+                remarks[name] = _NEARLY
     return as_stored, remarks
 
 

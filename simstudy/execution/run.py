@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
-from simstudy.execution import chunks, memory_needs, shards
-from simstudy.execution.chunks import Chunk
+from simstudy.execution import memory_needs, shards
 from simstudy.execution.preflight import (
     check_size,
     open_request,
@@ -18,6 +17,7 @@ from simstudy.execution.preflight import (
     still_missing,
 )
 from simstudy.execution.scheduler import Incomplete, WorkersKeepDying, fill
+from simstudy.execution.task import Chunk, missing, total_replications
 from simstudy.execution.workers import local_workers, worker_count
 from simstudy.store.folder import Folder
 
@@ -100,6 +100,7 @@ def run(
 
 
 def _is_to_be_summarised(path: Path, is_shard: bool, has_fatal: bool) -> bool:
+    """A shard waits for the whole folder. A run with fatal replications needs some results."""
     if not Folder.has_requests(path):
         return False
     if not is_shard and not has_fatal:
@@ -116,15 +117,16 @@ def _is_to_be_summarised(path: Path, is_shard: bool, has_fatal: bool) -> bool:
 def _check_stored(path: Path, todo: list[Chunk]) -> None:
     """Raise if results were computed but are not in the folder."""
     folder = Folder(path, quiet=True)
-    if lost := list(chunks.missing(folder, todo)):
+    if lost := list(missing(folder, todo)):
         raise Incomplete(
-            f"{chunks.size(lost):,} replications were computed but are not in {path}, such as "
-            f"{lost[0]}. Were its files moved or deleted? The same command computes them again."
+            f"{total_replications(lost):,} replications were computed but are not in {path}, "
+            f"such as {lost[0]}. Were its files moved or deleted? The same command computes them "
+            "again."
         )
 
 
 def _opening(design: Design, wanted: list[Chunk], todo: list[Chunk]) -> str:
-    asked, left = chunks.size(wanted), chunks.size(todo)
+    asked, left = total_replications(wanted), total_replications(todo)
     if not left:
         return f"{design.name}: all {asked:,} replications are already stored."
     stored = f"; {asked - left:,} are already stored" if left < asked else ""

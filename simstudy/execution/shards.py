@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from simstudy.core.errors import InputError
 from simstudy.design.design import Design
-from simstudy.execution.chunks import Chunk
+from simstudy.execution.task import Chunk
 
 MAX_SHARDS = 100_000
 _ROUNDS = 11  # a prime, so as not to fall in step with a factor

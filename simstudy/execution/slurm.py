@@ -20,8 +20,7 @@ from simstudy.core.errors import InputError, located
 from simstudy.core.settings import Names, Settings
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
-from simstudy.execution import chunks, memory_needs, shards
-from simstudy.execution.chunks import Chunk
+from simstudy.execution import memory_needs, shards
 from simstudy.execution.preflight import (
     check_size,
     open_request,
@@ -30,9 +29,9 @@ from simstudy.execution.preflight import (
     still_missing,
 )
 from simstudy.execution.sbatch import Job, checked_option, most_tasks, option
-from simstudy.execution.scheduler import WorkersKeepDying, fill, run_pilot
+from simstudy.execution.scheduler import TaskQueue, WorkersKeepDying, fill, run_pilot
 from simstudy.execution.stored_design import rebuilt
-from simstudy.execution.task_queue import TaskQueue
+from simstudy.execution.task import Chunk, total_replications
 from simstudy.execution.workers import local_workers, usable_cpus
 from simstudy.store import files
 from simstudy.store.folder import Folder
@@ -128,11 +127,11 @@ def submit(
     with located("a Slurm job loads the design from files"):
         _design_for(folder, todo)
     dealt = [part for part in shards.deal(design, todo, _task_count(asked.tasks)) if part]
-    work = json.dumps([[_to_json(chunk) for chunk in part] for part in dealt]).encode()
+    work = json.dumps([list(map(_to_json, part)) for part in dealt]).encode()
     work_file = path.absolute() / "slurm" / files.name_for(work, ".json")
     array, summary = _jobs(design.name, work_file, len(dealt), asked)
     script = array.script if dealt else ""
-    submission = Submission(path, chunks.size(todo), len(dealt), script, summary.script)
+    submission = Submission(path, total_replications(todo), len(dealt), script, summary.script)
     if dry_run:
         return submission
     (array if dealt else summary).submit("--test-only")
@@ -171,7 +170,8 @@ def run_task(work_file: Path, number: int) -> None:
     design = _design_for(folder, todo)
     need = memory_needs.of_conditions(design, [chunk.condition for chunk in todo])
     cpus = memory_needs.workers_that_fit(need, usable_cpus())
-    print(f"Task {number}: {chunks.size(todo):,} replications on {cpus} CPUs.", file=sys.stderr)
+    total = total_replications(todo)
+    print(f"Task {number}: {total:,} replications on {cpus} CPUs.", file=sys.stderr)
     with local_workers(design, cpus) as workers:
         if fatal := fill(folder, todo, workers, progress=True):
             raise WorkersKeepDying(fatal)
@@ -182,12 +182,8 @@ def _design_for(folder: Folder, todo: list[Chunk]) -> Design:
 
 
 def _to_json(chunk: Chunk) -> list[Any]:
-    return [
-        chunk.condition.key,
-        chunk.replications.start,
-        chunk.replications.stop,
-        chunk.fingerprints,
-    ]
+    condition, span, fingerprints = chunk
+    return [condition.key, span.start, span.stop, fingerprints]
 
 
 def _from_json(folder: Folder, key: str, start: int, stop: int, wanted: dict[str, str]) -> Chunk:

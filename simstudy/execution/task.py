@@ -1,7 +1,9 @@
-"""What a worker does: compute a task for a limited time, and store what it has."""
+"""The units of work, chunks and tasks, and how a worker computes and stores a task."""
 
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,19 +14,69 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
 from simstudy.core.streams import BLOCK
 from simstudy.design.design import Design
+from simstudy.design.factors import Condition
 from simstudy.execution import inputs
-from simstudy.execution.chunks import Chunk
 from simstudy.execution.pickled_design import has_own_code
 from simstudy.execution.simulate import simulate
 from simstudy.store import parquet
 from simstudy.store.combining import changed_input
-from simstudy.store.folder import save
+from simstudy.store.folder import Folder, save
 from simstudy.store.parquet import Inputs
 from simstudy.user_functions import marker
 
 _STEP_SECONDS = 1.0  # between looks at the clock
 _GROWTH = 16
 _MOST_BYTES = 24_000_000
+
+
+class Chunk(NamedTuple):
+    """Consecutive replications of one condition that the same methods are to fit."""
+
+    condition: Condition
+    replications: range
+    fingerprints: dict[str, str]  # by method
+
+    def part(self, start: int | None, stop: int | None) -> "Chunk":
+        return self._replace(replications=self.replications[start:stop])
+
+    def __str__(self) -> str:
+        first, last = self.replications.start + 1, self.replications.stop
+        which = f"replication {last}" if first == last else f"replications {first} to {last}"
+        return f"{', '.join(self.fingerprints)} on {which} at {self.condition}"
+
+
+def missing(folder: Folder, wanted: Iterable[Chunk]) -> Iterator[Chunk]:
+    """The parts of `wanted` that are not stored."""
+    for chunk in wanted:
+        lacks = {
+            method: _without(chunk.replications, (s.replications for s in folder.segments(f)))
+            for method, f in chunk.fingerprints.items()
+        }
+        starts = {(span.start, method) for method, found in lacks.items() for span in found}
+        stops = {(span.stop, method) for method, found in lacks.items() for span in found}
+        methods: dict[str, str] = {}
+        for start, stop in pairwise(sorted({edge for edge, _ in starts | stops})):
+            methods = {
+                m: fingerprint
+                for m, fingerprint in chunk.fingerprints.items()
+                if (start, m) in starts or (m in methods and (start, m) not in stops)
+            }
+            if methods:
+                yield Chunk(chunk.condition, range(start, stop), methods)
+
+
+def _without(whole: range, parts: Iterable[range]) -> list[range]:
+    """What is left of `whole` when `parts`, which may overlap, are taken away."""
+    left, start = [], whole.start
+    for part in sorted(parts, key=lambda part: part.start):
+        left.append(range(start, min(part.start, whole.stop)))
+        start = max(start, part.stop)
+    return [span for span in [*left, range(start, whole.stop)] if span]
+
+
+def total_replications(chunks: Iterable[Chunk]) -> int:
+    """The number of data sets to draw."""
+    return sum(len(chunk.replications) for chunk in chunks)
 
 
 class Task(NamedTuple):

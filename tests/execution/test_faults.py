@@ -12,10 +12,8 @@ import psutil
 import pytest
 
 import simstudy
-from simstudy.execution.chunks import Chunk
-from simstudy.execution.scheduler import WorkersKeepDying
-from simstudy.execution.task import TaskResult
-from simstudy.execution.task_queue import TaskQueue
+from simstudy.execution.scheduler import TaskQueue, WorkersKeepDying
+from simstudy.execution.task import Chunk, TaskResult
 from toys import SIMSTUDY, THOROUGH, Mean, contents, eventually, expected, pieces, study_file, toy
 
 

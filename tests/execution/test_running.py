@@ -11,8 +11,7 @@ import simstudy
 from simstudy import InputError
 from simstudy.cli import main
 from simstudy.execution import recheck, shards
-from simstudy.execution.chunks import Chunk
-from simstudy.execution.task import Task, compute
+from simstudy.execution.task import Chunk, Task, compute
 from simstudy.store import files
 from simstudy.store.folder import Folder
 from support import DATA

@@ -15,8 +15,8 @@ import simstudy
 from simstudy import Estimates, InputError
 from simstudy.core.estimates import Test as ModelTest
 from simstudy.design.study import prepare
-from simstudy.execution.chunks import _without
 from simstudy.execution.simulate import simulate
+from simstudy.execution.task import _without
 from simstudy.store import files, parquet, provenance
 from simstudy.store.folder import Folder, save
 from simstudy.store.plan import Plan
