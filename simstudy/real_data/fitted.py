@@ -56,12 +56,11 @@ class Fit(Results):
         sample, table = data.only_sample(), method.table(len(data.groups))
         solved = method.solve(sample, method.names_needed(table))
         found = method.results(solved, sample)
-        indices, scaled = {}, np.full(table.free.shape, np.nan)
-        if found.succeeded[0]:
-            with np.errstate(all="ignore"):
-                scaled = standardized(table, solved.theta[0], method.variances(solved, sample))
-            indices = method.fit_measures(solved, sample)
+        indices = method.fit_measures(solved, sample) if found.succeeded[0] else {}
+        scaled = np.full(table.free.shape, np.nan)
         with np.errstate(all="ignore"):
+            if found.succeeded[0]:
+                scaled = standardized(table, solved.theta[0], method.variances(solved, sample))
             ratio = np.where(found.se[0] > 0, found.estimate[0] / found.se[0], np.nan)
         added: dict[str, Any] = {
             "statistic": ratio,
@@ -144,10 +143,8 @@ class Fit(Results):
             tables["defined"] = results.estimates_table(own, "Defined parameters", self.alpha)
         for g, group in enumerate(self.data.groups):
             rows = self.parameters[self.parameters.group == group]
+            title = f"Parameters of group {g + 1}: {group}" if table.groups > 1 else "Parameters"
             if len(rows):
-                title = (
-                    f"Parameters of group {g + 1}: {group}" if table.groups > 1 else "Parameters"
-                )
                 shown = results.estimates_table(_in_sections(rows), title, self.alpha)
                 tables[f"parameters{g + 1}"] = shown
         if self.instruments:
@@ -160,10 +157,10 @@ class Fit(Results):
             [self._test_label(name), Number(statistic), results.df_cell(df), results.p_cell(p)]
             for name, statistic, df, p in self.tests.itertuples()
         ]
-        for key, label in INDEX_LABELS.items() if self.indices else ():
+        for key in [key for key in INDEX_LABELS if key in self.indices]:
             robust = key in ("cfi", "tli", "rmsea") and "scaling" in self.indices
             value = Number(self.indices[key], 0 if key == "npar" else 3)
-            rows.append([f"{label}, robust" if robust else label, value, "", ""])
+            rows.append([INDEX_LABELS[key] + (", robust" if robust else ""), value, "", ""])
         if "scaling" in self.indices:
             rows.append(["Unscaled chi-square", Number(self.indices["chisq"]), "", ""])
             rows.append(["Scaling factor", Number(self.indices["scaling"]), "", ""])
