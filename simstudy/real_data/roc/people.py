@@ -66,7 +66,8 @@ def scores_of(
         for name, formula in columns.formulas.items()
     }
     variables["status"] = np.where(status.codes < 0, np.nan, status.codes)
-    variables["cluster"] = np.where(cluster.codes < 0, np.nan, cluster.codes + 1)
+    if columns.cluster is not None:
+        variables["cluster"] = np.where(cluster.codes < 0, np.nan, cluster.codes + 1)
     rows = Rows(np.array([*variables.values()]).T[None], group.codes[None])
     sample = Sample(tuple(variables), group.names, make_rows=lambda: rows, streams=Streams(seed))
     layout = CurveLayout(tuple(columns.scores), cluster.names, group.names)
