@@ -19,7 +19,7 @@ def critical_value(alpha: float, df: np.ndarray | None = None) -> Any:
     from scipy.special import ndtri, stdtrit
 
     z = -ndtri(alpha / 2)
-    return z if df is None else np.where(np.isnan(df), z, stdtrit(df, 1 - alpha / 2))
+    return z if df is None else np.where(np.isnan(df), z, -stdtrit(df, alpha / 2))
 
 
 def deviate(estimate: np.ndarray, se: np.ndarray, null: np.ndarray | float = 0.0) -> np.ndarray:

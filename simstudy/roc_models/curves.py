@@ -13,7 +13,7 @@ BINORMAL = ("a", "b", "z", "auc")
 """The quantities of ROC(t) = Phi(a + b * Phi^-1(t)). Its area is auc = Phi(z)."""
 
 
-class Part(NamedTuple):
+class RateRange(NamedTuple):
     """A range of false positive rates, or of false negative rates if `mirrored`."""
 
     low: float = 0.0
@@ -65,11 +65,11 @@ class CurveTerm(NamedTuple):
         variance = both - 2 * covariance[self.curve, self.baseline]
         return np.where(variance <= 1e-10 * both, 0, variance)  # as for a score given twice
 
-    def null(self, part: Part) -> float:
+    def null(self, rates: RateRange) -> float:
         """The value that a useless score, or two equal curves, would have."""
         if self.baseline is not None:
             return 0.0
-        nulls = {"auc": 0.5, "pauc_mcclish": 0.5, "pauc": part.chance, "b": 1.0, "lambda": 1.0}
+        nulls = {"auc": 0.5, "pauc_mcclish": 0.5, "pauc": rates.chance, "b": 1.0, "lambda": 1.0}
         return nulls.get(self.quantity, 0.0)
 
 

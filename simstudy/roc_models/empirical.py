@@ -7,39 +7,39 @@ import numpy as np
 
 from simstudy.core.estimates import Status
 from simstudy.kernels.compiling import kernel, subroutine
-from simstudy.roc_models.curves import Curves, Part, within_strata
+from simstudy.roc_models.curves import Curves, RateRange, within_strata
 from simstudy.roc_models.data import Scores, screen
 
 PARTIAL = ("pauc", "pauc_mcclish")
 YOUDEN = ("cutoff", "sensitivity", "specificity")
 
 
-def fit(data: Scores, part: Part | None = None, youden: bool = False) -> Curves:
+def fit(data: Scores, rates: RateRange | None = None, youden: bool = False) -> Curves:
     """Areas are means of placements, and their covariance is that of those means (DeLong)."""
-    quantities = ("auc", *(PARTIAL if part else ()))
+    quantities = ("auc", *(PARTIAL if rates else ()))
     (reps, scores, rows), strata, q = data.values.shape, data.layout.strata, len(quantities)
     order, placements = np.argsort(data.values), np.zeros((q, reps, scores, rows))
-    _place(data, order, Part(), placements[0])
-    if part:
-        _place(data, order, part, placements[1])
-        placements[2] = part.mcclish(placements[1])
+    _place(data, order, RateRange(), placements[0])
+    if rates:
+        _place(data, order, rates, placements[1])
+        placements[2] = rates.mcclish(placements[1])
     side_by_side = placements.transpose(1, 2, 0, 3).reshape(reps, scores * q, rows)
     counts, means, covariances = data.moments(side_by_side)
     of_means = covariances / (counts - 1)[:, :, None, None]
     covariance = (of_means[:, ::2] + of_means[:, 1::2]).reshape(reps, strata, scores, q, scores, q)
     areas = means[:, 1::2].reshape(reps, strata, scores, q)
-    if part and part.mirrored:
+    if rates and rates.mirrored:
         areas[..., 1:] = means[:, ::2].reshape(areas.shape)[..., 1:]
     value = areas.swapaxes(1, 2).reshape(reps, -1, q)
     curves = Curves(quantities, value, within_strata(covariance), screen(data.ranges))
     return curves.extended(_cutoffs(data, curves.status)) if youden else curves
 
 
-def _place(data: Scores, order: np.ndarray, part: Part, out: np.ndarray) -> None:
-    if part.mirrored:  # the classes change places, and so do high and low scores
+def _place(data: Scores, order: np.ndarray, rates: RateRange, out: np.ndarray) -> None:
+    if rates.mirrored:  # the classes change places, and so do high and low scores
         data = replace(data, cell=np.where(data.cell < 0, data.cell, data.cell ^ 1))
         order = np.ascontiguousarray(order[:, :, ::-1])
-    _placements(data.values, data.cell, order, data.layout.strata, part.low, part.high, out)
+    _placements(data.values, data.cell, order, data.layout.strata, rates.low, rates.high, out)
 
 
 @kernel

@@ -14,7 +14,7 @@ from simstudy.core.interfaces import Estimand, Generator, Method, Values
 from simstudy.core.sample import ONE_GROUP, Sample
 from simstudy.roc_models import binormal, credible, empirical, posterior, truth
 from simstudy.roc_models.contrasts import Contrasts
-from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part
+from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, RateRange
 from simstudy.roc_models.data import CurveLayout, Scores
 from simstudy.roc_models.solution import RocSolution
 from simstudy.roc_models.welch import Welch
@@ -77,7 +77,7 @@ class ROC(Method):
                     raise InputError(f"'{name}' needs {what}")
         if self.fpr and self.tpr:
             raise InputError("a partial area has a range of fpr or of tpr, not both")
-        if self.part and not self.part.low < self.part.high:
+        if self.rates and not self.rates.low < self.rates.high:
             raise InputError("the range of a partial area goes from the lower rate to the higher")
         if self.bayes:
             self.prior_scales()
@@ -98,10 +98,10 @@ class ROC(Method):
         return "one-level" if self.clusters is None else "two-level"
 
     @property
-    def part(self) -> Part | None:
+    def rates(self) -> RateRange | None:
         if self.tpr:
-            return Part(1 - self.tpr[1], 1 - self.tpr[0], mirrored=True)
-        return Part(*self.fpr) if self.fpr else None
+            return RateRange(1 - self.tpr[1], 1 - self.tpr[0], mirrored=True)
+        return RateRange(*self.fpr) if self.fpr else None
 
     def names(self) -> set[str]:
         return names_in(self.cut, self.clusters)
@@ -125,7 +125,8 @@ class ROC(Method):
 
     @np.errstate(all="ignore")
     def solve(self, data: Scores, alpha: float = 0.05) -> RocSolution:
-        return self._solution_type().of(data, self.fit(data, alpha), self.part or Part(), alpha)
+        curves = self.fit(data, alpha)
+        return self._solution_type().of(data, curves, self.rates or RateRange(), alpha)
 
     def _solution_type(self) -> type[RocSolution]:
         if self.interval == "wald":
@@ -142,7 +143,7 @@ class ROC(Method):
         if self.bayes:
             return self.posterior(data).curves(self.draws, alpha)
         if self.method == "empirical":
-            return empirical.fit(data, self.part, self.youden)
+            return empirical.fit(data, self.rates, self.youden)
         if self.method == "binormal":
             return binormal.fit_boxcox(data) if self.boxcox else binormal.fit(data)
         from simstudy.roc_models import ordinal
@@ -218,7 +219,7 @@ class ROC(Method):
 
     def _quantities(self) -> tuple[str, ...]:
         if self.method == "empirical":
-            partial = empirical.PARTIAL if self.part else ()
+            partial = empirical.PARTIAL if self.rates else ()
             return ("auc", *partial, *(empirical.YOUDEN if self.youden else ()))
         if self.bayes and self.bayesian_model == "two-level":
             return posterior.TWO_LEVEL
@@ -234,26 +235,26 @@ class ROC(Method):
         with located("cut"):
             cut = None if self.cut is None else number(self.cut, values)
         curves, doubt = self._true_curves(generator, layout, cut)
-        true = [curve.quantities(self.part, self.youden) if curve else {} for curve in curves]
+        true = [curve.quantities(self.rates, self.youden) if curve else {} for curve in curves]
         # What a method without a latent score tests, where the score is a rating.
         observed = [
             curve.rated if curve and curve.rated and self.method != "ordinal" else found
             for curve, found in zip(curves, true, strict=True)
         ]
-        part = self.part or Part()
+        rates = self.rates or RateRange()
 
         def value(term: CurveTerm, quantities: Sequence[Mapping[str, float]]) -> float:
             return float(term.of([found.get(term.quantity, np.nan) for found in quantities]))
 
         def estimand(term: CurveTerm) -> Estimand:
             known = all(true[at] for at in (term.curve, term.baseline) if at is not None)
-            return Estimand(value(term, true), term.null(part), "" if known else doubt)
+            return Estimand(value(term, true), term.null(rates), "" if known else doubt)
 
         def test(terms: list[CurveTerm]) -> Estimand:
             """0 where the null holds and 1 where not, unless ratings and latent score disagree."""
             terms = [t._replace(quantity="auc") if t.quantity == "z" else t for t in terms]
             latent, rated = (
-                truth.null_fails([value(t, quantities) - t.null(part) for t in terms])
+                truth.null_fails([value(t, quantities) - t.null(rates) for t in terms])
                 for quantities in (true, observed)
             )
             return Estimand(latent if latent == rated else np.nan, is_test=True)

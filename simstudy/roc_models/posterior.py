@@ -12,7 +12,7 @@ from simstudy.core.estimates import Status
 from simstudy.roc_models import binormal
 from simstudy.roc_models.contrasts import Contrasts
 from simstudy.roc_models.credible import Unpooled
-from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part, paired, probit_area
+from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, RateRange, paired, probit_area
 from simstudy.roc_models.data import CurveLayout, Scores, over_clusters, screen
 
 CHAINS = 4
@@ -48,7 +48,7 @@ class Posterior:
         # difference would be too wide. Its limits follow from its paired standard error.
         every = Contrasts(self.layout, self.quantities).estimands()
         terms = {name: term for name, term in every.items() if self._of_one_score(term)}
-        nulls = {name: term.null(Part()) for name, term in terms.items()}
+        nulls = {name: term.null(RateRange()) for name, term in terms.items()}
         reps, shape = len(self.status), (self.status.shape[1], len(self.quantities))
         value, covariance = np.full((reps, *shape), np.nan), np.full((reps, *shape, *shape), np.nan)
         tails, status = np.full((len(terms), 3, reps), np.nan), self.status.copy()
@@ -99,7 +99,7 @@ def _tails(draws: np.ndarray, null: float, alpha: float) -> tuple[float, ...]:
 def _tail_deviate(share: np.ndarray, draws: int, fit: Curves, term: CurveTerm) -> np.ndarray:
     """The normal deviate of a share. Beyond the last draw, the posterior is taken as normal."""
     mean, variance = fit.moments(term)
-    deviate, normal = -ndtri(share), (mean - term.null(Part())) / np.sqrt(variance)
+    deviate, normal = -ndtri(share), (mean - term.null(RateRange())) / np.sqrt(variance)
     beyond = (share <= _shares(draws)[0]) | (share >= _shares(draws)[-1])
     return np.where(beyond & (np.abs(normal) > np.abs(deviate)), normal, deviate)
 

@@ -15,7 +15,7 @@ from simstudy.core.estimates import Estimates, Status, Test
 from simstudy.core.inference import critical_value, deviate, total, two_sided_p, wald_statistic
 from simstudy.core.solution import Gradient, Solution
 from simstudy.roc_models.contrasts import Contrasts
-from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, Part
+from simstudy.roc_models.curves import BINORMAL, Curves, CurveTerm, RateRange
 from simstudy.roc_models.data import Scores, failing
 from simstudy.roc_models.empirical import PARTIAL
 
@@ -60,11 +60,11 @@ class RocSolution(Solution[Contrasts]):
 
     curves: Curves
     counts: np.ndarray  # (2, curves, reps): the negatives and the positives
-    part: Part
+    rates: RateRange
     alpha: float
 
     @classmethod
-    def of(cls, data: Scores, curves: Curves, part: Part, alpha: float) -> Self:
+    def of(cls, data: Scores, curves: Curves, rates: RateRange, alpha: float) -> Self:
         curves, status = _without_failures(curves)
         reps, size = len(data), curves.value[0].size
         return cls(
@@ -75,7 +75,7 @@ class RocSolution(Solution[Contrasts]):
             status=status,
             curves=curves,
             counts=data.ranges[0].reshape(reps, -1, 2).T,
-            part=part,
+            rates=rates,
             alpha=alpha,
         )
 
@@ -118,14 +118,14 @@ class RocSolution(Solution[Contrasts]):
             found = found[:, [list(self.terms).index(name) for name in names]]
         names = tuple(self.terms if names is None else names)
         estimate, variance, lower, upper, z = found.mT
-        nulls = [self.terms[name].null(self.part) for name in names]
+        nulls = [self.terms[name].null(self.rates) for name in names]
         plain = Estimates(names, estimate, np.sqrt(variance), self.status, tests=tests)
         p, p_null = two_sided_p(z), np.broadcast_to(nulls, z.shape)
         return replace(plain, lower=lower, upper=upper, p=p, p_null=p_null)
 
     def infer(self, terms: CurveTerm) -> Interval:
         """The intervals and tests of stacked terms."""
-        found = self.symmetric(*self.curves.moments(terms), terms.null(self.part))
+        found = self.symmetric(*self.curves.moments(terms), terms.null(self.rates))
         if terms.quantity not in ("auc", *PARTIAL) or terms.baseline is not None:
             return found
         least, span = self.bounds(terms.quantity)
@@ -135,9 +135,9 @@ class RocSolution(Solution[Contrasts]):
     def bounds(self, area: str) -> tuple[float, float]:
         """An area's least value, and its range."""
         if area == "pauc_mcclish":
-            least = self.part.mcclish(0.0)
+            least = self.rates.mcclish(0.0)
             return least, 1 - least
-        return 0.0, self.part.width if area == "pauc" else 1.0
+        return 0.0, self.rates.width if area == "pauc" else 1.0
 
     def symmetric(self, estimate: np.ndarray, variance: np.ndarray, null: float = 0) -> Interval:
         se = np.sqrt(variance)
@@ -150,7 +150,7 @@ class RocSolution(Solution[Contrasts]):
 
     def chi_square(self, terms: list[CurveTerm]) -> Test:
         """m' S^-1 m. NaN where S is singular, as it is for a score given twice."""
-        mean = np.array([t.of(self.curves.of(t.quantity)) - t.null(self.part) for t in terms]).T
+        mean = np.array([t.of(self.curves.of(t.quantity)) - t.null(self.rates) for t in terms]).T
         at = np.array([self.curves.quantities.index(term.quantity) for term in terms])
         curve = np.array([term.curve for term in terms])
 

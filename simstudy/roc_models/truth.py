@@ -14,7 +14,7 @@ from scipy.special import ndtr, owens_t
 from simstudy.core.expressions import parse
 from simstudy.core.interfaces import Generator
 from simstudy.core.sample import Moments
-from simstudy.roc_models.curves import Part, normal_density, probit_area
+from simstudy.roc_models.curves import RateRange, normal_density, probit_area
 from simstudy.roc_models.data import CurveLayout
 from simstudy.roc_models.population import BinormalGenerator
 
@@ -32,19 +32,19 @@ class TrueCurve(NamedTuple):
     scale: tuple[float, float]  # the grid's origin and unit, as scores
     rated: Mapping[str, float] = {}  # for a latent score, the quantities of its ratings
 
-    def quantities(self, part: Part | None, youden: bool) -> dict[str, float]:
+    def quantities(self, rates: RateRange | None, youden: bool) -> dict[str, float]:
         found = {"a": self.a, "b": self.b, "auc": self.auc, "d": self.d}
-        if not (part or youden):
+        if not (rates or youden):
             return found
         grid, *densities = self.densities()
         fpr, tpr = (1 - _distribution(grid, density) for density in densities)
-        if part:
-            x, y = (1 - tpr, 1 - fpr) if part.mirrored else (fpr[::-1], tpr[::-1])
-            rates = np.r_[part.low, x[(part.low < x) & (x < part.high)], part.high]
-            area = np.trapezoid(np.interp(rates, x, y), rates)
+        if rates:
+            x, y = (1 - tpr, 1 - fpr) if rates.mirrored else (fpr[::-1], tpr[::-1])
+            inside = np.r_[rates.low, x[(rates.low < x) & (x < rates.high)], rates.high]
+            area = np.trapezoid(np.interp(inside, x, y), inside)
             found["pauc"] = float(area)
-            if not part.below_diagonal(area):
-                found["pauc_mcclish"] = float(part.mcclish(area))
+            if not rates.below_diagonal(area):
+                found["pauc_mcclish"] = float(rates.mcclish(area))
         gain = tpr - fpr
         best = gain.argmax()
         # No cut-off is best on or below the diagonal, and ratings cannot reach the latent one.

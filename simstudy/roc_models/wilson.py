@@ -11,7 +11,7 @@ import numpy as np
 
 from simstudy.core.estimates import Test
 from simstudy.core.inference import total
-from simstudy.roc_models.curves import CurveTerm, Part
+from simstudy.roc_models.curves import CurveTerm, RateRange
 from simstudy.roc_models.empirical import YOUDEN
 from simstudy.roc_models.solution import Calibrated, Interval, Pivot, compared, sum_of_squares
 
@@ -54,13 +54,13 @@ class Wilson(Calibrated):
         q = (variance / span**2 + added * bound / 4) / spread
         if quantity == "auc":
             return _Shares(share, spread, q, 0.0, 0.0)
-        return _Shares(share, spread, q, *_edges(self.part, n1 if self.part.mirrored else n0))
+        return _Shares(share, spread, q, *_edges(self.rates, n1 if self.rates.mirrored else n0))
 
     def _area(self, terms: CurveTerm) -> Interval:
         """The shares s where |(share - s) / sqrt(s (1 - s)) - bias| is at most z sqrt(q)."""
         least, span = self.bounds(terms.quantity)
         share, _, q, bias, lacking = self._shares(terms.quantity, terms.curve)
-        null, se = (terms.null(self.part) - least) / span, np.sqrt(q + lacking)
+        null, se = (terms.null(self.rates) - least) / span, np.sqrt(q + lacking)
         lower, upper = (_score_limit(share, bias + z * se) for z in (self.critical, -self.critical))
         return Interval(lower, upper, ((share - null) / np.sqrt(null * (1 - null)) - bias) / se)
 
@@ -98,16 +98,16 @@ class Wilson(Calibrated):
         return sum_of_squares((share - common) / np.sqrt(variance), estimated=1)
 
 
-def _edges(part: Part, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _edges(rates: RateRange, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A partial area's bias over sqrt(s (1 - s)), and what its q lacks, as `n` people set its ends.
 
     The k-th of them lies at the rate k / (n + 1) on average, but is drawn at (k - 1/2) / n. At
     chance, that raises the share by (1/2 - m) / (n + 1), where m is the middle of the range.
     If few lie within the range, the share is also skewed, and DeLong's variance too small.
     """
-    middle = (part.low + part.high) / 2
+    middle = (rates.low + rates.high) / 2
     bias = (0.5 - middle) / (n + 1) / np.sqrt(middle * (1 - middle))
-    return bias, 1.5 * (1 - part.width) / (part.width * n**2)
+    return bias, 1.5 * (1 - rates.width) / (rates.width * n**2)
 
 
 def _score_limit(share: np.ndarray, k: np.ndarray) -> np.ndarray:

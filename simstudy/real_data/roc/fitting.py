@@ -118,7 +118,7 @@ def _withhold(table: pd.DataFrame, data: Scores, solution: RocSolution) -> list[
     """Blank what has no meaning below the diagonal, and say why it or a cut-off is missing."""
     reasons, curves = [], solution.curves
     if "pauc" in curves.quantities:
-        below = set(np.flatnonzero(solution.part.below_diagonal(curves.of("pauc")[:, 0])))
+        below = set(np.flatnonzero(solution.rates.below_diagonal(curves.of("pauc")[:, 0])))
         names = [
             name
             for name, term in solution.terms.items()
