@@ -1,6 +1,6 @@
 """From results to the paper: `table`, `plot`, `anova` and `report`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -33,25 +33,20 @@ _design = click.option(
 _format = click.option(
     "--format", "-f", help="text, markdown, csv, latex, html, excel or word. Default: text."
 )
-
-
-def _selection(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--title", help="A title of your own."),
-        click.option(
-            "--label",
-            "labels",
-            multiple=True,
-            metavar="NAME=TEXT",
-            callback=_labels,
-            help="What to call a factor, level, method or estimand. May be repeated.",
-        ),
-        options.only,
-        _names("--method", "Show only these methods."),
-        _names("--estimand", "Show only these estimands or model tests."),
-    ):
-        command = option(command)
-    return command
+_selection = options.together(
+    _names("--estimand", "Show only these estimands or model tests."),
+    _names("--method", "Show only these methods."),
+    options.only,
+    click.option(
+        "--label",
+        "labels",
+        multiple=True,
+        metavar="NAME=TEXT",
+        callback=_labels,
+        help="What to call a factor, level, method or estimand. May be repeated.",
+    ),
+    click.option("--title", help="A title of your own."),
+)
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
@@ -116,11 +111,8 @@ def table(
     from simstudy.report import declared
 
     chosen = _given(chosen)
-    if (
-        names
-        or "design" in chosen
-        or not chosen.keys() & {"measure", "rows", "columns", "estimand"}
-    ):
+    describes_one = chosen.keys() & {"measure", "rows", "columns", "estimand"}
+    if names or "design" in chosen or not describes_one:
         made = declared.tables(results, *names, **chosen)
     else:
         made = Tables(table=declared.table(results, **chosen))
@@ -182,10 +174,8 @@ def plot(results: Path, kind: str | None, format: str, out: Path | None, **chose
     suffixes = [folder.suffix] if one_file else [f".{name}" for name in format.split(",")]
     for suffix in suffixes:
         style.checked_path(folder if one_file else f"plot{suffix}")
-    chosen = _given(chosen)
-    made = (
-        {kind: kinds.plot(results, kind, **chosen)} if kind else declared.plots(results, **chosen)
-    )
+    given = _given(chosen)
+    made = {kind: kinds.plot(results, kind, **given)} if kind else declared.plots(results, **given)
     figures = {folder if one_file else folder / (n + s): made[n] for n in made for s in suffixes}
     _announce(outputs.save_all({path: figure.encoded(path) for path, figure in figures.items()}))
     for name, figure in made.items():

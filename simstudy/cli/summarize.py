@@ -1,12 +1,11 @@
 """Commands that measure stored estimates, and compare the measures with published ones."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from simstudy.cli.options import data_file
+from simstudy.cli.options import data_file, together
 
 if TYPE_CHECKING:
     from simstudy.performance.summary import Summary
@@ -25,13 +24,10 @@ _COLUMNS = {
     "status": "ok, improper, not_converged and so on",
     "converged": "true or false",
 }
-
-
-def _column_options(command: Callable[..., None]) -> Callable[..., None]:
-    for name, content in reversed(_COLUMNS.items()):
-        described = f"FILE: the column with {content}."
-        command = click.option(f"--{name}", metavar="COL", help=described)(command)
-    return command
+_column_options = [
+    click.option(f"--{name}", metavar="COL", help=f"FILE: the column with {content}.")
+    for name, content in _COLUMNS.items()
+]
 
 
 def _number_or_column(_context: click.Context, _option: click.Parameter, given: Any) -> Any:
@@ -84,7 +80,7 @@ def _shown(summary: "Summary") -> str:
     "--null", metavar="X|COL", callback=_number_or_column, help="FILE: the null.  [default: 0]"
 )
 @click.option("--level", default=0.95, show_default=True, help="FILE: the level of its intervals.")
-@_column_options
+@together(*_column_options)
 @data_file
 def summarize(source: Path, out: Path | None, by: tuple[str, ...], **options: Any) -> None:
     """Measure bias, coverage, power and more.

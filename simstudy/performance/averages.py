@@ -1,40 +1,39 @@
-"""Average measures over conditions, with the Monte Carlo standard errors of the averages."""
+"""Average measures over conditions, with the Monte Carlo standard errors of the averages.
+
+Biases of opposite sign must not cancel, and a mean of absolute values would show Monte Carlo error
+as bias. So their mean is kept unless the conditions clearly have both signs. It then gives way to
+a root mean square, net of that error.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
-from simstudy.core.errors import InputError, unknown
-from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, hypothesis
+from simstudy.performance.columns import COUNTS, hypothesis
 from simstudy.performance.summary_data import SummaryData
+
+SIGNED = ("bias", "relative_bias", "median_bias", "relative_se_error", "bias_difference")
+_FALSE_ALARMS = 0.01
 
 
 def average(
-    summary: SummaryData,
-    by: Sequence[str],
-    measures: Sequence[str] | None = None,
-    rows: pd.DataFrame | None = None,
+    summary: SummaryData, by: Sequence[str], measures: list[str], rows: pd.DataFrame
 ) -> pd.DataFrame:
     """The mean of each measure over the rows that share the columns `by`, in order of appearance.
 
-    `rows` is a part of the summary's frame, by default all of it; `by` may include "hypothesis".
+    `rows` is a part of the summary's frame, and `by` may include "hypothesis".
     Every row that has a measure gets the same weight, for RMSE and standard errors too. Counts
     are added up, and `n_conditions` counts the conditions.
 
     Conditions are independent unless they have common random numbers. Rows that share their data
     are taken to be perfectly correlated, so their average's standard error is an upper bound.
     """
-    rows = summary.frame if rows is None else rows
     rows = rows.reset_index(drop=True).assign(hypothesis=hypothesis(rows))
-    known = [name for name in MEASURES | PAIRED if name in rows]
-    measures = known if measures is None else list(measures)
-    for kind, names, allowed in (("measure", measures, known), ("column", by, rows.columns)):
-        for name in sorted(set(names) - set(allowed)):
-            raise InputError(unknown(kind, name, allowed))
 
     cell, condition = numbered(rows, by), numbered(rows, list(summary.factors))
-    data = condition * (not summary.design.get("common_random_numbers"))
+    data = np.zeros_like(condition) if summary.design.get("common_random_numbers") else condition
     cells = rows.groupby(cell)
     mcse = rows[[f"{name}_mcse" for name in measures]]
     present = rows[measures].notna().set_axis(mcse.columns, axis="columns")
@@ -57,3 +56,60 @@ def numbered(rows: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
     if not columns:
         return np.zeros(len(rows), int)
     return rows.groupby(list(columns), sort=False, dropna=False, observed=True).ngroup().to_numpy()
+
+
+def has_both_signs(
+    summary: SummaryData, by: Sequence[str], measure: str, rows: pd.DataFrame
+) -> np.ndarray:
+    """Whether both signs exceed chance, for each combination of `by` in the order of `average`.
+
+    A sign may show in single conditions, or only when those at a level of a factor are pooled.
+    """
+    cell = numbered(rows, by)
+    df = np.maximum(rows.n_used.to_numpy() - 1, 3)  # t has the variance df / (df - 2)
+    z = (rows[measure] / rows[f"{measure}_mcse"]).to_numpy() * np.sqrt((df - 2) / df)
+    chances = [_chances_of_signs(z, cell)]
+    if not summary.design.get("common_random_numbers"):  # pooling needs independent conditions
+        for factor in summary.factors.keys() - set(by):
+            chances.append(_chances_of_signs(*_pooled(z, cell, rows[factor])))
+    return (np.min(chances, axis=0) < _FALSE_ALARMS / len(chances)).all(axis=0)  # Bonferroni
+
+
+def _chances_of_signs(z: np.ndarray, cell: np.ndarray) -> list[np.ndarray]:
+    """Each cell's p values for having no positive mean among its z values, and no negative one.
+
+    If no mean is positive, the squares of the m values that came out positive add up to at most a
+    chi-square on m degrees of freedom.
+    """
+    return [
+        chdtrc(np.maximum(np.bincount(cell, side), 1), np.bincount(cell, np.where(side, z**2, 0)))
+        for side in (z > 0, z < 0)
+    ]
+
+
+def _pooled(z: np.ndarray, cell: np.ndarray, levels: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Stouffer's z for each level within each cell, and that cell."""
+    codes, distinct = pd.factorize(levels, use_na_sentinel=False)
+    pool, places = pd.factorize(cell * len(distinct) + codes)
+    finite = np.isfinite(z)
+    count = np.maximum(np.bincount(pool, finite), 1)
+    return np.bincount(pool, np.where(finite, z, 0)) / np.sqrt(count), places // len(distinct)
+
+
+def root_mean_square(
+    summary: SummaryData, by: Sequence[str], measure: str, rows: pd.DataFrame
+) -> tuple[pd.Series, pd.Series]:
+    """The size of a measure whatever its sign, and its Monte Carlo SE, in the order of `average`.
+
+    For b ~ N(β, s²), b² - s² is unbiased for β², and has the variance 4 β² s² + 2 s⁴.
+    """
+    noise = rows[f"{measure}_mcse"].fillna(0) ** 2
+    square = rows[measure] ** 2 - noise
+    square_mcse = np.sqrt(4 * square.clip(lower=0) * noise + 2 * noise**2)
+    squares = rows.assign(**{measure: square, f"{measure}_mcse": square_mcse})
+    means = average(summary, by, [measure], squares)
+    mean = rows[measure].groupby(numbered(rows, by)).mean()
+    mean_square = np.maximum(means[measure], mean**2)  # as the true one is
+    root = np.sqrt(mean_square)
+    # The delta method's value where the error is small, and still finite at a root of 0.
+    return root, np.sqrt(mean_square + means[f"{measure}_mcse"]) - root

@@ -16,7 +16,7 @@ from simstudy.performance.foreign_columns import ForeignColumns, key_column, wit
 from simstudy.performance.measures import measure
 from simstudy.performance.replications import ABSENT, Choices, Key, Replications
 from simstudy.performance.summary import Summary
-from simstudy.readers.columns import column, numbers
+from simstudy.readers.columns import NUMBERED, column, numbers
 from simstudy.readers.screening import screen
 
 _RANGES = {
@@ -38,7 +38,7 @@ def summarize_table(
     """The summary of the estimates in `table`."""
     if table.empty:
         raise InputError("there are no estimates")
-    if table.index.name not in ("line", "sheet row", "row"):
+    if table.index.name not in NUMBERED:
         table = with_row_numbers(table).rename_axis("row")
     roles = layout.columns_in(table)
     factors = layout.factors_in(table, roles)
@@ -91,25 +91,24 @@ def _values(table: pd.DataFrame, roles: dict[str, str], layout: ForeignColumns) 
                 meanings = _STATUSES if role == "status" else _CONVERGED
                 status = _statuses(column(table, name), meanings)
                 values["status"] = np.maximum(values["status"], status)
-    if "lower" in roles:
-        for row in values.index[values["lower"] > values["upper"]]:
-            raise InputError(f"row {row}: the interval's lower limit is above its upper one")
+    if "lower" in roles and len(rows := values.index[values["lower"] > values["upper"]]):
+        raise InputError(f"row {rows[0]}: the interval's lower limit is above its upper one")
     return values
 
 
 def _check_range(values: pd.Series, least: float, most: float) -> None:
-    for row in values.index[values.notna() & ~values.between(least, most)]:
+    if len(wrong := values[values.notna() & ~values.between(least, most)]):
         raise InputError(
-            f"row {row}: '{values[row]:g}' is not a possible value; "
-            f"if it stands for a missing one, give --na {values[row]:g}"
+            f"row {wrong.index[0]}: '{wrong.iloc[0]:g}' is not a possible value; "
+            f"if it stands for a missing one, give --na {wrong.iloc[0]:g}"
         )
 
 
 def _statuses(given: pd.Series, meanings: dict[str, Status]) -> np.ndarray:
     codes, found = pd.factorize(given)
     words = [str(value).strip().lower().replace(" ", "_") for value in found]
-    for word in sorted(set(words) - meanings.keys()):
-        raise InputError(unknown("status", word, meanings))
+    if others := set(words) - meanings.keys():
+        raise InputError(unknown("status", min(others), meanings))
     return np.array([*(meanings[word] for word in words), Status.NOT_CONVERGED])[codes]  # -1: blank
 
 
@@ -121,8 +120,8 @@ def _keys(table: pd.DataFrame, roles: dict[str, str], factors: list[str]) -> pd.
     if "replication" in roles:
         keys[roles["replication"]] = column(table, roles["replication"])
     for name, key in keys.items():
-        for row in table.index[key.isna()]:
-            raise InputError(f"column '{name}': row {row} is blank")
+        if len(blank := table.index[key.isna()]):
+            raise InputError(f"column '{name}': row {blank[0]} is blank")
     return pd.DataFrame(keys, table.index)
 
 
@@ -138,9 +137,9 @@ def _places(table: pd.DataFrame, roles: dict[str, str], factors: list[str]) -> p
         return places.assign(replication=places.groupby(["condition", "key"]).cumcount())
     codes = pd.Series(pd.factorize(table[roles["replication"]])[0], table.index)
     places["replication"] = codes.groupby(places["condition"]).rank("dense").astype(int) - 1
-    for row in places.index[places.duplicated(["condition", "key", "replication"])]:
+    if len(again := places.index[places.duplicated(["condition", "key", "replication"])]):
         raise InputError(
-            f"row {row} repeats replication {table[roles['replication']][row]}; "
+            f"row {again[0]} repeats replication {table[roles['replication']][again[0]]}; "
             "name the columns that tell such rows apart, with --by, --method or --estimand"
         )
     return places
@@ -180,9 +179,9 @@ def _replications(
         values = spread_out(role, np.nan)
         arrays[role] = np.fmax.reduce(values, axis=1, keepdims=True)
         differing = (~same(values, arrays[role]) & ~np.isnan(values))[where]
-        for row in rows.index[differing]:
+        if differing.any():
             raise InputError(
-                f"row {row}: the {role} value differs within one condition; "
+                f"row {rows.index[differing][0]}: the {role} value differs within one condition; "
                 "name what it depends on, with --by or --estimand"
             )
     arrays["null"] = np.nan_to_num(arrays["null"])

@@ -11,7 +11,7 @@ from scipy.special import ndtr, stdtr
 
 from simstudy.core.errors import InputError, located
 from simstudy.core.settings import Names, Settings
-from simstudy.readers.columns import cells, column, levels, numbers
+from simstudy.readers.columns import NUMBERED, cells, column, levels, numbers
 
 # The names that R's broom and lavaan, rsimsum and Stata give these columns, in plain letters.
 _USUAL_NAMES = {
@@ -65,9 +65,9 @@ class ForeignColumns(Settings):
             if given[role] is None and matches:
                 found[role] = matches[0]
             elif given[role] is None:
-                for name in (name for name in free if name.endswith(" (2)")):
-                    if _plain(name[:-4]) in usual.split():
-                        cells(table, name[:-4])  # which of them is meant?
+                for name in free:
+                    if name.endswith(" (2)") and _plain(name[:-4]) in usual.split():
+                        cells(table, name[:-4])  # raises, because several columns have this name
         for role in self._of_the_model(table, found):
             del found[role]
         if not found.keys() & {"estimate", "p", "lower"}:
@@ -212,7 +212,7 @@ def _are_factors(table: pd.DataFrame, names: list[str], roles: dict[str, str]) -
 
 def with_row_numbers(table: pd.DataFrame) -> pd.DataFrame:
     """Indexed as a spreadsheet would show it, or else from 1, for messages to point at."""
-    if table.index.name in ("line", "sheet row", "row"):
+    if table.index.name in NUMBERED:
         return table.rename_axis(None)
     table = table.reset_index(drop=not any(table.index.names))
     return table.set_axis(table.index + 1)

@@ -21,6 +21,7 @@ from simstudy.performance.view import (
 )
 
 MAX_ROWS = 24
+_AS_OUTCOMES = {"estimand": "Outcome"}
 
 
 def headline(summary: SummaryData) -> list[Part]:
@@ -31,10 +32,13 @@ def headline(summary: SummaryData) -> list[Part]:
 
 
 def overview(summary: SummaryData) -> Tables:
-    """The estimands' main measures, and the rejection rates that are not among them."""
+    """The estimands' main measures, the rejection rates of other tests, and outcomes' means."""
     tables, others = Tables(), is_undeclared_test(summary)
+    is_outcome = summary.frame.kind == "outcome"
     with suppress(NothingToShow):
-        view = View.of(summary, DisplayOptions(), _main_measures(summary), among=~others)
+        view = View.of(
+            summary, DisplayOptions(), _main_measures(summary), among=~(others | is_outcome)
+        )
         view, chosen = _fitted_to_screen(view)
         if view.mixing_factors(chosen.placed()):  # such rates get a range instead of a mean
             unknown = view.rows.hypothesis == "unknown"
@@ -45,6 +49,10 @@ def overview(summary: SummaryData) -> Tables:
     with suppress(NothingToShow):
         view = View.of(summary, DisplayOptions(), ["rejection_rate"], among=others)
         tables["tests"] = _tests(view, MAX_ROWS // 4 if tables else MAX_ROWS)
+    with suppress(NothingToShow):
+        view = View.of(summary, DisplayOptions(), ["mean"], among=is_outcome)
+        shown = TableOptions(rows=["estimand"], title="Means of outcomes")
+        tables["outcomes"] = table_of(replace(view, labels=view.labels | _AS_OUTCOMES), shown)
     return tables
 
 
@@ -104,14 +112,14 @@ def _ranges(view: View, title: str) -> Table:
         [*map(view.text, keys, levels), *(Number(rate, bounded=True) for rate in values)]
         for levels, *values in spread.head(MAX_ROWS).itertuples(name=None)
     ]
-    notes = [f"{len(spread) - MAX_ROWS:,} more are not shown."] * (len(spread) > MAX_ROWS)
+    notes = [f"{len(spread) - MAX_ROWS:,} more are not shown."] if len(spread) > MAX_ROWS else []
     headings = [(heading,) for heading in ("Method", "Test", "Rate", *figures)]
     return Table(title, headings, rows, len(keys), notes, frame=spread)
 
 
 def losses(summary: SummaryData) -> list[str]:
     """Sentences on the fits that failed or were improper, and on the rows that were left out."""
-    columns = [*summary.factors, "method", *COUNTS, "rows_left_out"]
+    columns = [*summary.factors, "method", "kind", *COUNTS, "rows_left_out"]
     fits = one_per_fit(summary, summary.frame.filter(columns))
     return _failures(summary, fits) + _rows_left_out(summary, fits)
 
@@ -119,7 +127,7 @@ def losses(summary: SummaryData) -> list[str]:
 def _rows_left_out(summary: SummaryData, fits: pd.DataFrame) -> list[str]:
     if "rows_left_out" not in fits:  # an older summary
         return []
-    labels, lines = summary.design.get("labels", {}), []
+    labels, lines = summary.labels, []
     for method, rows in fits.groupby("method", sort=False).rows_left_out:
         if rows.any():
             mean, least, most = map(_row_count, (rows.mean(), rows.min(), rows.max()))
@@ -136,7 +144,7 @@ def _row_count(mean: float) -> str:
 
 
 def _failures(summary: SummaryData, fits: pd.DataFrame) -> list[str]:
-    labels, lines = summary.design.get("labels", {}), []
+    labels, lines = summary.labels, []
     for method, rows in fits.groupby("method", sort=False):
         failed, improper, tried = rows[["n_failed", "n_improper", "n_attempted"]].sum()
         places = f"{(rows.n_failed > 0).sum():,} of {len(rows):,} conditions"

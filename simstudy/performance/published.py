@@ -35,8 +35,8 @@ def cells_of(
     """For each figure: its keys; and its `measure`, `published` value and `rounding` error."""
     names = [*summary.factors, "method", "estimand", "true"]
     table = with_row_numbers(table).rename(columns=lambda name: _spelled(name, names) or name)
-    for name in table.columns[table.columns.duplicated()]:
-        raise InputError(f"there are two columns '{name}'")
+    if len(repeated := table.columns[table.columns.duplicated()]):
+        raise InputError(f"there are two columns '{repeated[0]}'")
     given = pd.DataFrame({k: _key(table[k], summary) for k in names if k in table}, table.index)
     parts = []
     for column in table.columns.drop(given.columns):
@@ -71,8 +71,8 @@ def _spelled(given: Any, names: Iterable[str]) -> str | None:
 
 def _key(column: pd.Series, summary: Summary) -> pd.Series:
     """A key column with the summary's own values. A level that was not run stays as it is."""
-    for row in column.index[column.isna() | (column == "")]:
-        raise InputError(f"column '{column.name}': row {row} is blank")
+    if len(blank := column.index[column.isna() | (column == "")]):
+        raise InputError(f"column '{column.name}': row {blank[0]} is blank")
     known = summary.frame[column.name].dropna().unique().tolist()
 
     def own(given: Any) -> Any:
@@ -113,10 +113,10 @@ def _figures(column: pd.Series, measure: str, published: Published) -> pd.DataFr
     scale = np.where(text.str.endswith("%") | (published.percent and measure in RATES), 0.01, 1.0)
     text = text.str.rstrip("% ")
     figures = pd.to_numeric(text, errors="coerce").astype(float) * scale
-    for row in text.index[~np.isfinite(figures)]:
-        raise InputError(f"row {row}: '{column[row]}' is not a number")
-    for row in text.index[~figures.between(0, 1) & (measure in RATES)]:
-        raise InputError(f"row {row}: {column[row]} is no proportion; is it a percent?")
+    if len(rows := text.index[~np.isfinite(figures)]):
+        raise InputError(f"row {rows[0]}: '{column[rows[0]]}' is not a number")
+    if measure in RATES and len(rows := text.index[~figures.between(0, 1)]):
+        raise InputError(f"row {rows[0]}: {column[rows[0]]} is no proportion; is it a percent?")
     return pd.DataFrame({"published": figures, "scale": scale, "places": text.map(_places)})
 
 

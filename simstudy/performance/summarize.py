@@ -14,10 +14,9 @@ from simstudy.core.errors import InputError, located
 from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.foreign import summarize_table
 from simstudy.performance.foreign_columns import ForeignColumns
-from simstudy.performance.keeping import renew
 from simstudy.performance.replications import UNKNOWN, Choices, Key
 from simstudy.performance.stored import NAMELESS, measure_batch
-from simstudy.performance.summary import FILE_NAME, Summary
+from simstudy.performance.summary import FILE_NAME, Summary, renew
 from simstudy.readers import read_table
 from simstudy.readers.options import file_options
 from simstudy.store.folder import Folder

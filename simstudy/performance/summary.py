@@ -14,9 +14,11 @@ from simstudy.core.errors import InputError
 from simstudy.display.displayed import Displayed, Part
 from simstudy.performance.summary_data import SummaryData
 from simstudy.store import files
+from simstudy.store.folder import has_made, keep_summary
 
 FILE_NAME = files.SUMMARY
 _KEY = b"simstudy.summary"
+_DESCRIBED = [item.name for item in fields(SummaryData) if item.name != "frame"]
 _ROUNDING = 1e-6  # iterative fits differ between processors by more than their last digit
 
 
@@ -47,7 +49,7 @@ class Summary(SummaryData, Displayed):
             raise InputError(
                 f"{path}: this is damaged or is no summary; `simstudy summarize` makes one"
             ) from None
-        return cls(table.to_pandas(), **{k: stored[k] for k in _described() if k in stored})
+        return cls(table.to_pandas(), **{k: stored[k] for k in _DESCRIBED if k in stored})
 
     def write(self, path: str | Path) -> None:
         """Save as one Parquet file, all at once or not at all.
@@ -58,7 +60,7 @@ class Summary(SummaryData, Displayed):
             if Path(path).is_file() and self._agrees_with(Summary.read(path)):
                 return
         table = pa.Table.from_pandas(self.frame, preserve_index=False, nthreads=1)
-        described = json.dumps({key: getattr(self, key) for key in _described()})
+        described = json.dumps({key: getattr(self, key) for key in _DESCRIBED})
         with files.writing(Path(path)) as file:
             pq.write_table(
                 table.replace_schema_metadata({_KEY: described}),
@@ -70,7 +72,7 @@ class Summary(SummaryData, Displayed):
             )
 
     def _agrees_with(self, other: "Summary") -> bool:
-        keys = [key for key in _described() if key != "provenance"]
+        keys = [key for key in _DESCRIBED if key != "provenance"]
         ours, theirs = (json.dumps([getattr(one, key) for key in keys]) for one in (self, other))
         return ours == theirs and _same_to_rounding(self.frame, other.frame)
 
@@ -97,5 +99,38 @@ def _same_to_rounding(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:
     return True
 
 
-def _described() -> list[str]:
-    return [item.name for item in fields(Summary) if item.name != "frame"]
+def renew(summary: Summary, folder: Path) -> None:
+    """Write the summary of `folder`'s estimates. An earlier one that held more is moved aside."""
+    path = folder / FILE_NAME
+    if path.exists():
+        try:
+            earlier = Summary.read(path)
+        except InputError:  # it may be the user's own file, or a later release's
+            keep_summary(folder)
+        else:
+            if summary._agrees_with(earlier):
+                return
+            if not _supersedes(summary, earlier, folder):
+                keep_summary(folder)
+    summary.write(path)
+
+
+def _supersedes(new: Summary, old: Summary, folder: Path) -> bool:
+    """Whether the estimates behind `old` are all among those behind `new`."""
+    if old.factors.keys() != new.factors.keys():
+        return False
+    keys = [*new.factors, "method", "estimand", "kind"]
+    rows = old.frame[old.frame.n_used > 0]  # the rest hold no measure
+    ours, theirs = (f.astype(dict.fromkeys(keys, object)) for f in (new.frame, rows))
+    both = theirs[[*keys, "n_attempted", "n_used", "mean"]].merge(
+        ours[[*keys, "n_attempted", "n_used", "mean"]],
+        how="left",
+        on=keys,
+        suffixes=("_old", ""),
+    )
+    if not (both.n_attempted >= both.n_attempted_old).all():
+        return False
+    same = (both.n_attempted == both.n_attempted_old) & (both.n_used == both.n_used_old)
+    agree = np.allclose(both["mean"][same], both.mean_old[same], 1e-6, 1e-9, equal_nan=True)
+    # More replications hide a change, so they count only if `old` came from these estimates.
+    return agree and bool(same.all() or has_made(folder, old.provenance.get("date")))

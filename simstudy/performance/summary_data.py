@@ -27,6 +27,11 @@ class SummaryData:
     partial: bool = False  # some planned replications are not stored
 
     @property
+    def labels(self) -> dict[str, str]:
+        """What the design calls its factors, levels, methods and estimands in tables."""
+        return self.design.get("labels", {})
+
+    @property
     def notes(self) -> list[str]:
         """What a reader of these measures must be told, as sentences."""
         notes = [f"Tests and intervals are at alpha = {self.alpha:g}."]

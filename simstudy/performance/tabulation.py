@@ -61,8 +61,8 @@ def _layout(view: View, chosen: TableOptions) -> tuple[list[str], list[str]]:
         most = max(DEFAULT_ROWS, 4 * view.count(name for name in rows if name != "measure"))
         rows += view.fitting(free, most, [n for n in rows if n != "measure"]) or free[:1]
     rows += view.mixing_factors([name for name in rows + columns if name != "measure"])
-    several = "measure" not in rows + columns and len(view.measures) > 1
-    columns = ["measure"] * several + columns
+    if "measure" not in rows + columns and len(view.measures) > 1:
+        columns.insert(0, "measure")
     if unplaced("method") or not (columns or "method" in rows):
         columns.append("method")
     if not columns and "measure" not in rows:
@@ -81,7 +81,7 @@ def _hypotheses_apart(
     mixed = not view.settles(down + across, "hypothesis")
     if mixed or (only_rates and view.settles(across, "hypothesis")):
         return rows, ["hypothesis", *columns]
-    return rows + ["hypothesis"] * only_rates, columns
+    return ([*rows, "hypothesis"] if only_rates else rows), columns
 
 
 def _cells(view: View, by: list[str], band: float) -> pd.DataFrame:
@@ -92,7 +92,7 @@ def _cells(view: View, by: list[str], band: float) -> pd.DataFrame:
     parts = []
     for measure in view.measures:
         value = averaged[measure]
-        lost = averaged.n_failed * (measure not in OF_FITS)
+        lost = 0 if measure in OF_FITS else averaged.n_failed
         if measure in RATES and measure not in OF_FITS:  # an estimate may come without its SE
             lost = lost + (averaged.n_used - averaged[RATES[measure]]).clip(lower=0)
         absent = view.rows.loc[view.rows[measure].isna(), keys].drop_duplicates()

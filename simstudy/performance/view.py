@@ -12,9 +12,8 @@ import pandas as pd
 from simstudy.core.errors import InputError, unknown
 from simstudy.design.displays import NAMED_RATES, DisplayOptions
 from simstudy.design.factors import restricted
-from simstudy.performance.averages import average
+from simstudy.performance.averages import SIGNED, average, has_both_signs, root_mean_square
 from simstudy.performance.columns import COUNTS, MEASURES, OF_REJECTIONS, PAIRED, hypothesis
-from simstudy.performance.signs import SIGNED, has_both_signs, root_mean_square
 from simstudy.performance.summary_data import SummaryData
 
 FIT_RATES = ("failure_rate", "improper_rate")
@@ -29,6 +28,7 @@ RATE_NAMES = {"null": "Type I error", "alternative": "Power", "unknown": "Reject
 _MEASURE_NAMES = MEASURES | PAIRED | {name: RATE_NAMES[h] for name, h in NAMED_RATES.items()}
 _ALWAYS = ("method", "estimand", "kind", "true", "null", *COUNTS)
 _NEVER_AVERAGED = ("method", "estimand", "hypothesis")
+_UNNAMED = ("", "estimate", "test")
 _HEADINGS = {
     "method": "Method",
     "estimand": "Estimand",
@@ -71,7 +71,7 @@ class View:
         needed = [*summary.factors, *_ALWAYS, *measures, *(f"{name}_mcse" for name in measures)]
         rows = summary.frame.filter(needed)
         rows = rows.assign(true=true_values(summary), hypothesis=hypothesis(rows))
-        view = cls(summary, rows, measures, summary.design.get("labels", {}) | chosen.labels)
+        view = cls(summary, rows, measures, summary.labels | chosen.labels)
         only = {"estimand": chosen.estimand, "method": chosen.method}
         only = {name: levels for name, levels in only.items() if levels} | chosen.only
         if among is not None:
@@ -86,7 +86,8 @@ class View:
             rows = one_per_fit(summary, rows)
         rows = rows[has_meaning(rows, measures)]
         if rows[list(measures)].isna().all(axis=None):
-            raise NothingToShow(f"these results have no {listed(asked, 'or')}{_at(only)}")
+            where = f" for this choice of {listed(only)}" if only else ""
+            raise NothingToShow(f"these results have no {listed(asked, 'or')}{where}")
         return replace(view, rows=rows)
 
     def where(self, kept: Any) -> "View":
@@ -113,7 +114,7 @@ class View:
         return int(combined.max(initial=0)) + 1
 
     def settles(self, names: Sequence[str], other: str) -> bool:
-        """Whether `other` has one value wherever the dimensions `names` have."""
+        """Whether the levels of the dimensions `names` determine that of `other`."""
         return self.count(names) == self.count([*names, other])
 
     def fitting(self, names: Iterable[str], most: int, beside: Sequence[str] = ()) -> list[str]:
@@ -173,7 +174,7 @@ class View:
         Where `<measure>_unsigned` is true, a mean would cancel, and this is a root mean square.
         """
         by = list(dict.fromkeys([*by, *_NEVER_AVERAGED]))
-        cells = average(self.summary, by, self.measures, self.rows)
+        cells = average(self.summary, by, list(self.measures), self.rows)
         for measure in self.measures:
             cells[f"{measure}_unsigned"] = unsigned = self._cancels(by, measure)
             if np.any(unsigned):
@@ -273,9 +274,6 @@ class View:
         return f"{lower:g} to {upper:g}".replace("0.", ".")
 
 
-_UNNAMED = ("", "estimate", "test")
-
-
 def _measures(rows: pd.DataFrame, asked: Sequence[str]) -> tuple[str, ...]:
     known = [*(name for name in MEASURES | PAIRED if name in rows), *NAMED_RATES]
     for name in asked:
@@ -292,7 +290,10 @@ def folder_of(results: str | Path) -> Path:
 
 
 def has_meaning(rows: pd.DataFrame, measures: Sequence[str]) -> pd.Series:
-    """Whether each row could have one of the measures: its like have, or it lacks replications."""
+    """Whether the measures apply to each row, even where it has no value.
+
+    They do if a row of the same method, estimand and hypothesis has one, or if all fits failed.
+    """
     found = rows[list(measures)].notna().any(axis="columns")
     alike = [rows.method, rows.estimand, rows.hypothesis]
     return found.groupby(alike).transform("any") | (rows.n_used == 0)
@@ -312,7 +313,7 @@ def is_undeclared_test(summary: SummaryData) -> pd.Series:
 
 
 def true_values(summary: SummaryData) -> pd.Series:
-    """The summary's, but for the 1 that only marks a test's null hypothesis as false."""
+    """Each row's true value, with `NOT_NULL` for an undeclared test whose null is false."""
     frame = summary.frame
     is_false = frame.true.notna() & (frame.true != frame.null)
     return frame.true.mask(is_undeclared_test(summary) & is_false, NOT_NULL)
@@ -326,29 +327,25 @@ def first_estimands(rows: pd.DataFrame, most: int) -> list[str]:
 
 
 def one_per_fit(summary: SummaryData, rows: pd.DataFrame) -> pd.DataFrame:
-    """One row for each condition and method: that of the estimand that failed most."""
-    worst = rows.sort_values("n_failed", ascending=False, kind="stable")
+    """One row for each condition and method: that of the estimand or test that failed most."""
+    failed = rows.n_failed.mask(rows.kind == "outcome", -1)  # a fit may succeed without a value
+    worst = rows.loc[failed.sort_values(ascending=False, kind="stable").index]
     kept = worst.drop_duplicates([*summary.factors, "method"]).sort_index()
     return kept.assign(estimand="", true=math.nan, hypothesis="unknown")
 
 
-def _at(only: Mapping[str, Any]) -> str:
-    return f" for this choice of {listed(only)}" if only else ""
-
-
 def listed(items: Iterable[str], word: str = "and") -> str:
     """`a`, `a and b`, or `a, b, and c`."""
-    *most, last = list(items) or [""]
-    return f"{', '.join(most)}{',' * (len(most) > 1)} {word} {last}" if most else last
+    items = list(items)
+    if len(items) <= 2:
+        return f" {word} ".join(items)
+    return f"{', '.join(items[:-1])}, {word} {items[-1]}"
 
 
 def uncapitalised(label: str) -> str:
     """A measure's label within a sentence: `bias`, but `RMSE` and `Type I error`."""
-    return (
-        label[0].lower() + label[1:]
-        if label[1:2].islower() and not label.startswith("Type I")
-        else label
-    )
+    is_plain_word = label[1:2].islower() and not label.startswith("Type I")
+    return label[0].lower() + label[1:] if is_plain_word else label
 
 
 def series_of(labels: Iterable[str]) -> str:

@@ -26,7 +26,7 @@ from simstudy.readers.numerals import (
 
 _TRUTHS = pa.array(["true", "false"])
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0_]{3,}[!?])")
-_NUMBERED = ("line", "sheet row", "row")
+NUMBERED = ("line", "sheet row", "row")
 
 
 class Levels(NamedTuple):
@@ -73,7 +73,7 @@ def place(table: pd.DataFrame | pd.Series, position: int) -> str:
 
 def skipping(table: pd.DataFrame, first: int, last: int) -> str:
     """The option that leaves out the rows at these positions, and those between."""
-    lines = table.index if table.index.name in _NUMBERED else range(1, len(table) + 1)
+    lines = table.index if table.index.name in NUMBERED else range(1, len(table) + 1)
     return f"--skip {lines[first]}-{lines[last]}"
 
 
@@ -160,7 +160,8 @@ def _not_numbers(table: pd.DataFrame, name: str, text: pa.ChunkedArray) -> str:
     if reason == NOT_A_NUMBER:
         reason = "is a spreadsheet error" if _SPREADSHEET_ERROR.fullmatch(cell) else reason
         words = [not is_numeral(below or "") for below in text[at : at + 10].to_pylist()]
-        last = at + max(0, [*words, False].index(False) - 1) * (at == 0 and not all(words))
+        is_header = at == 0 and not all(words)  # further rows of headings above the numbers
+        last = max(0, words.index(False) - 1) if is_header else at
         reason += (
             f". If it stands for a missing value, give --na {cell!r:.60}; "
             f"if the row holds no data, {skipping(table, at, last)}"
@@ -200,17 +201,15 @@ def levels(
 
     if one_spelling and not order:
         _refuse_two_spellings(name, found)
-    names = [*map(named, order)] or sorted(
-        filter(None, found), key=lambda n: n.lower() != "reference"
-    )
+    by_default = sorted(filter(None, found), key=lambda n: n.lower() != "reference")
+    names = [*map(named, order)] or by_default
     names = list(dict.fromkeys(names if first is None else [named(first), *names]))
     if "NA" in names and not order and "writing" in table.attrs:
         message = f"column '{name}': NA is read as a label; if it means missing, give --na NA"
         warnings.warn(message, stacklevel=1)
     position = {level: i for i, level in enumerate(names)}
-    return Levels(
-        tuple(names), np.array([*(position.get(level, -1) for level in found), -1])[codes]
-    )
+    recoded = np.array([*(position.get(level, -1) for level in found), -1])
+    return Levels(tuple(names), recoded[codes])
 
 
 def labels(

@@ -36,7 +36,7 @@ class _Record(NamedTuple):
     last: int
 
 
-class _Dialect(NamedTuple):
+class _HeadShape(NamedTuple):
     """How the head of a file looks when it is split at one delimiter."""
 
     header: Header
@@ -68,9 +68,8 @@ def read_delimited(path: Path, options: FileOptions) -> pd.DataFrame:
     del text
     columns, lines = _split(content, shape, quotes_text)
     del content
-    return tidy(
-        shape.names, columns, lines, "," if shape.delimiter == ";" else ".", BLANKS, options
-    )
+    usual_mark = "," if shape.delimiter == ";" else "."
+    return tidy(shape.names, columns, lines, usual_mark, BLANKS, options)
 
 
 def _without_lines(text: str, skipped: list[slice]) -> str:
@@ -95,10 +94,10 @@ def _records(text: str, delimiter: str) -> Iterator[_Record]:
         raise InputError(_OPEN_QUOTE.format(first)) from None
 
 
-def _best_shape(head: str, names: tuple[str, ...]) -> tuple[_Dialect, bool]:
+def _best_shape(head: str, names: tuple[str, ...]) -> tuple[_HeadShape, bool]:
     """The shape with the best header, and whether its columns are aligned with spaces."""
 
-    def merit(shape: _Dialect) -> tuple[int, int]:
+    def merit(shape: _HeadShape) -> tuple[int, int]:
         return (shape.fitting, shape.header.words) if names else shape.header[:2]
 
     shape = max((_shape(head, delimiter, names) for delimiter in "\t;,|"), key=merit)
@@ -111,7 +110,7 @@ def _best_shape(head: str, names: tuple[str, ...]) -> tuple[_Dialect, bool]:
     return best, is_aligned and best is aligned
 
 
-def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Dialect:
+def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _HeadShape:
     records: list[_Record] = []
     with suppress(InputError):  # at another delimiter, the quotes may be in order
         for record in islice(_records(head, delimiter), HEAD_ROWS):
@@ -119,7 +118,7 @@ def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Dialect:
     rows = [record.cells for record in records]
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 0
     if not rows or (width == 1 and delimiter != ","):
-        return _Dialect(Header(0, 0, 0), delimiter, list(names))
+        return _HeadShape(Header(0, 0, 0), delimiter, list(names))
     if names:
         header, record, body = Header(0, width, 0), _Record(list(names), 0, 0), rows
     else:
@@ -136,7 +135,7 @@ def _shape(head: str, delimiter: str, names: tuple[str, ...]) -> _Dialect:
             cells = ["", *cells]
     cells = cells if any(cells[width:]) else cells[:width]
     fitting = sum(len(row) == len(cells) for row in body)
-    return _Dialect(header, delimiter, cells, record.last, record.first, fitting)
+    return _HeadShape(header, delimiter, cells, record.last, record.first, fitting)
 
 
 def _has_row_names(body: list[list[str]], commas_are_bare: bool) -> bool:
@@ -145,14 +144,14 @@ def _has_row_names(body: list[list[str]], commas_are_bare: bool) -> bool:
     return len(set(first)) == len(first) and not (commas_are_bare and is_numeral(first[0]))
 
 
-def _quotes_text(head: str, shape: _Dialect) -> bool:
+def _quotes_text(head: str, shape: _HeadShape) -> bool:
     """Whether all text is in quotes, as R writes it. An NA without them is then no label."""
     header = re.split(_LINE_END, head, maxsplit=shape.lines + 1)[max(0, shape.lines - 1)]
     return all(f'"{name}"' in header for name in shape.names if name)
 
 
 def _split(
-    content: bytes, shape: _Dialect, quotes_text: bool
+    content: bytes, shape: _HeadShape, quotes_text: bool
 ) -> tuple[list[pa.ChunkedArray], pd.Index]:
     """The cells below the header as text, and each row's line."""
     blank: list[int] = []
@@ -189,7 +188,7 @@ def _split(
 
 
 def _past_line_breaks(
-    columns: list[pa.ChunkedArray], lines: np.ndarray, shape: _Dialect
+    columns: list[pa.ChunkedArray], lines: np.ndarray, shape: _HeadShape
 ) -> np.ndarray:
     """Each row's line, counting the line breaks in cells. Raises if a cell has taken in rows."""
     breaks, suspects = np.zeros(len(lines), int), []
@@ -211,7 +210,7 @@ def _has_line_breaks(text: pa.ChunkedArray) -> bool:
     return any(b"\n" in content or b"\r" in content for content in contents)
 
 
-def _holds_rows(cell: str, shape: _Dialect) -> bool:
+def _holds_rows(cell: str, shape: _HeadShape) -> bool:
     """Whether most line breaks in a cell come with a row's worth of cells, some of them numbers."""
     lines = [line for line in re.split(_LINE_END, cell) if line.strip()]
     parts = [part.strip() for line in lines for part in line.split(shape.delimiter)]
@@ -219,7 +218,7 @@ def _holds_rows(cell: str, shape: _Dialect) -> bool:
     return len(lines) > 1 and len(parts) - len(lines) >= enough and any(map(is_numeral, parts))
 
 
-def _first_fault(text: str, shape: _Dialect) -> str:
+def _first_fault(text: str, shape: _HeadShape) -> str:
     """Why Arrow could not split the text."""
     width = len(shape.names)
     for cells, first, last in _records(text, shape.delimiter):
@@ -229,9 +228,10 @@ def _first_fault(text: str, shape: _Dialect) -> str:
             return _OPEN_QUOTE.format(first)
         if len(cells) != width:
             expected = f"the header on line {shape.lines} has" if shape.lines else "--names gives"
+            hint = "; without a header, give --names" if shape.lines else ""
             return (
                 f"line {first} has {len(cells)} cells, but {expected} {width}: "
                 f"{shape.delimiter.join(cells)!r:.80}. Correct it, or leave it out with "
-                f"--skip {first}-{last}" + "; without a header, give --names" * (shape.lines > 0)
+                f"--skip {first}-{last}{hint}"
             )
     return "there are no whole rows below the header"

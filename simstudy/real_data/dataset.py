@@ -18,10 +18,10 @@ from simstudy.readers.columns import Levels, levels, numbers
 from simstudy.readers.options import FileOptions
 from simstudy.readers.screening import screen
 from simstudy.real_data import moment_tables
-from simstudy.real_data.data_checks import faults
 from simstudy.sem.table import ParameterTable
 
 Data: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, Any]
+Fault = tuple[int, int, str, str]  # a cohort, a group, a status and the reason
 
 MAX_GROUPS = 200
 _BATCH_NUMBERS = 500_000  # the values in one batch of cohorts' rows, with their padding
@@ -75,10 +75,8 @@ class Source:
         """A column such as `SAT-M`, which no model can name, answers to `SAT_M` and `SAT.M`."""
         if variable in self.frame.columns:
             return variable
-        spelled = {column: as_typed(column) for column in self.frame.columns}
-        alike = [
-            c for c, text in spelled.items() if variable in (as_name(text), as_name(text, "."))
-        ]
+        typed = {column: as_typed(column) for column in self.frame.columns}
+        alike = [c for c, text in typed.items() if variable in (as_name(text), as_name(text, "."))]
         return alike[0] if len(alike) == 1 else variable
 
     def dataset(self, table: ParameterTable, keep_incomplete: bool) -> "Dataset":
@@ -107,11 +105,8 @@ class Source:
         self, missing: np.ndarray, cell: np.ndarray, keep_incomplete: bool
     ) -> dict[str, int]:
         """Set the `cell` of each unusable row to -1, and count them by reason."""
-        no_group, no_cohort = self.groups.codes < 0, self.cohorts.codes < 0
-        reasons: dict[str, Any] = {
-            "in another group or none" if self.reading.order else "without a group": no_group
-        }
-        reasons["without a cohort"] = no_cohort
+        no_group = "in another group or none" if self.reading.order else "without a group"
+        reasons = {no_group: self.groups.codes < 0, "without a cohort": self.cohorts.codes < 0}
         if keep_incomplete:
             reasons["without any value"] = missing.all(axis=1)
         else:
@@ -125,7 +120,7 @@ class Source:
 
     def describe_cell(self, cohort: int | None, group: int) -> str:
         """` in group 'a' of cohort 'b'`, as far as there are several."""
-        parts = [f"group '{self.groups.names[group]}'"] * (self.reading.group is not None)
+        parts = [] if self.reading.group is None else [f"group '{self.groups.names[group]}'"]
         if self.reading.by is not None and cohort is not None:
             parts.append(f"cohort '{self.cohorts.names[cohort]}'")
         return f" in {' of '.join(parts)}" if parts else ""
@@ -180,17 +175,11 @@ class Dataset:
         """(3, cohorts, groups, variables): each variable's count, mean and variance."""
         counts, means, covariances = self.moments
         if self.rows is None or (self.counts == counts).all():
-            return np.array(
-                [
-                    np.broadcast_to(counts[..., None], means.shape),
-                    means,
-                    covariances.diagonal(0, 2, 3),
-                ]
-            )
+            n = np.broadcast_to(counts[..., None], means.shape)
+            return np.array([n, means, covariances.diagonal(0, 2, 3)])
         values, cell = self.rows
-        each = (
-            _moments(Rows(values[..., [i]], cell), counts.shape) for i in range(values.shape[2])
-        )
+        singles = (Rows(values[..., [i]], cell) for i in range(values.shape[2]))
+        each = (_moments(single, counts.shape) for single in singles)
         return np.stack([[n, mean[..., 0], s[..., 0, 0]] for n, mean, s in each], axis=-1)
 
     def centred(self, variables: Sequence[str]) -> "Dataset":
@@ -206,15 +195,15 @@ class Dataset:
     def problems(self) -> dict[int, Problem]:
         """The cohorts that cannot be fitted, each with the first reason."""
         found: dict[int, Problem] = {}
-        for cohort, group, status, fault in faults(self):
+        for cohort, group, status, fault in _faults(self):
             where = self.source.describe_cell(None, group)
             found.setdefault(cohort, Problem(status, fault + where))
         return found
 
     def only_sample(self) -> Sample:
         """The data set when there are no cohorts. Raises if it cannot be fitted."""
-        for problem in self.problems.values():
-            raise InputError(f"{self.source.name}: {problem.message}")
+        if self.problems:
+            raise InputError(f"{self.source.name}: {self.problems[0].message}")
         rows = self.rows
         return Sample(self.variables, self.groups, range(1), self.moments, rows and (lambda: rows))
 
@@ -227,9 +216,8 @@ class Dataset:
         left = np.setdiff1d(np.arange(len(sizes)), list(self.problems))
         left = left[np.argsort(-sizes[left], kind="stable")] if with_rows else left
         while len(left):
-            most = (
-                _BATCH_NUMBERS // (sizes[left[0]] * len(self.variables)) if with_rows else len(left)
-            )
+            per_cohort = sizes[left[0]] * len(self.variables)
+            most = _BATCH_NUMBERS // per_cohort if with_rows else len(left)
             at, left = np.split(left, [max(1, most)])
             moments = Moments(*(array[at] for array in self.moments))
             rows = self.rows and partial(self._padded, self.rows, at)
@@ -265,12 +253,53 @@ class Dataset:
             notes.append(f"Groups, in order: {', '.join(each)}. Reference: {self.groups[0]}.")
         if self.rows is None:
             divisor = (reading.divisor or "n-1").replace("-", " - ")
-            return [
-                *notes,
-                f"Moments of {sizes.sum():,.0f} cases, taken to have divisor {divisor}.",
-            ]
+            notes.append(f"Moments of {sizes.sum():,.0f} cases, taken to have divisor {divisor}.")
+            return notes
         gone = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
         notes.append(f"Rows used: {sizes.sum():,} of {len(self.source.frame):,}.")
         if incomplete := int(sizes.sum() - self.moments.counts.sum()):
             notes.append(f"Incomplete rows among them: {incomplete:,}.")
-        return notes + [f"Left out: {gone}."] * bool(gone)
+        return [*notes, f"Left out: {gone}."] if gone else notes
+
+
+def _faults(data: Dataset) -> Iterator[Fault]:
+    """Why no model can be fitted to a group, the plainest reasons first."""
+    yield from _too_small(data)
+    n, means, variances = data.margins
+    # A constant's variance is the rounding error of its mean, which grows with n.
+    for c, g, i in np.argwhere(~(variances > (n * 1e-16 * means) ** 2)).tolist():
+        fault = "is constant" if n[c, g, i] else "has no values"
+        yield c, g, "singular", f"'{data.variables[i]}' {fault}"
+    yield from _collinear(data)
+
+
+def _too_small(data: Dataset) -> Iterator[Fault]:
+    p = len(data.variables)
+    for c, g in np.argwhere(data.counts <= p).tolist():
+        if data.rows and not data.counts[c, g] and len(data.counts) == 1:
+            values = data.rows.values[0, data.source.groups.codes == g]
+            for i in np.flatnonzero(np.isnan(values).all(axis=0)):
+                yield c, g, "too_small", f"'{data.variables[i]}' has no values"
+        few = f"{p} variables need more than the {data.counts[c, g]:.0f} usable rows"
+        yield c, g, "too_small", few if data.counts[c, g] else "there are no usable rows"
+
+
+def _collinear(data: Dataset) -> Iterator[Fault]:
+    """The groups whose correlation matrix is singular, and the variables that make it so."""
+    complete, _, covariances = data.moments
+    with np.errstate(all="ignore"):
+        sd = np.sqrt(covariances.diagonal(0, 2, 3))
+        correlations = covariances / sd[..., None] / sd[..., None, :]
+    # Under FIML, a few complete rows say nothing about the rest.
+    p = len(data.variables)
+    enough = complete > np.maximum(data.counts / 2, p)
+    correlations[~(enough & np.isfinite(correlations).all(axis=(2, 3)))] = np.eye(p)
+    for c, g in np.argwhere(np.linalg.eigvalsh(correlations)[..., 0] < 1e-10).tolist():
+        roots, axes = np.linalg.eigh(correlations[c, g])
+        weights = abs(axes[:, 0])
+        names = ", ".join(np.compress(weights > 0.01 * weights.max(), data.variables))
+        cause = f"{names} are collinear"
+        if roots[0] < -1e-8:
+            cause = f"no data could have these correlations of {names}"
+        whose = "published" if data.rows is None else "sample"
+        yield c, g, "singular", f"the {whose} covariance matrix is not positive definite: {cause}"

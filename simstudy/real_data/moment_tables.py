@@ -19,7 +19,7 @@ _KEYS = ("n", "means", "sds", "covariances", "correlations", "variables")
 
 
 class RowCells(NamedTuple):
-    """The groups within the cohorts."""
+    """The cell, a group within a cohort, that each row of the table describes."""
 
     of_row: np.ndarray  # cohort * groups + group, or -1
     describe: Callable[[int, int], str]
@@ -27,7 +27,8 @@ class RowCells(NamedTuple):
 
     def refuse(self, faulty: np.ndarray, message: str, names: Sequence[str] = ()) -> None:
         """Raise at the first true entry of `faulty`, (cells, ...); `message` takes its names."""
-        for cell, *at in np.argwhere(faulty)[:1].tolist():
+        if faulty.any():
+            cell, *at = np.argwhere(faulty)[0].tolist()
             where = self.describe(*divmod(cell, self.shape[1]))
             raise InputError(message.format(*(names[i] for i in at), where=where))
 
@@ -56,9 +57,8 @@ def read(
     cells.refuse(present & ~((n >= 1) & (n % 1 == 0)), "n{where} is missing or no whole number")
     cells.refuse(present & (n != least), "n{where} differs between variables")
     means = grid[:, 1] if need_means else np.nan_to_num(grid[:, 1])
-    cells.refuse(
-        present[:, None] & np.isnan(means), "the mean of '{}'{where} is missing", variables
-    )
+    lacks_mean = present[:, None] & np.isnan(means)
+    cells.refuse(lacks_mean, "the mean of '{}'{where} is missing", variables)
     covariances = _covariances(grid[:, 3:], grid[:, 2], cells, variables)
     cells.refuse(
         present[:, None, None] & np.isnan(covariances),
@@ -85,9 +85,9 @@ def _grid(frame: pd.DataFrame, variables: Sequence[str], cells: RowCells) -> np.
     slot = np.array([*slots, -1])[statistics.codes]
     used = np.flatnonzero((slot >= 0) & (cells.of_row >= 0))
     at = cells.of_row[used], slot[used]
-    for row in used[pd.MultiIndex.from_arrays(at).duplicated()]:
+    if len(again := used[pd.MultiIndex.from_arrays(at).duplicated()]):
         raise InputError(
-            f"{place(frame, row)} gives '{frame[column].iloc[row]}' again; "
+            f"{place(frame, again[0])} gives '{frame[column].iloc[again[0]]}' again; "
             "name the columns of the groups and cohorts that tell such rows apart"
         )
     grid = np.full((np.prod(cells.shape), 3 + len(variables), len(variables)), np.nan)
@@ -137,8 +137,8 @@ def as_table(given: Mapping[Any, Any]) -> tuple[pd.DataFrame, str | None]:
 
 
 def _rows_of(given: Mapping[str, Any]) -> pd.DataFrame:
-    for key in given.keys() - set(_KEYS):
-        raise InputError(f"moments: {unknown('key', str(key), _KEYS)}")
+    if others := [key for key in given if key not in _KEYS]:
+        raise InputError(f"moments: {unknown('key', str(others[0]), _KEYS)}")
     if "n" not in given or ("covariances" in given) == ("correlations" in given):
         raise InputError("moments need 'n', and either 'covariances' or 'correlations'")
     matrix = given.get("covariances", given.get("correlations"))

@@ -1,7 +1,6 @@
 """Which factors matter: an analysis of variance of a measure over the design."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations
@@ -51,7 +50,9 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
     if len(view.measures) > 1:
         raise InputError("an ANOVA is of one measure")
     view = view.where(np.isfinite(view.rows[view.measure]))
-    keys = [*["hypothesis"] * (view.measure == "rejection_rate"), "estimand", "method"]
+    keys = ["estimand", "method"]
+    if view.measure == "rejection_rate":
+        keys.insert(0, "hypothesis")
     with threadpool_limits(1):  # the matrices are small
         analyses = {
             levels: _analysis(part, chosen.order)
@@ -62,10 +63,16 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
         raise NothingToShow("an ANOVA needs a factor that varies")
     frame = pd.concat(analyses, names=[*keys, "term"]).reset_index()
     frame["exceeds_noise"] = frame.noise_p < FALSE_ALARMS / (frame.df > 0).sum()  # Bonferroni
-    lay_out = _in_full if len(analyses) == 1 else _side_by_side
     placed = [key for key in keys if view.varies(key)]
-    columns, rows, note = lay_out(view, _effects(frame), placed)
-    notes = [_verdict(frame), note, *view.fixed_note([]), _METHOD]
+    effects = _effects(frame)
+    terms, left_out = _shown_terms(effects)
+    if len(analyses) == 1:
+        columns, rows = _in_full(view, effects, terms)
+        note = "η² is a term's share of the variance."
+    else:
+        columns, rows = _side_by_side(view, effects, terms, placed or ["method"])
+        note = "Entries are η², each term's share of the variance."
+    notes = [_verdict(frame), note + left_out, *view.fixed_note([]), _METHOD]
     if summary.design.get("common_random_numbers"):
         notes += ["Conditions share their random numbers, so Monte Carlo error may be overstated."]
     title = chosen.title or f"{view.subject(placed)}: variance explained by the factors"
@@ -155,11 +162,10 @@ def _shown_terms(frame: pd.DataFrame) -> tuple[list[str], str]:
     return [*shown, RESIDUAL], note if rest else ""
 
 
-_Content = tuple[list[tuple[str, ...]], list[list[Cell]], str]
+_Content = tuple[list[tuple[str, ...]], list[list[Cell]]]
 
 
-def _in_full(view: View, frame: pd.DataFrame, placed: Sequence[str]) -> _Content:
-    terms, note = _shown_terms(frame)
+def _in_full(view: View, frame: pd.DataFrame, terms: list[str]) -> _Content:
     rows: list[list[Cell]] = []
     for term, row in frame.set_index("term").loc[terms].iterrows():
         p = "< .001" if row.p < 0.001 else Number(row.p, bounded=True)
@@ -168,20 +174,15 @@ def _in_full(view: View, frame: pd.DataFrame, placed: Sequence[str]) -> _Content
     noise = Number(frame.noise_share.iloc[0], bounded=True)
     rows.append(["Monte Carlo error", "", "", "", noise, "", ""])
     headings = ("Source", "df", "F", "p", "η²", "Partial η²", "ω²")
-    return (
-        [(heading,) for heading in headings],
-        rows,
-        f"η² is a term's share of the variance.{note}",
-    )
+    return [(text,) for text in headings], rows
 
 
-def _side_by_side(view: View, frame: pd.DataFrame, placed: Sequence[str]) -> _Content:
-    terms, note = _shown_terms(frame)
+def _side_by_side(view: View, frame: pd.DataFrame, terms: list[str], by: list[str]) -> _Content:
     columns: list[tuple[str, ...]] = [("Source",)]
     rows: list[list[Cell]] = [[_term_name(view, term)] for term in [*terms, "Monte Carlo error"]]
-    for levels, part in frame.groupby(list(placed) or ["method"], sort=False):
-        columns.append(tuple(map(view.text, placed or ["method"], levels)))
+    for levels, part in frame.groupby(by, sort=False):
+        columns.append(tuple(map(view.text, by, levels)))
         sizes = [*part.set_index("term").eta_sq.reindex(terms), part.noise_share.iloc[0]]
         for row, size in zip(rows, sizes, strict=True):
             row.append(Number(size, bounded=True))
-    return columns, rows, f"Entries are η², each term's share of the variance.{note}"
+    return columns, rows

@@ -1,4 +1,4 @@
-"""A study's whole set of tables or plots: those that its design declares, or else the usual."""
+"""One table of a study, or its whole set of tables or plots: those declared, or the usual."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -100,7 +100,7 @@ def _changed(wanted: Declared, labels: dict[str, str], changes: dict[str, Any]) 
 def _each(
     wanted: Declared, make: Callable[[dict[str, Any]], Made], section: str | None
 ) -> dict[str, Made]:
-    """Those that the results have something for. One from a `section` of the design is missed."""
+    """Make those that the results allow. Warn of the others, if the design declares them."""
     made = {}
     for name, options in wanted.items():
         with located(f"{section}.{name}" if section else name):
@@ -137,14 +137,18 @@ def main_estimands(summary: Summary, measure: str, most: int = USUAL_ESTIMANDS) 
 def usual_tables(summary: Summary) -> Declared:
     frame = summary.frame
     measures = ["rejection_rate"]
-    if frame.bias.notna().any():
+    if frame.bias[frame.kind == "estimate"].notna().any():
         measures += ["bias", "rmse", "coverage"]
     elif (frame.kind == "estimate").any():
         measures += ["mean", "empirical_se"]
-    measures += ["failure_rate"] * bool(frame.n_failed.any())
+    if frame.n_failed.any():
+        measures += ["failure_rate"]
     if "rows_left_out" in frame and frame.rows_left_out.any():
         measures += ["rows_left_out"]
     usual: Declared = {measure: {"measure": measure} for measure in measures}
+    if outcomes := frame.estimand[frame.kind == "outcome"].unique().tolist():
+        labels = {"estimand": "Outcome"}
+        usual["outcomes"] = {"measure": "mean", "estimand": outcomes, "labels": labels}
     if tests := frame.estimand[is_model_test(summary)].unique().tolist():
         columns = ["method", "estimand"]
         usual["model_tests"] = {"measure": "rejection_rate", "estimand": tests, "columns": columns}

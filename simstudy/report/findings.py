@@ -11,26 +11,26 @@ from simstudy.display.formats.typography import typeset
 from simstudy.display.layout import Number
 from simstudy.performance.columns import RATES
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import NothingToShow, View
+from simstudy.performance.view import NothingToShow, View, is_model_test
 
 ENOUGH_POWER = 0.8
 
 
 def findings(summary: Summary) -> dict[str, dict[str, str]]:
     """For each main measure and each method, a sentence or two."""
-    sayers: dict[str, Callable[[View], str]] = {
+    describers: dict[str, Callable[[View], str]] = {
         "type1_error": _against_band,
         "power": _power,
         "bias": _bias,
         "coverage": _against_band,
     }
-    found = {}
-    for measure, say in sayers.items():
+    found, among = {}, ~is_model_test(summary) & (summary.frame.kind != "outcome")
+    for measure, describe in describers.items():
         with suppress(NothingToShow):
-            view = View.of(summary, DisplayOptions(), [measure])
+            view = View.of(summary, DisplayOptions(), [measure], among)
             view = view.where(view.rows[view.measure].notna())
             found[view.measure_name()] = {
-                view.text("method", method): say(view.where(view.rows.method == method))
+                view.text("method", method): describe(view.where(view.rows.method == method))
                 for method in view.levels("method")
             }
     return found
@@ -47,11 +47,15 @@ def _range(rates: pd.Series) -> str:
     return f"It ranges from {low} to {high} (median {middle})"
 
 
+def _count(found: pd.Series) -> str:
+    return f"{found.sum():,}" if found.any() else "none"
+
+
 def _share(found: pd.Series) -> str:
     """In how many of the results, each of one condition and estimand, something was found."""
     if len(found) == 1:
         return "in the one result" if found.any() else "nowhere"
-    return f"in {f'{found.sum():,}' if found.any() else 'none'} of {len(found):,} results"
+    return f"in {_count(found)} of {len(found):,} results"
 
 
 def _place(view: View, label: Any) -> str:
@@ -62,9 +66,9 @@ def _place(view: View, label: Any) -> str:
 
 
 def _clearly(found: pd.Series, clear: pd.Series) -> str:
-    """`_share`, and how much of it chance does not explain."""
-    count = f"{clear.sum():,}" if clear.any() else "none"
-    return _share(found) + f" (in {count}, by more than two Monte Carlo SEs)" * bool(found.any())
+    """In how many results something was found, and in how many of them beyond chance."""
+    beyond_chance = f" (in {_count(clear)}, by more than two Monte Carlo SEs)"
+    return _share(found) + (beyond_chance if found.any() else "")
 
 
 def _against_band(view: View) -> str:

@@ -30,7 +30,7 @@ WORST = 10
 
 
 class PageFigure(NamedTuple):
-    source: str  # the image, as a data address
+    svg: str  # in base64
     caption: str
     inches: float
 
@@ -66,6 +66,7 @@ def _template() -> jinja2.Template:
 
 def _contents(results: Summary | str | Path, summary: Summary) -> dict[str, Any]:
     own = summary.design.get("tables")
+    usual = declared.tables_for(summary, declared.usual_tables(summary))
     figures, maps, omissions = _figures(results, summary)
     return ademp.description(summary) | {
         "name": summary.design.get("name", "Study"),
@@ -75,9 +76,7 @@ def _contents(results: Summary | str | Path, summary: Summary) -> dict[str, Any]
         "findings": findings(summary),
         "overview": headline.overview(summary).values(),
         "declared": declared.tables_for(summary, own, "tables").values() if own else [],
-        "usual": [
-            _cut(t) for t in declared.tables_for(summary, declared.usual_tables(summary)).values()
-        ],
+        "usual": [_cut(table) for table in usual.values()],
         "anovas": list(_anovas(summary)),
         "figures": figures,
         "omissions": omissions,
@@ -117,9 +116,7 @@ def _figures(
                 omissions.append(f"The design's {options['kind']} plot is left out: {reason}.")
         else:
             image = base64.b64encode(drawn.rendered(".svg", dpi=170)).decode()
-            figure = PageFigure(
-                f"data:image/svg+xml;base64,{image}", drawn.caption, drawn.get_figwidth()
-            )
+            figure = PageFigure(image, drawn.caption, drawn.get_figwidth())
             (maps if options["kind"] == "failures" else figures).append(figure)
     return figures, maps, omissions
 
@@ -136,7 +133,7 @@ def _worst_failures(summary: Summary) -> Table | None:
     worst = fits[fits.n_failed > 0].nlargest(WORST, "failure_rate")
     if worst.empty:
         return None
-    view = View(summary, worst, (), summary.design.get("labels", {}))
+    view = View(summary, worst, (), summary.labels)
     names = ["method", *summary.factors]
     counts = {"n_failed": "Failed", "n_improper": "Improper", "n_attempted": "Fits"}
     rows: list[list[Cell]] = [
@@ -157,8 +154,9 @@ def _comparison(summary: Summary) -> dict[str, Any] | None:
     except InputError as reason:
         return {"verdict": f"There is no comparison: {reason}.", "table": None}
     cells = comparison.frame
-    view = View(summary, cells, (), summary.design.get("labels", {}))
+    view = View(summary, cells, (), summary.labels)
     keys = list(cells.columns[: cells.columns.get_loc("published")])
+    largest = cells.loc[cells.z.abs().nlargest(MAX_ROWS).index.sort_values()]
     figures = {"published": "Published", "ours": "This study", "combined_mcse": "Combined SE"}
     rows: list[list[Cell]] = [
         [
@@ -166,13 +164,12 @@ def _comparison(summary: Summary) -> dict[str, Any] | None:
             *(Number(cell[name], 4 if name == "combined_mcse" else 3) for name in figures),
             Number(cell["z"], 2, marks="" if cell["agrees"] else "*"),
         ]
-        for cell in cells.loc[cells.z.abs().nlargest(MAX_ROWS).index.sort_values()].to_dict(
-            "records"
-        )
+        for cell in largest.to_dict("records")
     ]
     headings = [(text,) for text in [*map(view.heading, keys), *figures.values(), "z"]]
     notes = ["z is the difference, less rounding, in the two studies' combined Monte Carlo SEs."]
-    notes += [f"These are the {MAX_ROWS} largest of {len(cells):,}."] * (len(cells) > MAX_ROWS)
+    if len(cells) > MAX_ROWS:
+        notes += [f"These are the {MAX_ROWS} largest of {len(cells):,}."]
     marks = {} if comparison.agrees else {"*": "More than chance allows."}
     shown = Table("Published figures beside this study's", headings, rows, len(keys), notes, marks)
     return {"verdict": comparison.verdict, "table": shown}
@@ -185,10 +182,10 @@ def _command(summary: Summary) -> str:
     for factor, levels in summary.factors.items():
         if len(levels) < len(summary.design.get("factors", {}).get(factor, ())):
             run += ["--only", f"{factor}={','.join(map(str, levels))}"]
-    choices = ["--alpha", str(summary.alpha)] * (summary.alpha != 0.05)
+    choices = ["--alpha", str(summary.alpha)] if summary.alpha != 0.05 else []
     choices += ["--reference", summary.reference] if summary.reference is not None else []
-    for flag in ("drop_improper", "all_succeeded", "normal_theory"):
-        choices += [f"--{flag.replace('_', '-')}"] * getattr(summary, flag)
+    flags = ("drop_improper", "all_succeeded", "normal_theory")
+    choices += [f"--{flag.replace('_', '-')}" for flag in flags if getattr(summary, flag)]
     folder = f"results/{name}"
     summarize = [["simstudy", "summarize", folder, *choices]] if choices else []
     return "\n".join(map(shlex.join, [run, *summarize, ["simstudy", "report", folder]]))

@@ -64,6 +64,5 @@ def _beyond(basis: np.ndarray, y: np.ndarray, variances: np.ndarray) -> SumOfSqu
 
 
 def _source(df: int, sum_sq: float, trace: float, trace_of_square: float) -> SumOfSquares:
-    return SumOfSquares(
-        df, sum_sq, trace, trace**2 / trace_of_square if trace_of_square > 0 else df
-    )
+    noise_df = trace**2 / trace_of_square if trace_of_square > 0 else df
+    return SumOfSquares(df, sum_sq, trace, noise_df)

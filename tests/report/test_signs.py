@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.performance.averages import SIGNED, has_both_signs, root_mean_square
 from simstudy.performance.headline import overview
-from simstudy.performance.signs import SIGNED, has_both_signs, root_mean_square
 from support import ROOT
 
 

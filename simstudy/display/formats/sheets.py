@@ -4,15 +4,17 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from csv import writer as csv_writer
 from dataclasses import replace
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from simstudy.display.formats.office import undated
 from simstudy.display.formats.plain import flat_heading, note_lines
 from simstudy.display.formats.typography import marks, natural_widths, one_line
 from simstudy.display.layout import Cell, Number, TableLayout
+
+_DATE = re.compile(rb"<dcterms:(created|modified)\b.*?</dcterms:\1>")
 
 
 def _with_se_columns(table: TableLayout) -> TableLayout:
@@ -113,3 +115,16 @@ def _put(sheet: Any, row: int, column: int, cell: Cell) -> Any:
         target.value = text
         target.data_type = "s"  # or openpyxl would store =1+1 as a formula
     return target
+
+
+def undated(save: Callable[[io.BytesIO], object]) -> bytes:
+    """An Excel or Word file without its dates, so that the same tables give the same bytes."""
+    saved, content = io.BytesIO(), io.BytesIO()
+    save(saved)
+    with ZipFile(saved) as source, ZipFile(content, "w") as target:
+        for name in source.namelist():
+            member, part = ZipInfo(name), source.read(name)
+            member.create_system = 0  # by default, the system that this runs on
+            part = _DATE.sub(b"", part) if name == "docProps/core.xml" else part
+            target.writestr(member, part, ZIP_DEFLATED)
+    return content.getvalue()

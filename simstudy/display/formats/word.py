@@ -12,7 +12,7 @@ from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.shared import Inches, Pt
 
-from simstudy.display.formats.office import undated
+from simstudy.display.formats.sheets import undated
 from simstudy.display.formats.typography import (
     marks,
     natural_widths,
@@ -85,7 +85,7 @@ def _add_headings(grid: Any, table: TableLayout, style: str) -> None:
             paragraph.add_run(rest)
             layout = paragraph.paragraph_format
             layout.alignment = Align.LEFT if last and not table.is_numeric(start) else Align.CENTER
-            layout.space_before, layout.space_after = Pt(3), Pt(2 * last)
+            layout.space_before, layout.space_after = Pt(3), Pt(2 if last else 0)
             edges = _rules("w:tcBorders", top=spans is headings[0], bottom=last)
             cell._tc.get_or_add_tcPr().append(edges)
 

@@ -39,7 +39,7 @@ def power(summary: Summary, options: PlotOptions) -> style.Plot:
     view = View.of(summary, options, ["rejection_rate"])
     if view.levels("hypothesis") == ["null"]:
         raise NothingToShow("the null hypothesis holds in all of these conditions")
-    x = options.x or _default_x(view, options)
+    x = _x(view, options)
     # Along an effect size, a curve starts from its Type I error. Otherwise it leaves that out.
     if not view.settles(["estimand", x], "hypothesis") or x in ("method", "estimand"):
         view = view.where(view.rows.hypothesis != "null")
@@ -56,23 +56,21 @@ def power(summary: Summary, options: PlotOptions) -> style.Plot:
 
 def curves(summary: Summary, options: PlotOptions) -> style.Plot:
     view = View.of(summary, options, [main_measure(summary)])
-    x = options.x or _default_x(view, options)
-    return _curves(view, _layout(view, options, x, averaging=True), options)
+    return _curves(view, _layout(view, options, _x(view, options), averaging=True), options)
 
 
 def dots(summary: Summary, options: PlotOptions) -> style.Plot:
     """The measure that the kind of plot is named for, without any averaging."""
     view = View.of(summary, options, [options.kind])
-    x = options.x or _default_x(view, options)
-    return _dots(view, _layout(view, options, x, averaging=False), options)
+    return _dots(view, _layout(view, options, _x(view, options), averaging=False), options)
 
 
 def _dots(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot:
     crowded = view.count(layout.placed) < len(view.rows)
     figure, notes = _draw(view, view.rows, layout, options, _swarm if crowded else _bars)
     notes += ["Each point is a condition."]
-    notes += [_BARS] * any(axes.collections for axes in figure.axes)
-    figure.caption = caption(view, layout.placed, _first(view, layout), notes)
+    notes += [_BARS] if any(axes.collections for axes in figure.axes) else []
+    figure.caption = caption(view, layout.placed, _subject(view, layout), notes)
     return figure
 
 
@@ -84,11 +82,11 @@ def _curves(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot
     figure, notes = _draw(view, cells, layout, options, _band if joined else _bars)
     notes += view.averaging_note(layout.placed, cells, "point")
     notes += [_BARS.replace("Bars", "Bands") if joined else _BARS]
-    figure.caption = caption(view, layout.placed, _first(view, layout), notes)
+    figure.caption = caption(view, layout.placed, _subject(view, layout), notes)
     return figure
 
 
-def _first(view: View, layout: Arrangement) -> str:
+def _subject(view: View, layout: Arrangement) -> str:
     return f"{view.subject(layout.placed)}, by {view.heading(layout.x)}"
 
 
@@ -97,10 +95,11 @@ def _is_scale(view: View, name: str) -> bool:
     return column.dtype.kind in "iuf" and np.isfinite(column).all() and view.varies(name)
 
 
-def _default_x(view: View, options: PlotOptions) -> str:
-    """The numeric factor with the most levels, or else any factor, or else the method."""
+def _x(view: View, options: PlotOptions) -> str:
+    """That asked for, or else the numeric factor with the most levels, any factor or the method."""
     free = [name for name in view.factors if name not in options.placed()]
-    return max(free, key=lambda f: (_is_scale(view, f), view.count([f])), default="method")
+    best = max(free, key=lambda f: (_is_scale(view, f), view.count([f])), default="method")
+    return options.x or best
 
 
 def _layout(view: View, options: PlotOptions, x: str, averaging: bool) -> Arrangement:
@@ -122,8 +121,8 @@ def _layout(view: View, options: PlotOptions, x: str, averaging: bool) -> Arrang
     if averaging and options.panels is None:
         tells_more = not view.settles([x, *lines, *panels], "true")
         tells_more &= NOT_NULL not in view.levels("true")
-        free = [*["true"] * tells_more, *filter(unplaced, view.factors)]
-        for name in free:
+        free = list(filter(unplaced, view.factors))
+        for name in ["true", *free] if tells_more else free:
             if not view.settles([x, *lines, *panels], name):
                 panels += view.fitting([name], DEFAULT_PANELS, panels)
     elif options.panels is None and not panels:

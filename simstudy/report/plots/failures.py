@@ -1,5 +1,6 @@
 """A map of where fits failed or were improper."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -30,10 +31,9 @@ def failures(summary: Summary, options: PlotOptions) -> style.Plot:
     down, across = (list(dict(view.parts(cells, names))) for names in (rows, columns))
     per_row = min(len(shown), max(1, 12 // len(across)), 3)
     figure, panels = style.panels(len(shown), per_row)
-    width = min(
-        1.6 + per_row * max(0.62 * len(across), 2), max(style.PAGE_WIDTH, 0.4 * len(across))
-    )
-    figure.set_size_inches(width, 0.6 + -(-len(shown) // per_row) * (0.7 + 0.26 * len(down)))
+    widest = max(style.PAGE_WIDTH, 0.4 * len(across))
+    width = min(1.6 + per_row * max(0.62 * len(across), 2), widest)
+    figure.set_size_inches(width, 0.6 + math.ceil(len(shown) / per_row) * (0.7 + 0.26 * len(down)))
     for axes, (method, measure) in zip(panels, shown, strict=True):
         percent = np.full((len(down), len(across)), np.nan)
         for row, part in view.parts(cells[cells.method == method], rows):
@@ -44,7 +44,7 @@ def failures(summary: Summary, options: PlotOptions) -> style.Plot:
         axes.set_title(f"{view.text('method', method)}: % {what}")
         axes.set_yticks(range(len(down)), [title(view, rows, key, ", ") for key in down])
         ticks = ["\n".join(map(typeset, map(view.text, columns, key))) for key in across]
-        axes.set_xticks(range(len(across)), ticks, rotation=40 * (max(map(len, ticks)) > 9))
+        axes.set_xticks(range(len(across)), ticks, rotation=40 if max(map(len, ticks)) > 9 else 0)
         axes.set_xlabel(", ".join(map(view.heading, columns)))
     figure.caption = _caption(view, rows + columns, cells, troubled)
     return figure
@@ -66,7 +66,8 @@ def _draw(axes: Axes, percent: np.ndarray) -> None:
     axes.imshow(percent, cmap="Blues", norm=shade, aspect="auto", interpolation="none")
     for (row, column), value in np.ndenumerate(percent):
         if not np.isnan(value):
-            text = np.format_float_positional(value, 2 + (value > 10), fractional=False, trim="-")
+            digits = 3 if value > 10 else 2
+            text = np.format_float_positional(value, digits, fractional=False, trim="-")
             colour = "white" if shade(value) > 0.6 else "black"
             axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=7)
     axes.tick_params(length=0)

@@ -30,7 +30,8 @@ def nested_loop(summary: Summary, options: PlotOptions) -> style.Plot:
     heights = [1.25] * view.count(panels) + [0.36 * len(loops)]
     if len(heights) > MAX_PANELS:
         raise NothingToShow("there are too many estimands for one plot; choose some")
-    heights[0] += 1.0 * (len(heights) == 2)
+    if len(heights) == 2:  # a single panel has room to be taller
+        heights[0] += 1
     figure = style.Plot((style.PAGE_WIDTH, sum(heights) + 0.6), layout="constrained")
     *above, below = figure.subplots(len(heights), sharex=True, height_ratios=heights)
     names = [view.described(lines, key) for key, _ in view.parts(cells, lines)]

@@ -37,10 +37,12 @@ def of_one_condition(
     results: Summary | str | Path, summary: Summary, options: PlotOptions
 ) -> OneCondition:
     """The usable replications of the chosen condition; of several, the one that covers worst."""
-    view = View.of(summary, options, ["mean"] * (options.kind != "zip") + ["coverage"])
+    view = View.of(
+        summary, options, ["coverage"] if options.kind == "zip" else ["mean", "coverage"]
+    )
     view = view.where((view.rows.kind == "estimate") & view.rows[view.measure].notna())
     if view.rows.empty:
-        raise NothingToShow("these results have no estimates, only tests")
+        raise NothingToShow("these results have no estimates, only tests or outcomes")
     if not options.estimand:
         view = view.where(view.rows.estimand.isin(first_estimands(view.rows, DEFAULT_ESTIMANDS)))
     coverage = view.rows.coverage

@@ -70,7 +70,7 @@ class Plot(Figure):
         return outputs.save(path, self.encoded(checked_path(path)))
 
     def encoded(self, path: Path) -> bytes:
-        """The content of a file of this name: that which it has, if it is the same picture."""
+        """The content for this file. If it holds the same picture already, its bytes are kept."""
         content = self.rendered(path.suffix.lower())
         return path.read_bytes() if _same_pixels(path, content) else content
 
@@ -138,10 +138,9 @@ def panels(
 
 def legend(figure: Figure) -> None:
     """One legend above the panels, with each label once."""
-    drawn = [
-        artist for axes in figure.axes for artist in (*axes.lines, *axes.collections, *axes.patches)
-    ]
-    handles = {str(a.get_label()): a for a in drawn if not _unlabelled(str(a.get_label()))}
+    drawn = [a for axes in figure.axes for a in (*axes.lines, *axes.collections, *axes.patches)]
+    labelled = {str(artist.get_label()): artist for artist in drawn}
+    handles = {k: a for k, a in labelled.items() if k and not k.startswith(("_child", "_nolegend"))}
     if handles:
         inches = sum(0.6 + 0.065 * len(label) for label in handles)
         fit = math.ceil(len(handles) / math.ceil(inches / (0.95 * figure.get_figwidth())))
@@ -156,7 +155,3 @@ def add_title(figure: Figure, title: str) -> None:
         figure.legends[0].set_title(title, FontProperties(size="large"))
     else:
         figure.suptitle(title)
-
-
-def _unlabelled(label: str) -> bool:
-    return not label or label.startswith(("_child", "_nolegend"))
