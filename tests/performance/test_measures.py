@@ -1,4 +1,4 @@
-"""The measures, against rsimsum, against their definitions, and over repeated studies."""
+"""The measures, against R, against their definitions, and over repeated studies."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy import stats
 from simstudy import summarize
 from simstudy.performance.columns import MEASURES, PAIRED
 from simstudy.performance.critical import chi_square_rejects, t_critical
-from support import SHARED, needs_shared
+from support import DATA, SHARED, needs_shared
 
 RSIMSUM = {
     "thetamean": ("mean", 1),
@@ -28,11 +28,21 @@ RSIMSUM = {
 }
 
 
+def test_synthetic_estimates_match_simdesign_and_base_r():
+    folder = DATA / "measures"
+    summary = summarize(folder / "estimates.csv", true=0.5, reference="a", normal_theory=True)
+    assert_matches(summary, pd.read_csv(folder / "expected.csv").drop(columns="source"))
+
+
 @needs_shared
 def test_misim_matches_rsimsum():
     folder = SHARED / "reference/misim"
-    ours = summarize(folder / "MIsim.csv", true=0.5, reference="CC").frame.set_index("method")
-    theirs = pd.read_csv(folder / "MIsim_summary_rsimsum.csv").set_index(["stat", "method"])
+    summary = summarize(folder / "MIsim.csv", true=0.5, reference="CC")
+    assert_matches(summary, pd.read_csv(folder / "MIsim_summary_rsimsum.csv"))
+
+
+def assert_matches(summary, expected):
+    ours, theirs = summary.frame.set_index("method"), expected.set_index(["stat", "method"])
     ours["nsim"], ours["se2mean"], ours["se2median"] = (
         ours.n_used,
         ours.model_se**2,
