@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from html import escape
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from simstudy.display.layout import TableLayout
 
 ROWS = 24  # a screen
 
-Part = str | pd.DataFrame | TableLayout
+Part: TypeAlias = str | pd.DataFrame | TableLayout
 
 
 class Displayed(ABC):

@@ -21,7 +21,6 @@ from simstudy.performance.view import (
 )
 
 MAX_ROWS = 24
-_AS_OUTCOMES = {"estimand": "Outcome"}
 
 
 def headline(summary: SummaryData) -> list[Part]:
@@ -50,9 +49,9 @@ def overview(summary: SummaryData) -> Tables:
         view = View.of(summary, DisplayOptions(), ["rejection_rate"], among=others)
         tables["tests"] = _tests(view, MAX_ROWS // 4 if tables else MAX_ROWS)
     with suppress(NothingToShow):
-        view = View.of(summary, DisplayOptions(), ["mean"], among=is_outcome)
-        shown = TableOptions(rows=["estimand"], title="Means of outcomes")
-        tables["outcomes"] = table_of(replace(view, labels=view.labels | _AS_OUTCOMES), shown)
+        labels = {"estimand": "Outcome"}
+        shown = TableOptions(rows=["estimand"], title="Means of outcomes", labels=labels)
+        tables["outcomes"] = table_of(View.of(summary, shown, ["mean"], is_outcome), shown)
     return tables
 
 

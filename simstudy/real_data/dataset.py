@@ -106,7 +106,8 @@ class Source:
     ) -> dict[str, int]:
         """Set the `cell` of each unusable row to -1, and count them by reason."""
         no_group = "in another group or none" if self.reading.order else "without a group"
-        reasons = {no_group: self.groups.codes < 0, "without a cohort": self.cohorts.codes < 0}
+        reasons: dict[str, Any] = {no_group: self.groups.codes < 0}
+        reasons["without a cohort"] = self.cohorts.codes < 0
         if keep_incomplete:
             reasons["without any value"] = missing.all(axis=1)
         else:
