@@ -14,7 +14,6 @@ from simstudy.core.errors import InputError
 from simstudy.display.displayed import Displayed, Part
 from simstudy.performance.summary_data import SummaryData
 from simstudy.store import files
-from simstudy.store.folder import has_made, keep_summary
 
 FILE_NAME = files.SUMMARY
 _KEY = b"simstudy.summary"
@@ -101,6 +100,8 @@ def _same_to_rounding(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:
 
 def renew(summary: Summary, folder: Path) -> None:
     """Write the summary of `folder`'s estimates. An earlier one that held more is moved aside."""
+    from simstudy.store.folder import keep_summary  # slow to import, and reading needs none
+
     path = folder / FILE_NAME
     if path.exists():
         try:
@@ -117,6 +118,8 @@ def renew(summary: Summary, folder: Path) -> None:
 
 def _supersedes(new: Summary, old: Summary, folder: Path) -> bool:
     """Whether the estimates behind `old` are all among those behind `new`."""
+    from simstudy.store.folder import has_made
+
     if old.factors.keys() != new.factors.keys():
         return False
     keys = [*new.factors, "method", "estimand", "kind"]
