@@ -6,7 +6,6 @@ Commands import their work inside their bodies, so that `--help` is instant.
 import atexit
 import gc
 import io
-import os
 import pkgutil
 import sys
 import warnings
@@ -28,10 +27,9 @@ class _Commands(click.Group):
         return super().main(*args, **kwargs, windows_expand_args=False)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Collecting garbage otherwise takes a third of a short command, in imports and at exit.
+        # Fewer garbage collections, and none at exit, save a third of a short command.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # reuse what NumPy has freed
         warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
         try:
             return super().invoke(ctx)

@@ -1,6 +1,5 @@
 """One worker process, and the means to see which of the user's functions it is running."""
 
-import gc
 import mmap
 import os
 import signal
@@ -147,6 +146,5 @@ def _initialise(parent: int) -> None:
         finally:
             os._exit(1)
 
-    gc.set_threshold(50_000)  # imports are a fifth quicker
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, args=(psutil.Process(parent),), daemon=True).start()
