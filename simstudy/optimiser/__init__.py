@@ -29,14 +29,12 @@ class Minimum(NamedTuple):
     discrepancy: np.ndarray  # (reps,)
     covariance: np.ndarray  # (reps, wanted, wanted) the inverse information
     status: np.ndarray  # (reps,)
-    iterations: np.ndarray  # (reps,)
 
     @classmethod
     def starting_at(cls, start: np.ndarray, blocks: Blocks) -> "Minimum":
         reps, k = len(start), len(blocks.wanted)
         theta, covariance = np.array(start, order="C"), np.empty((reps, k, k))
-        status, iterations = np.empty(reps, np.int8), np.empty(reps, np.int32)
-        return cls(theta, np.empty(reps), covariance, status, iterations)
+        return cls(theta, np.empty(reps), covariance, np.empty(reps, np.int8))
 
 
 class _Iterates(NamedTuple):
@@ -145,7 +143,6 @@ def minimiser(discrepancy: Callable[..., Lanes]) -> Any:
                     r, working[lane] = working[lane], -1
                     store_lane(iterates.theta, lane, out.theta[r])
                     out.discrepancy[r], out.status[r] = lane_of(best, lane), lane_of(status, lane)
-                    out.iterations[r] = lane_of(steps, lane)
                     finished[count, 0], finished[count, 1] = lane, r
                     count += 1
             if count:

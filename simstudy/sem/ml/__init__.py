@@ -216,7 +216,6 @@ class ML(SemMethod):
             chisq=chisq,
             scaling=scaling,
             df=df,
-            iterations=solution.iterations,
         )
 
     def _maximise(self, table: ParameterTable, data: Data, wanted: tuple[int, ...]) -> Minimum:

@@ -27,7 +27,6 @@ class SolvedML(Solved):
     chisq: np.ndarray  # (reps,) the plain likelihood ratio against the saturated model
     scaling: np.ndarray  # (reps,) what a robust test divides it by; else 1
     df: np.ndarray  # (reps,)
-    iterations: np.ndarray
 
     @property
     def misfit(self) -> Misfit:
