@@ -65,7 +65,7 @@ def test_it_works_in_a_design_a_table_and_the_report(folder):
     script = (
         "import simstudy, sys\n"
         "simstudy.write_report(simstudy.Summary.read('out'), 'report.html')\n"
-        "print([name for name in sys.modules if name.startswith('simstudy.sem.ridge')])"
+        "print([name for name in sys.modules if name.startswith(('simstudy.sem', 'numba'))])"
     )
     assert python(folder, "-c", script).strip() == "[]"
     assert "Ridge regression" in (folder / "report.html").read_text(encoding="utf-8")

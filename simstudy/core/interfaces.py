@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import isnan, nan
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from simstudy.core.estimates import Estimates
 from simstudy.core.sample import ONE_GROUP, Moments, Sample
@@ -18,6 +18,8 @@ Values = Mapping[str, Level]
 
 class Options(Settings):
     """A population's or method's settings, which validate TOML and identify stored results."""
+
+    unknown_name_hint: ClassVar[str] = ""  # ends the message for a name that no condition has
 
     def names(self) -> set[str]:
         """The names that this reads from a condition, so that unused factors can be refused."""
@@ -54,6 +56,7 @@ class Generator(ABC):
     groups: tuple[str, ...] = ONE_GROUP
     sizes: tuple[int, ...] = ()  # rows per group, or the most that there can be
     draws_rows: bool = True  # False if moments come first and rows only on demand
+    has_model: ClassVar[bool] = False  # whether a lavaan model's true values follow from it
     batch: int = 0  # replications to draw at a time, if their size cannot be told beforehand
     normal: Moments | None = None  # the population's moments, as a batch of one, if it is normal
     true: Mapping[str, float] = field(default_factory=dict)  # true values that it knows by name
@@ -114,6 +117,11 @@ class Method(Options):
     def is_repeatable(self) -> bool:
         """Whether the same data and seed give the same results."""
         return True
+
+    @property
+    def is_sampler(self) -> bool:
+        """Whether its results have a Monte Carlo error of their own."""
+        return False
 
     @property
     def is_batched_function(self) -> bool:

@@ -30,7 +30,7 @@ def differing(
 
     A sampler is allowed its Monte Carlo error, unless it is to agree `exactly`, to rounding.
     """
-    sampled = getattr(method, "bayes", False) is True and not exactly
+    sampled = method.is_sampler and not exactly
     rounding = _ROUNDING_IN_BATCHES if method.is_batched_function else _ROUNDING
     comparable = ~_cut_short(now) & ~_cut_short(before)
     if sampled:

@@ -25,8 +25,6 @@ from simstudy.design.factors import (
     derive,
     restricted,
 )
-from simstudy.sem.population import SemPopulation
-from simstudy.sem.population.model import LABELS
 
 MAX_CONDITIONS = 1_000_000
 MAX_REPLICATIONS = 1_000_000_000
@@ -124,8 +122,7 @@ class Design(Settings):
             with located(place):
                 used |= part.names()
                 if strange := part.names() - {*known, *CONSTANTS}:
-                    hint = LABELS if isinstance(part, SemPopulation) else ""
-                    raise InputError(unknown("name", min(strange), known) + hint)
+                    raise InputError(unknown("name", min(strange), known) + part.unknown_name_hint)
         settings: list[tuple[str, float | str]] = [("exclude", rule) for rule in self.exclude]
         settings += [(f"true.{name}", value) for name, value in self.true.items()]
         settings += [(f"null.{name}", value) for name, value in self.null.items()]

@@ -10,8 +10,6 @@ from simstudy.core.interfaces import Estimand, Generator, Values
 from simstudy.design import building
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.sem.population.model import SemGenerator
-from simstudy.user_functions.method import OwnMethod
 
 Estimands = dict[str, dict[str, Estimand]]
 """By method, then by estimand."""
@@ -30,7 +28,7 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
         for name, method in design.built_methods.items():
             place = f"methods.{name}"
             found = method.at(values, generator).estimands()
-            if isinstance(method, OwnMethod):  # it may return any name that the design knows
+            if method.is_plain_function:  # it may return any name that the design knows
                 found = dict.fromkeys(true | null, Estimand(nan)) | found
                 found |= _of_analysis(design, generator, values)
             estimands[name] = _settled(found, true, null)
@@ -45,7 +43,7 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
 
 def _of_analysis(design: Design, generator: Generator, values: Values) -> dict[str, Estimand]:
     """The estimands of the `[analysis]` model, with their true values in the population."""
-    if "model" not in design.analysis or not isinstance(generator, SemGenerator):
+    if "model" not in design.analysis or not generator.has_model:
         return {}
     found = (
         building.method("ml", {}, design.analysis, design.folder).at(values, generator).estimands()

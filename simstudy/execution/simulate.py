@@ -11,7 +11,6 @@ from simstudy.core.streams import BLOCK
 from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition
 from simstudy.user_functions import calling, marker
-from simstudy.user_functions.function import OwnPart
 from simstudy.user_functions.method import with_mishaps
 
 _BATCH_NUMBERS = 1_000_000  # the numbers in one batch of data, to bound memory
@@ -48,7 +47,7 @@ def _with_true_values(estimates: Estimates, sample: Sample) -> Estimates:
 @contextmanager
 def _watched(part: Options, place: str, condition: Condition, batch: range) -> Iterator[None]:
     """A user's subclass is watched like a user's function, though only by the batch."""
-    if isinstance(part, OwnPart) or not registry.is_own(part):
+    if part.is_plain_function or not registry.is_own(part):
         yield
         return
     with calling.calls(calling.subject(place, condition.values)):

@@ -88,6 +88,10 @@ class ROC(Method):
         return 2
 
     @property
+    def is_sampler(self) -> bool:
+        return self.bayes
+
+    @property
     def needs_rows(self) -> bool:
         return True
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from simstudy import registry
 from simstudy.store import files
 from simstudy.store.plan import Plan
 
@@ -29,7 +30,7 @@ def ungranted(folder: Path, plan: Plan, tables: Iterable[dict[str, Any]]) -> lis
 
 def names_a_file(table: dict[str, Any]) -> bool:
     """Whether `use` is "file.py:function", not a built-in name or something given in Python."""
-    return Path(str(table["use"]).rpartition(":")[0].strip()).suffix == ".py"
+    return Path(str(table["use"]).rpartition(":")[0].strip()).suffix in registry.LANGUAGES
 
 
 def _note(folder: Path, plan: Plan, table: dict[str, Any]) -> Path:

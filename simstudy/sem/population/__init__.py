@@ -1,7 +1,7 @@
 """A population given as a structural equation model."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -11,7 +11,7 @@ from simstudy.core.expressions import count, names_in, number
 from simstudy.core.interfaces import Generator, Population, Values
 from simstudy.core.sample import ONE_GROUP, Moments
 from simstudy.sem.population import rules
-from simstudy.sem.population.model import PopulationModel, population_model
+from simstudy.sem.population.model import LABELS, PopulationModel, population_model
 from simstudy.sem.population.normal import NormalGenerator
 from simstudy.sem.population.realistic import Group, RealisticGenerator
 from simstudy.sem.ram import Ram
@@ -28,6 +28,8 @@ class SemPopulation(Population):
 
     Data are normal and complete, except where one of the rules holds.
     """
+
+    unknown_name_hint: ClassVar[str] = LABELS
 
     model: str
     size: int | str | None = None

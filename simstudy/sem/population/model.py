@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ LABELS = (
 @dataclass(frozen=True, kw_only=True)
 class SemGenerator(Generator):
     """A generator whose data come from a structural equation model."""
+
+    has_model: ClassVar[bool] = True
 
     ram: Ram
     varied: Paths = ()  # those whose values the design sets
