@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.core.inference import critical_value, deviate, two_sided_p
+
 OWN_LEVEL = 0.95
 """The level of a method's own intervals, unless it gives another."""
 
@@ -85,13 +87,9 @@ class Estimates:
 
     def interval(self, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper limits at level 1 - alpha. A method's own exist only at its `level`."""
-        from scipy.special import ndtri, stdtrit
-
-        critical = ndtri(1 - alpha / 2)
-        if self.df is not None:
-            critical = np.where(np.isnan(self.df), critical, stdtrit(self.df, 1 - alpha / 2))
+        margin = critical_value(alpha, self.df) * self.se
         level = self.own_level[:, None]
-        return limits(self.estimate, critical * self.se, self.lower, self.upper, alpha, level)
+        return limits(self.estimate, margin, self.lower, self.upper, alpha, level)
 
     @property
     def own_level(self) -> np.ndarray:
@@ -103,13 +101,9 @@ class Estimates:
         There is none from a standard error of 0, nor beside an interval of the method's own,
         which it could contradict.
         """
-        from scipy.special import ndtr, stdtr
-
-        se = np.where((self.se > 0) & ~_has_own(self.lower, self.upper), self.se, np.nan)
+        se = np.where(_has_own(self.lower, self.upper), np.nan, self.se)
         with np.errstate(all="ignore"):
-            z = -np.abs(self.estimate - null) / se
-        tail = ndtr(z) if self.df is None else _own(stdtr(self.df, z), ndtr(z))
-        return _own(self.p, 2 * tail)
+            return _own(self.p, two_sided_p(deviate(self.estimate, se, null), self.df))
 
     def columns(self) -> dict[str, np.ndarray]:
         """One flat array per quantity, named `status`, `se:<estimand>`, `test_df:<test>`..."""

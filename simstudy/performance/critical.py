@@ -4,7 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
-from scipy.special import chdtrc, chdtri, ndtri, stdtrit
+from scipy.special import chdtrc, chdtri
+
+from simstudy.core.inference import critical_value
 
 _SMOOTH_DF = 10
 
@@ -12,7 +14,7 @@ _SMOOTH_DF = 10
 def t_critical(df: np.ndarray | None, alpha: float) -> np.ndarray | float:
     """The two-sided critical value of t, or of z where `df` is missing."""
     if df is None:
-        return -ndtri(alpha / 2)
+        return critical_value(alpha)
     inverse = np.fmax(1 / np.maximum(df, _SMOOTH_DF), 0.0)
     critical = np.zeros_like(inverse)
     for coefficient in _log_t_critical(alpha)[::-1]:  # in place: polyval is three times slower
@@ -21,7 +23,7 @@ def t_critical(df: np.ndarray | None, alpha: float) -> np.ndarray | float:
     np.exp(critical, out=critical)
     few = df < _SMOOTH_DF
     distinct, which = np.unique(df[few], return_inverse=True)
-    critical[few] = -stdtrit(distinct, alpha / 2)[which]
+    critical[few] = critical_value(alpha, distinct)[which]
     return critical
 
 
@@ -29,7 +31,7 @@ def t_critical(df: np.ndarray | None, alpha: float) -> np.ndarray | float:
 def _log_t_critical(alpha: float) -> np.ndarray:
     """Its coefficients as a polynomial in 1 / df, good to ten digits from `_SMOOTH_DF` up."""
     series = Chebyshev.interpolate(
-        lambda inverse: np.log(-stdtrit(1 / inverse, alpha / 2)), 10, [0, 1 / _SMOOTH_DF]
+        lambda inverse: np.log(critical_value(alpha, 1 / inverse)), 10, [0, 1 / _SMOOTH_DF]
     )
     return series.convert(kind=Polynomial).coef
 
