@@ -9,6 +9,7 @@ from scipy import stats
 from simstudy.core.sample import Moments, moments_of
 from simstudy.core.streams import Streams
 from simstudy.sem.population.normal import NormalGenerator
+from support import assert_close
 
 SIZES, NAMES = (5, 40), ("a", "b", "c")
 MEANS = np.array([[0, 10, -3], [1, 2, 3.0]])
@@ -59,8 +60,8 @@ def test_rows_and_moments_agree():
     for drawn, computed in zip(
         sample.moments(NAMES), moments_of(sample.rows(NAMES), 2), strict=True
     ):
-        np.testing.assert_allclose(drawn, computed, atol=1e-9)
-    np.testing.assert_allclose(
+        assert_close(drawn, computed, atol=1e-9)
+    assert_close(
         sample.moments(NAMES).covariances[7, 1], np.cov(sample.rows(NAMES).values[7, 5:].T, ddof=0)
     )
 

@@ -8,6 +8,7 @@ from statsmodels.stats.oneway import anova_oneway
 import simstudy
 from sem_cases import case
 from simstudy import InputError
+from support import assert_close
 
 MODEL, DATA, _ = case("covariate")
 TERMS = {"b00": "Intercept", "d_beta0": "G", "d_beta1": "G:m", "d_beta2": "G:X4", "b10": "m"}
@@ -27,7 +28,7 @@ def test_regression_on_a_composite_matches_statsmodels(options, composite, covar
     expected = np.c_[theirs.params, theirs.bse, theirs.conf_int(), theirs.pvalues]
     at = theirs.params.index.get_indexer(TERMS.values())
     found = ours.estimates.loc[list(TERMS), ["estimate", "se", "lower", "upper", "p"]]
-    np.testing.assert_allclose(found, expected[at], rtol=1e-8)
+    assert_close(found, expected[at], rtol=1e-8)
     joint = theirs.wald_test("G = 0, G:m = 0, G:X4 = 0", scalar=True)
     assert ours.tests.p["wald"] == pytest.approx(joint.pvalue)
 
@@ -36,7 +37,7 @@ def test_default_errors_are_those_of_separate_regressions():
     ours = simstudy.fit(DATA, "Y ~ X1 + X4", "ols", group="G")
     theirs = smf.ols("Y ~ X1 + X4", DATA[DATA.G == 1]).fit()
     found = ours.estimates.loc[["Y~1.g2", "Y~X1.g2", "Y~X4.g2"]]
-    np.testing.assert_allclose(found[["se", "p"]], np.c_[theirs.bse, theirs.pvalues], rtol=1e-8)
+    assert_close(found[["se", "p"]], np.c_[theirs.bse, theirs.pvalues], rtol=1e-8)
     sd = DATA[DATA.G == 1].std()
     assert found.standardized["Y~X1.g2"] == pytest.approx(theirs.params["X1"] * sd.X1 / sd.Y)
 

@@ -7,6 +7,7 @@ import simstudy
 from simstudy import Design, InputError
 from simstudy.design.estimands import estimands_at
 from simstudy.execution.simulate import simulate
+from support import assert_close
 
 ERRORS = "x1 ~~ .5*x1; x2 ~~ .5*x2; x3 ~~ .5*x3; y ~~ .5*y"
 ONE_FACTOR = "f =~ 1*x1 + 1*x2 + 1*x3; f ~~ 1*f"
@@ -254,8 +255,8 @@ def test_reflecting_a_solution_keeps_its_standard_errors_right():
         simulate(design := design_of(population, model), design.conditions()[0], range(5))["m"]
         for model in (f"f =~ NA*x1 + x2 + x3; {rest}", f"f =~ NA*x2 + x1 + x3; {rest}")
     ]
-    np.testing.assert_allclose(fits[0].estimate, fits[1].estimate, rtol=1e-5)
-    np.testing.assert_allclose(fits[0].se, fits[1].se, rtol=1e-4)
+    assert_close(fits[0].estimate, fits[1].estimate, rtol=1e-5)
+    assert_close(fits[0].se, fits[1].se, rtol=1e-4)
 
 
 def test_a_sign_that_can_be_neither_trusted_nor_oriented_is_refused():
