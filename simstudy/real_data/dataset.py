@@ -37,7 +37,7 @@ class Reading(FileOptions):
     divisor: Literal["n-1", "n"] | None = None
 
 
-class Problem(NamedTuple):
+class Unfittable(NamedTuple):
     """Why a cohort cannot be fitted."""
 
     status: str
@@ -193,12 +193,12 @@ class Dataset:
         return replace(self, moments=moments, rows=rows)
 
     @cached_property
-    def problems(self) -> dict[int, Problem]:
+    def problems(self) -> dict[int, Unfittable]:
         """The cohorts that cannot be fitted, each with the first reason."""
-        found: dict[int, Problem] = {}
+        found: dict[int, Unfittable] = {}
         for cohort, group, status, fault in _faults(self):
             where = self.source.describe_cell(None, group)
-            found.setdefault(cohort, Problem(status, fault + where))
+            found.setdefault(cohort, Unfittable(status, fault + where))
         return found
 
     def only_sample(self) -> Sample:

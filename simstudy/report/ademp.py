@@ -69,7 +69,7 @@ def _estimands(view: View) -> Table:
     for (name,), part in view.parts(shown, ["estimand"]):
         true, null = (_some(view, "true", _distinct(part[key])) for key in ("true", "null"))
         methods = _some(view, "method", part.method.unique().tolist())
-        what = "Test" if (part.kind == "test").all() else "Estimate"
+        what = part.kind.iloc[0].capitalize()
         rows.append([_known_as(view, name), what, true or "Not known", true and null, methods])
     headings = ("Name", "Kind", "True values", "Null", "Methods")
     return Table("Estimands and tests", [(heading,) for heading in headings], rows)

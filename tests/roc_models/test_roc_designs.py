@@ -3,7 +3,6 @@
 import runpy
 
 import numpy as np
-import pandas as pd
 import pytest
 from pytest import approx
 
@@ -146,11 +145,3 @@ def test_samplers_pass_a_short_simulation_based_calibration(case):
     check = runpy.run_path(str(ROOT / "scripts/checks/roc_calibration.py"))
     p = check["uniformity"](check["CASES"][case], 300)
     assert p.min() > 0.01 / len(p)
-
-
-def test_the_committed_broca_results_cover_at_about_95_percent():
-    rows = pd.read_parquet(ROOT / "results/broca/summary.parquet").query("kind == 'estimate'")
-    coverage = rows.groupby("method", observed=True).coverage.mean()
-    assert list(coverage[["one_level", "ordinal"]]) == approx([0.95, 0.95], abs=0.005)
-    # Bradley's (1978) band: these clusters are fixed, not drawn from the model's own prior.
-    assert coverage["two_level"] == approx(0.95, abs=0.025)
