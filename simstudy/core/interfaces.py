@@ -1,12 +1,13 @@
 """The parts that a design plugs together: a population, its generators, and methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import isnan, nan
 from typing import Any, ClassVar, NamedTuple
 
 from simstudy.core.estimates import Estimates
+from simstudy.core.memory import Need
 from simstudy.core.sample import ONE_GROUP, Moments, Sample
 from simstudy.core.settings import Settings
 from simstudy.core.streams import Streams
@@ -105,6 +106,15 @@ class Estimand(NamedTuple):
         return cls(nan if is_unknown else float(is_false), is_test=True, joint=joint)
 
 
+class DataShape(NamedTuple):
+    """What decides a fit's memory, besides the method."""
+
+    rows: int
+    groups: int
+    values: Values
+    sample: Callable[[], Sample]
+
+
 class Method(Options):
     """One of a design's `[methods]`: it fits a batch, or a real data set as a batch of one."""
 
@@ -127,6 +137,10 @@ class Method(Options):
     def is_batched_function(self) -> bool:
         """Whether it is a user's `batched` function, whose rounding may vary with the batch."""
         return False
+
+    def memory_need(self, shape: DataShape) -> Need:
+        """The least memory that one fit takes besides its data, if that can be large."""
+        return Need()
 
     @abstractmethod
     def __call__(self, sample: Sample) -> Estimates:

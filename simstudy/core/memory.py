@@ -8,17 +8,30 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
+from typing import NamedTuple
 
 from simstudy.core.errors import InputError
 
 MEBIBYTE = 2**20  # Slurm's unit
+NUMBER_BYTES = 8
+NEGLIGIBLE_BYTES = 100_000_000
 PROCESS_BYTES = 100_000_000  # Python and the libraries, before any work
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 _GROWTH_ON_READING = {".csv": 2, ".tsv": 2, ".dat": 2, ".txt": 2}
+
+
+class Need(NamedTuple):
+    """The bytes that the largest part of some work takes, and what to say if they are too many."""
+
+    size: float = 0
+    work: str = ""
+    cure: str = ""
+
+    def require(self, limit: float | None = None) -> None:
+        if self.size:
+            require(self.size, self.work, self.cure, limit)
 
 
 def in_bytes(count: float) -> str:
@@ -29,11 +42,15 @@ def in_bytes(count: float) -> str:
 
 def shared_limit() -> int:
     """The most bytes that this process and its workers could have, if nothing else ran."""
+    import psutil
+
     return min(filter(None, [psutil.virtual_memory().total, _slurm_grant(), *_cgroup_limits()]))
 
 
 def process_limit() -> int:
     """The most bytes that one process could have, which `ulimit` may lower."""
+    import psutil
+
     limits = [shared_limit()]
     if psutil.LINUX:
         limits += [psutil.Process().rlimit(r)[0] for r in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]

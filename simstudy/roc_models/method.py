@@ -10,7 +10,8 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Estimates, Status
 from simstudy.core.expressions import CONSTANTS, count, names_in, number, parse
-from simstudy.core.interfaces import Estimand, Generator, Method, Values
+from simstudy.core.interfaces import DataShape, Estimand, Generator, Method, Values
+from simstudy.core.memory import NUMBER_BYTES, Need
 from simstudy.core.sample import ONE_GROUP, Sample
 from simstudy.roc_models import binormal, credible, empirical, posterior, truth
 from simstudy.roc_models.contrasts import Contrasts
@@ -94,6 +95,15 @@ class ROC(Method):
     @property
     def needs_rows(self) -> bool:
         return True
+
+    def memory_need(self, shape: DataShape) -> Need:
+        if not self.bayes:
+            return Need()
+        clusters = 1 if self.clusters is None else count(self.clusters, shape.values)
+        curves = len(self.score) * clusters * (shape.groups if self.by_group else 1)
+        # Four chains, and each draw's quantities with the copies that their summaries make.
+        size = NUMBER_BYTES * 4 * 12 * curves * self.draws
+        return Need(size, f"a sampler with {self.draws:,} draws", "Ask for fewer draws")
 
     @property
     def bayesian_model(self) -> str:

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Estimates, Status, Test
-from simstudy.core.interfaces import Estimand, Generator, Values
+from simstudy.core.interfaces import DataShape, Estimand, Generator, Values
+from simstudy.core.memory import Need
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, Settings
 from simstudy.optimiser import Minimum
@@ -17,6 +18,7 @@ from simstudy.sem.method import Equalities, SemMethod, abridged, free_parameters
 from simstudy.sem.ml.checks import check_identified, check_nested
 from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
 from simstudy.sem.ml.fit import INDICES, Misfit, SolvedML, likelihood_ratio
+from simstudy.sem.ml.memory import largest_need
 from simstudy.sem.ml.moment_space import Saturated, as_if_complete, observed_satorra_bentler
 from simstudy.sem.ml.optimum import is_improper, maximise
 from simstudy.sem.ml.robust import huber_white, satorra_bentler
@@ -59,6 +61,9 @@ class ML(SemMethod):
     @property
     def needs_rows(self) -> bool:
         return self.estimator != "ml" or self.missing == "fiml"
+
+    def memory_need(self, shape: DataShape) -> Need:
+        return largest_need(self.table(shape.groups), self.estimator, self.missing, shape)
 
     @property
     def keeps_incomplete_rows(self) -> bool:
