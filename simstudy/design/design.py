@@ -2,16 +2,17 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, StrictInt
+from pydantic import BeforeValidator, Field, StrictInt
 
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.core.expressions import CONSTANTS, compared_texts, names_in, parse
+from simstudy.core.expressions import CONSTANTS, NAME, compared_texts, names_in, parse
 from simstudy.core.interfaces import Generator, Level, Method, Options, Population
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, Settings
@@ -20,6 +21,7 @@ from simstudy.design import building
 from simstudy.design.displays import Published, check_declared
 from simstudy.design.factors import (
     Condition,
+    as_list,
     checked_levels,
     derivation_order,
     derive,
@@ -28,6 +30,8 @@ from simstudy.design.factors import (
 
 MAX_CONDITIONS = 1_000_000
 MAX_REPLICATIONS = 1_000_000_000
+
+Probability = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Design(Settings):
@@ -46,6 +50,9 @@ class Design(Settings):
     methods: dict[str, Any] = Field(min_length=1)
     true: dict[str, float | str] = {}
     null: dict[str, float | str] = {}
+    outcomes: dict[str, str] = {}
+    sets: dict[str, Names] = {}
+    quantiles: Annotated[tuple[Probability, ...], BeforeValidator(as_list)] = ()
     labels: dict[str, str] = {}
     tables: dict[str, dict[str, Any]] = {}
     plots: dict[str, dict[str, Any]] = {}
@@ -128,12 +135,19 @@ class Design(Settings):
         settings += [(f"null.{name}", value) for name, value in self.null.items()]
         for place, setting in settings:
             with located(place):
-                parse(str(setting)).check(known)
-        used |= names_in(self.null)
+                if "{" not in f"{place}{setting}":  # else it is checked once it is expanded
+                    parse(str(setting)).check(known)
+        used |= self._names_judged_by()
         for name in reversed(self._derivation_order):
             if name in used:
                 used |= names_in(self.derived[name])
         self._check_factors_among(used)
+
+    def _names_judged_by(self) -> set[str]:
+        """The values that change a null hypothesis, an outcome or a set."""
+        texts = [*self.null, *map(str, self.null.values()), *self.outcomes.values()]
+        texts += [item for items in self.sets.values() for item in items]
+        return {name for text in texts for name in re.findall(NAME, text)}
 
     def _check_factors_among(self, used: set[str]) -> None:
         if unused := self.factors.keys() - used:

@@ -71,7 +71,7 @@ def checked_levels(name: str, given: Any) -> list[Level]:
         key = next(iter(given))
         raise InputError(f'levels are a list; a name with a dot needs quotes: "{name}.{key}"')
     levels: dict[str, Level] = {}
-    for item in _as_list(given):
+    for item in as_list(given):
         level = _plain(item)
         if not isinstance(level, Level):
             raise InputError(f"a level is a number, a text, true or false, not {level!r:.80}")
@@ -87,7 +87,7 @@ def checked_levels(name: str, given: Any) -> list[Level]:
     return list(levels.values())
 
 
-def _as_list(given: Any) -> list[Any]:
+def as_list(given: Any) -> list[Any]:
     is_single = isinstance(given, str | Mapping) or not isinstance(given, Iterable)
     return [given] if is_single else list(given)
 
@@ -101,7 +101,7 @@ def restricted(
         if name not in factors:
             raise InputError(unknown("factor", name, factors))
         with located(name):
-            wanted = [find_level(item, factors[name]) for item in _as_list(given)]
+            wanted = [find_level(item, factors[name]) for item in as_list(given)]
         kept[name] = [level for level in factors[name] if level in wanted]
     return kept
 

@@ -2,15 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-from simstudy.core.errors import InputError, located, pointing
-from simstudy.core.expressions import NAME, NUMBER, Expression, as_typed, parse
+from simstudy.core.errors import InputError, located
+from simstudy.core.expressions import NAME, NUMBER, Expression, parse
+from simstudy.core.statements import MAX_LENGTH, Place, split, statements
 
-MAX_LENGTH = 200_000
 MAX_TERMS = 20_000
 MAX_VARIABLES = 200
 
@@ -56,29 +55,6 @@ _NOT_A_NAME = {
     r"\w\s*-\s*\w": "write out each variable, joined with +; a column a-b is called a_b",
     r"\w[\s,]+\w": "join variables with +; a column 'a b' is called a_b",
 }
-_CONTINUES = tuple("+-*/^(,~=")
-
-
-class Place(NamedTuple):
-    """A span of one statement, for pointing at it in a message."""
-
-    line: int
-    statement: str
-    start: int
-    end: int
-
-    @property
-    def text(self) -> str:
-        return self.statement[self.start : self.end]
-
-    def part(self, start: int, end: int | None = None) -> "Place":
-        """The span from `start` to `end` within this one, less the spaces around it."""
-        text = self.text[start:end]
-        first = self.start + start + len(text) - len(text.lstrip())
-        return self._replace(start=first, end=first + len(text.strip()))
-
-    def fail(self, message: str) -> NoReturn:
-        raise InputError(pointing(f"line {self.line}: {message}", *self[1:]))
 
 
 class Term(NamedTuple):
@@ -107,7 +83,7 @@ def read(text: str) -> Syntax:
         raise InputError(f"a model may have {MAX_LENGTH:,} characters, not {len(text):,}")
     terms: list[Term] = []
     definitions: dict[str, Expression] = {}
-    for place in _statements(text):
+    for place in statements(text):
         match = _OPERATOR.search(place.text)
         if match is None:
             place.fail(f"expected one of the operators =~, ~, ~~ and :={_likely_cause(place)}")
@@ -120,9 +96,9 @@ def read(text: str) -> Syntax:
                 left.fail(f"'{left.text}' is defined twice")
             definitions[left.text] = _expression(right)
             continue
-        *leading, last = _split(right, "+")
+        *leading, last = split(right, "+")
         parts = [*(part for part in leading if part.text), last]  # a + may end a line and start one
-        for lhs in _split(left, "+"):
+        for lhs in split(left, "+"):
             terms += [_term(_name(lhs), op, part) for part in parts]
             if len(terms) > MAX_TERMS:
                 raise InputError(f"a model may have {MAX_TERMS:,} terms")
@@ -135,45 +111,7 @@ def read(text: str) -> Syntax:
 
 def canonical(text: str) -> str:
     """The model without its comments, spaces and line breaks, which do not affect results."""
-    return "; ".join("".join(place.text.split()) for place in _statements(text))
-
-
-def _statements(text: str) -> Iterator[Place]:
-    """Split at line ends and semicolons, except inside a statement that is not finished."""
-    number = 0
-    parts: list[str] = []
-    for at, line in enumerate(text.splitlines(), 1):
-        for part in re.split("[#!](?!=)|#", as_typed(line))[0].split(";"):
-            if not (part := part.strip()):
-                continue
-            continues = part.startswith((*_CONTINUES, ")"))
-            if parts and not (continues or parts[-1].endswith(_CONTINUES)):
-                yield _whole(number, parts)
-                parts = []
-            number = number if parts else at
-            parts.append(part)
-    if parts:
-        yield _whole(number, parts)
-
-
-def _whole(line: int, parts: list[str]) -> Place:
-    statement = " ".join(parts)
-    return Place(line, statement, 0, len(statement))
-
-
-def _split(place: Place, separator: str) -> list[Place]:
-    """Split at each `separator` that stands outside brackets and is not an exponent's sign."""
-    parts, depth, start = [], 0, 0
-    for match in re.finditer(rf"(?<![\w.])[0-9.]+[eE][-+]|[(){separator}]", place.text):
-        depth += (match[0] == "(") - (match[0] == ")")
-        if depth < 0:
-            place.part(*match.span()).fail("this bracket closes nothing")
-        if depth == 0 and match[0] == separator:
-            parts.append(place.part(start, match.start()))
-            start = match.end()
-    if depth:
-        place.fail("a bracket is not closed")
-    return [*parts, place.part(start)]
+    return "; ".join("".join(place.text.split()) for place in statements(text))
 
 
 def _name(place: Place) -> str:
@@ -210,7 +148,7 @@ def _expression(place: Place) -> Expression:
 
 
 def _term(lhs: str, op: str, place: Place) -> Term:
-    *modifiers, variable = _split(place, "*")
+    *modifiers, variable = split(place, "*")
     if op == "=~" and variable.text == "0":
         variable.fail("a latent variable needs an indicator; for a phantom one, write f =~ 0*x")
     if op == "~" and place.text == "0":  # as in R's formulas: no intercept
@@ -225,13 +163,13 @@ def _term(lhs: str, op: str, place: Place) -> Term:
 
 def _subtracts(place: Place) -> bool:
     """Whether a minus outside brackets follows an operand, and so is a subtraction."""
-    return any(re.search(r"[\w.)]$", part.text) for part in _split(place, "-")[:-1])
+    return any(re.search(r"[\w.)]$", part.text) for part in split(place, "-")[:-1])
 
 
 def _modifier(place: Place) -> tuple[str, ...]:
     _refuse_unsupported_modifier(place)
     vector = re.fullmatch(r"c\s*\((.*)\)", place.text)
-    items = _split(place.part(*vector.span(1)), ",") if vector else [place]
+    items = split(place.part(*vector.span(1)), ",") if vector else [place]
     texts = []
     for item in items:
         quoted = re.fullmatch(rf"""(["'])({NAME})\1""", item.text)
