@@ -23,7 +23,7 @@ MAX_NESTING = 50
 NAME = r"[^\W\d][\w.]*"
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NAMED, _TEXT = rf"(?P<name>{NAME})", r"""(?P<text>"[^"]*"|'[^']*')"""
-_TOKEN = re.compile(rf"(?P<number>{NUMBER})|{_NAMED}|{_TEXT}|(?P<symbol>\*\*|[<>=!]=|&&|\|\||\S)")
+TOKEN = re.compile(rf"(?P<number>{NUMBER})|{_NAMED}|{_TEXT}|(?P<symbol>\*\*|[<>=!]=|&&|\|\||\S)")
 _TEXT_COMPARISONS = rf"(?<![\w.]){_NAMED}\s*[=!]=\s*{_TEXT}", rf"{_TEXT}\s*[=!]=\s*{_NAMED}"
 _SPELLINGS = {"**": "^", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
 CONSTANTS = {"pi": math.pi, "true": True, "false": False}
@@ -51,7 +51,7 @@ _TYPED |= {  # ligatures, and full-width punctuation
 }
 
 
-class _Function(NamedTuple):
+class Function(NamedTuple):
     arity: int
     apply: Callable[..., Any]
     slopes: Callable[..., tuple[Any, ...]] | None = (
@@ -88,37 +88,37 @@ def _choose(test: Any, yes: Any, no: Any) -> Any:
 
 _power = np.float_power
 _OPERATORS = {
-    "+": _Function(2, lambda x, y: 1.0 * x + y, lambda x, y: (1.0, 1.0)),
-    "-": _Function(2, lambda x, y: 1.0 * x - y, lambda x, y: (1.0, -1.0)),
-    "*": _Function(2, lambda x, y: 1.0 * x * y, lambda x, y: (y, x)),
-    "/": _Function(2, np.divide, lambda x, y: (np.divide(1, y), np.divide(-x, y * y))),
-    "^": _Function(2, _power, lambda x, y: (y * _power(x, y - 1), _power(x, y) * np.log(x))),
-    "negate": _Function(1, lambda x: -1.0 * x, lambda x: (-1.0,)),
-    "<": _Function(2, np.less),
-    "<=": _Function(2, np.less_equal),
-    ">": _Function(2, np.greater),
-    ">=": _Function(2, np.greater_equal),
-    "==": _Function(2, _equal, takes_text=True),
-    "!=": _Function(2, lambda x, y: np.logical_not(_equal(x, y)), takes_text=True),
-    "and": _Function(2, np.logical_and),
-    "or": _Function(2, np.logical_or),
-    "not": _Function(1, np.logical_not),
+    "+": Function(2, lambda x, y: 1.0 * x + y, lambda x, y: (1.0, 1.0)),
+    "-": Function(2, lambda x, y: 1.0 * x - y, lambda x, y: (1.0, -1.0)),
+    "*": Function(2, lambda x, y: 1.0 * x * y, lambda x, y: (y, x)),
+    "/": Function(2, np.divide, lambda x, y: (np.divide(1, y), np.divide(-x, y * y))),
+    "^": Function(2, _power, lambda x, y: (y * _power(x, y - 1), _power(x, y) * np.log(x))),
+    "negate": Function(1, lambda x: -1.0 * x, lambda x: (-1.0,)),
+    "<": Function(2, np.less),
+    "<=": Function(2, np.less_equal),
+    ">": Function(2, np.greater),
+    ">=": Function(2, np.greater_equal),
+    "==": Function(2, _equal, takes_text=True),
+    "!=": Function(2, lambda x, y: np.logical_not(_equal(x, y)), takes_text=True),
+    "and": Function(2, np.logical_and),
+    "or": Function(2, np.logical_or),
+    "not": Function(1, np.logical_not),
 }
 FUNCTIONS = {
-    "sqrt": _Function(1, np.sqrt, lambda x: (0.5 / np.sqrt(x),)),
-    "exp": _Function(1, np.exp, lambda x: (np.exp(x),)),
-    "log": _Function(1, np.log, lambda x: (np.divide(1, x),)),
-    "abs": _Function(1, np.abs, lambda x: (np.sign(x),)),
-    "tanh": _Function(1, np.tanh, lambda x: (1 - np.tanh(x) ** 2,)),
-    "atanh": _Function(1, np.arctanh, lambda x: (np.divide(1, 1 - x * x),)),
-    "pnorm": _Function(1, _pnorm, lambda x: (_dnorm(x),)),
-    "qnorm": _Function(1, _qnorm, lambda p: (1 / _dnorm(_qnorm(p)),)),
-    "round": _Function(1, np.rint),
-    "floor": _Function(1, np.floor),
-    "ceiling": _Function(1, np.ceil),
-    "min": _Function(2, np.minimum, lambda x, y: (1.0 * (x <= y), 1.0 * (x > y))),
-    "max": _Function(2, np.maximum, lambda x, y: (1.0 * (x >= y), 1.0 * (x < y))),
-    "ifelse": _Function(
+    "sqrt": Function(1, np.sqrt, lambda x: (0.5 / np.sqrt(x),)),
+    "exp": Function(1, np.exp, lambda x: (np.exp(x),)),
+    "log": Function(1, np.log, lambda x: (np.divide(1, x),)),
+    "abs": Function(1, np.abs, lambda x: (np.sign(x),)),
+    "tanh": Function(1, np.tanh, lambda x: (1 - np.tanh(x) ** 2,)),
+    "atanh": Function(1, np.arctanh, lambda x: (np.divide(1, 1 - x * x),)),
+    "pnorm": Function(1, _pnorm, lambda x: (_dnorm(x),)),
+    "qnorm": Function(1, _qnorm, lambda p: (1 / _dnorm(_qnorm(p)),)),
+    "round": Function(1, np.rint),
+    "floor": Function(1, np.floor),
+    "ceiling": Function(1, np.ceil),
+    "min": Function(2, np.minimum, lambda x, y: (1.0 * (x <= y), 1.0 * (x > y))),
+    "max": Function(2, np.maximum, lambda x, y: (1.0 * (x >= y), 1.0 * (x < y))),
+    "ifelse": Function(
         3, _choose, lambda test, x, y: (0.0, 1.0 * (test != 0), 1.0 * (test == 0)), takes_text=True
     ),
 }
@@ -132,7 +132,7 @@ _HINTS = {
 _NOT, _COMPARISON, _SIGN = 3, 4, 7
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     kind: str  # "value", "name" or "call"; while parsing also "number", "text", "symbol", "end"
     what: Any
     start: int
@@ -145,7 +145,7 @@ class Expression:
 
     text: str
     names: tuple[str, ...]
-    steps: tuple[_Step, ...]
+    steps: tuple[Step, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return parse, (self.text,)
@@ -183,7 +183,7 @@ class Expression:
         return stack[0]
 
     def _call(
-        self, step: _Step, values: tuple[Any, ...], gradients: tuple[dict[Any, Any], ...]
+        self, step: Step, values: tuple[Any, ...], gradients: tuple[dict[Any, Any], ...]
     ) -> tuple[Any, dict[Any, Any]]:
         function = step.what
         texts = [value for value in values if isinstance(value, str)]
@@ -201,23 +201,33 @@ class Expression:
                         gradient[key] = gradient.get(key, 0.0) + slope * partial
             return function.apply(*values), gradient
 
-    def _fail(self, message: str, step: _Step) -> NoReturn:
+    def _fail(self, message: str, step: Step) -> NoReturn:
         raise InputError(pointing(message, self.text, step.start, step.end))
 
 
-class _Parser:
+class Parser:
     """Precedence climbing, with R's rules: -a^2 is -(a^2), and a^b^c is a^(b^c)."""
 
+    token = TOKEN
+
     def __init__(self, text: str) -> None:
-        self.text = text
-        self.steps: list[_Step] = []
-        self.tokens = [_Step("end", "", len(text), len(text))]
-        for match in reversed(list(_TOKEN.finditer(text))):
+        if len(text) > MAX_LENGTH:
+            raise InputError(f"an expression may have {MAX_LENGTH:,} characters, not {len(text):,}")
+        self.text = text = as_typed(text)
+        self.steps: list[Step] = []
+        self.tokens = [Step("end", "", len(text), len(text))]
+        for match in reversed(list(self.token.finditer(text))):
             word = _SPELLINGS.get(match[0], match[0])
             kind = "symbol" if word in ("and", "or", "not") else str(match.lastgroup)
-            self.tokens.append(_Step(kind, word, *match.span()))
+            self.tokens.append(Step(kind, word, *match.span()))
 
-    def fail(self, message: str, token: _Step) -> NoReturn:
+    def parsed(self) -> Expression:
+        self.expression(0, 0)
+        self.expect("")
+        names = dict.fromkeys(step.what for step in self.steps if step.kind == "name")
+        return Expression(self.text, tuple(names), tuple(self.steps))
+
+    def fail(self, message: str, token: Step) -> NoReturn:
         raise InputError(pointing(message, self.text, token.start, token.end))
 
     def take(self, symbol: str) -> bool:
@@ -231,7 +241,7 @@ class _Parser:
             wanted = f"'{symbol}'" if symbol else "an operator"
             self.fail(f"expected {wanted}{_HINTS.get(token.what, '')}", token)
 
-    def call(self, function: _Function, token: _Step) -> None:
+    def call(self, function: Function, token: Step) -> None:
         self.steps.append(token._replace(kind="call", what=function))
 
     def expression(self, binding: int, depth: int) -> None:
@@ -267,17 +277,22 @@ class _Parser:
         else:
             self.fail("expected a number, a name or '('", token)
 
-    def function(self, token: _Step, depth: int) -> None:
+    def function(self, token: Step, depth: int) -> None:
         if token.what not in FUNCTIONS:
             self.fail(unknown("function", token.what, FUNCTIONS), token)
-        function, count = FUNCTIONS[token.what], 0
+        function, count = FUNCTIONS[token.what], self.arguments(depth)
+        if count != function.arity:
+            self.fail(f"{token.what} takes {function.arity} argument(s), not {count}", token)
+        self.call(function, token)
+
+    def arguments(self, depth: int) -> int:
+        """Read up to the closing bracket, and count the arguments."""
+        count = 0
         while count == 0 or self.take(","):
             self.expression(0, depth + 1)
             count += 1
         self.expect(")")
-        if count != function.arity:
-            self.fail(f"{token.what} takes {function.arity} argument(s), not {count}", token)
-        self.call(function, token)
+        return count
 
 
 def as_typed(text: str) -> str:
@@ -292,14 +307,7 @@ def as_typed(text: str) -> str:
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Expression:
     """Parse `text`, or raise an InputError that points at the mistake."""
-    if len(text) > MAX_LENGTH:
-        raise InputError(f"an expression may have {MAX_LENGTH:,} characters, not {len(text):,}")
-    text = as_typed(text)
-    parser = _Parser(text)
-    parser.expression(0, 0)
-    parser.expect("")
-    names = dict.fromkeys(step.what for step in parser.steps if step.kind == "name")
-    return Expression(text, tuple(names), tuple(parser.steps))
+    return Parser(text).parsed()
 
 
 def _texts(settings: Iterable[object]) -> Iterator[str]:

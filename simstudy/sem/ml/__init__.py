@@ -17,7 +17,7 @@ from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import Equalities, SemMethod, abridged, free_parameters
 from simstudy.sem.ml.checks import check_identified, check_nested
 from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
-from simstudy.sem.ml.fit import INDICES, Misfit, SolvedML, likelihood_ratio
+from simstudy.sem.ml.fit import INDICES, Misfit, SolvedML, index_differences, likelihood_ratio
 from simstudy.sem.ml.memory import largest_need
 from simstudy.sem.ml.moment_space import Saturated, as_if_complete, observed_satorra_bentler
 from simstudy.sem.ml.optimum import is_improper, maximise
@@ -41,6 +41,7 @@ class ML(SemMethod):
 
     `information` is "observed" by default for MLR and FIML, and otherwise "expected". Each of
     `compare` adds a likelihood-ratio test against a nested model, and `indices` adds estimates.
+    With both, `NAME.d_cfi` and the like are the more constrained model's index less the other's.
     """
 
     estimator: Annotated[Literal["ml", "mlm", "mlr"], _Lower] = "ml"
@@ -74,7 +75,7 @@ class ML(SemMethod):
         observed_mlm = self.estimator == "mlm" and self.uses_observed_information
         if self.missing == "fiml" or observed_mlm or (self.estimator == "mlr" and self.indices):
             return 2
-        if may_leave_signs_open(self.model):
+        if may_leave_signs_open(self.model) or (self.compare and self.indices):
             return 2
         models = self, *self.rivals().values()
         return max(table_revision(m.model, m.equal, m.partial) for m in models)
@@ -113,7 +114,8 @@ class ML(SemMethod):
         return 16 * (table.size + table.df * fits_saturated) ** 2
 
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
-        indices = dict.fromkeys(self.indices, Estimand(np.nan))
+        differences = [f"{name}.d_{index}" for name in self.compare for index in self.indices]
+        indices = dict.fromkeys([*self.indices, *differences], Estimand(np.nan))
         return super().estimands_in(generator, values) | indices
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedML:
@@ -192,11 +194,17 @@ class ML(SemMethod):
         return solved.tests | {name: likelihood_ratio(solved, fit) for name, fit in fits.items()}
 
     def results(self, solved: Any, sample: Sample) -> Estimates:
-        estimates = super().results(solved, sample)
         if not self.indices:
-            return estimates
+            return super().results(solved, sample)
+        # Each rival is fitted once, below, for both its test and its indices.
+        estimates = SemMethod.results(self.model_copy(update={"compare": {}}), solved, sample)
         indices = self.fit_indices(solved, sample)
-        added = {f"estimate:{name}": indices[name] for name in self.indices}
+        added = {f"estimate:{index}": indices[index] for index in self.indices}
+        for name, rival in self.rivals().items():
+            fit = rival.solve(sample, ())
+            estimates.tests[name] = likelihood_ratio(solved, fit)
+            differences = index_differences(solved, fit, indices, rival.fit_indices(fit, sample))
+            added |= {f"estimate:{name}.d_{index}": differences[index] for index in self.indices}
         return Estimates.from_columns(estimates.columns() | added)
 
     def _solve(

@@ -92,8 +92,23 @@ def likelihood_ratio(first: SolvedML, second: SolvedML) -> Test:
     """The test between nested models, scaled after MLM or MLR as by Satorra and Bentler (2001)."""
     df = first.table.df - second.table.df
     scaling = (first.df * first.scaling - second.df * second.scaling) / df
-    difference = np.sign(df) * (first.chisq - second.chisq)
-    # A larger model that fits worse has missed its maximum, and a negative scaling means nothing.
-    valid = (difference > -1e-6) & (scaling > 0)
-    statistic = np.maximum(difference, 0) / np.where(valid, scaling, np.nan)
+    statistic = _added_misfit(first, second) / np.where(scaling > 0, scaling, np.nan)
     return Test(statistic, np.full(len(statistic), float(abs(df))))
+
+
+def index_differences(
+    first: SolvedML,
+    second: SolvedML,
+    of_first: dict[str, np.ndarray],
+    of_second: dict[str, np.ndarray],
+) -> dict[str, np.ndarray]:
+    """The more constrained model's indices less the other's, where both found their maximum."""
+    sign = np.sign(first.table.df - second.table.df)
+    sign = np.where(np.isnan(_added_misfit(first, second)), np.nan, sign)
+    return {index: sign * (of_first[index] - of_second[index]) for index in of_first}
+
+
+def _added_misfit(first: SolvedML, second: SolvedML) -> np.ndarray:
+    """The plain chi-square difference. A larger model that fits worse has missed its maximum."""
+    difference = np.sign(first.table.df - second.table.df) * (first.chisq - second.chisq)
+    return np.where(difference > -1e-6, np.maximum(difference, 0), np.nan)
