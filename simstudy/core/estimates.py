@@ -1,7 +1,7 @@
 """What a method returns for a batch: estimates, standard errors, tests and statuses."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -104,6 +104,14 @@ class Estimates:
         se = np.where(_has_own(self.lower, self.upper), np.nan, self.se)
         with np.errstate(all="ignore"):
             return _own(self.p, two_sided_p(deviate(self.estimate, se, null), self.df))
+
+    def with_true(self, true: Mapping[str, np.ndarray]) -> "Estimates":
+        """With each replication's `true` values, for those of its estimands that have them."""
+        if not true.keys() & set(self.names):
+            return self
+        known = np.full(self.estimate.shape, np.nan) if self.true is None else self.true
+        columns = [true.get(name, known[:, i]) for i, name in enumerate(self.names)]
+        return replace(self, true=np.column_stack(columns))
 
     def columns(self) -> dict[str, np.ndarray]:
         """One flat array per quantity, named `status`, `se:<estimand>`, `test_df:<test>`..."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from math import isnan, nan
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from simstudy.core.estimates import Estimates
 from simstudy.core.memory import Need
 from simstudy.core.sample import ONE_GROUP, Moments, Sample
@@ -61,6 +63,11 @@ class Generator(ABC):
     batch: int = 0  # replications to draw at a time, if their size cannot be told beforehand
     normal: Moments | None = None  # the population's moments, as a batch of one, if it is normal
     true: Mapping[str, float] = field(default_factory=dict)  # true values that it knows by name
+
+    @property
+    def random_names(self) -> frozenset[str]:
+        """The values that it draws anew for each replication, and gives in `Sample.true`."""
+        return frozenset()
 
     @abstractmethod
     def draw(self, streams: Streams, replications: range) -> Sample:
@@ -169,6 +176,10 @@ class Fitter:
     def estimands(self) -> dict[str, Estimand]:
         """What it estimates and tests. Raises InputError if it cannot run in this condition."""
         return self.method.estimands_in(self.generator, self.values)
+
+    def true_values(self, sample: Sample) -> Mapping[str, np.ndarray]:
+        """Those that differ between replications, by estimand."""
+        return sample.true
 
     def limits(self) -> dict[str, float]:
         """What its estimates tend to as the samples grow, where that is known."""

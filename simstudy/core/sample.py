@@ -48,6 +48,7 @@ class Sample:
     values: Mapping[str, Any] = field(default_factory=dict)  # factor levels and derived values
     ordinal: tuple[str, ...] = ()  # the variables that are ordered categories; the rest are scores
     true: Mapping[str, np.ndarray] = field(default_factory=dict)  # (reps,), by estimand
+    invalid: np.ndarray | None = None  # (reps,) where the drawn parameters gave no population
 
     def __len__(self) -> int:
         return len(self.replications)

@@ -1,12 +1,18 @@
 """What each method estimates in a condition, and the true values there."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from math import nan
 
+import numpy as np
+
+from simstudy import registry
 from simstudy.core.errors import InputError, unknown
-from simstudy.core.expressions import number
-from simstudy.core.interfaces import Estimand, Generator, Values
+from simstudy.core.estimates import Estimates
+from simstudy.core.expansion import expand_list, expand_text
+from simstudy.core.expressions import names_in, number, parse
+from simstudy.core.interfaces import Estimand, Fitter, Generator, Values
+from simstudy.core.sample import Sample
 from simstudy.design import building
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
@@ -21,34 +27,84 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
     try:
         generator = design.built_population.at(values)
         place = "true"
-        true = {name: number(setting, values) for name, setting in design.true.items()}
+        true = _stated(design.true, values, generator.random_names)
         place = "null"
-        null = {name: number(setting, values) for name, setting in design.null.items()}
+        null = _stated(design.null, values)
+        derived = {name: Estimand(nan) for name in true if name in design.outcomes | design.sets}
         estimands = {}
         for name, method in design.built_methods.items():
             place = f"methods.{name}"
             found = method.at(values, generator).estimands()
             if method.is_plain_function:  # it may return any name that the design knows
                 found = dict.fromkeys(true | null, Estimand(nan)) | found
-                found |= _of_analysis(design, generator, values)
-            estimands[name] = _settled(found, true, null)
+                if analysis := _analysis(design, generator, values):
+                    found |= {n: aim for n, aim in analysis.estimands().items() if not aim.is_test}
+            estimands[name] = _settled(derived | found, true, null)
     except InputError as error:
         raise InputError(f"{place}, at {condition}: {error}") from error.__cause__
-    known = [name for found in estimands.values() for name in found]
-    for place, given in (("true", true), ("null", null)):
-        for name in given.keys() - known:
-            raise InputError(f"{place}: {unknown('estimand', name, known)}")
     return estimands
 
 
-def _of_analysis(design: Design, generator: Generator, values: Values) -> dict[str, Estimand]:
-    """The estimands of the `[analysis]` model, with their true values in the population."""
+def _expanded(table: Mapping[str, float | str], values: Values) -> dict[str, float | str]:
+    """`[true]` or `[null]` in one condition. A plain name comes before a range that includes it."""
+    return {
+        name: expand_text(setting, values) if isinstance(setting, str) else setting
+        for key, setting in sorted(table.items(), key=lambda item: "{" not in item[0])
+        for name in (expand_list(key, values) if "{" in key else [key])
+    }
+
+
+def _stated(
+    table: Mapping[str, float | str], values: Values, random: frozenset[str] = frozenset()
+) -> dict[str, float]:
+    """A value that reads `random` ones is NaN here, and comes with each replication."""
+    return {
+        name: nan if names_in(setting) & random else number(setting, values)
+        for name, setting in _expanded(table, values).items()
+    }
+
+
+def _analysis(design: Design, generator: Generator, values: Values) -> Fitter | None:
+    """The `[analysis]` model, whose true values are those of users' functions too."""
     if "model" not in design.analysis or not generator.has_model:
-        return {}
-    found = (
-        building.method("ml", {}, design.analysis, design.folder).at(values, generator).estimands()
-    )
-    return {name: estimand for name, estimand in found.items() if not estimand.is_test}
+        return None
+    return building.method("ml", {}, design.analysis, design.folder).at(values, generator)
+
+
+def with_true_values(
+    estimates: Estimates, design: Design, fitter: Fitter, sample: Sample
+) -> Estimates:
+    """A method's estimates, with the true values that differ between replications."""
+    if not sample.true:
+        return estimates
+    method, values, generator = fitter.method, fitter.values, fitter.generator
+    # A random parameter is not a built-in method's estimand just because they share a name.
+    if estimates.true is None and (registry.is_own(method) or not generator.has_model):
+        estimates = estimates.with_true(sample.true)
+        if method.is_plain_function and (analysis := _analysis(design, generator, values)):
+            estimates = estimates.with_true(analysis.true_values(sample))
+    stated = {
+        name: parse(str(setting))({**values, **sample.true}) * np.ones(len(sample))
+        for name, setting in _expanded(design.true, values).items()
+        if names_in(setting) & generator.random_names
+    }
+    return estimates.with_true(stated)
+
+
+def check_stated(design: Design, checked: Sequence[Condition], found: Iterable[Estimands]) -> None:
+    """Refuse a name in `[true]` or `[null]` that no method has in any condition."""
+    known = _names(found)
+    for place, table in ("true", design.true), ("null", design.null):
+        conditions = checked if any("{" in key for key in table) else checked[:1]
+        for name in dict.fromkeys(n for c in conditions for n in _expanded(table, c.values)):
+            if name not in known and len(every := design.conditions()) > len(checked):
+                known = _names(estimands_at(design, condition) for condition in every)
+            if name not in known:
+                raise InputError(f"{place}: {unknown('estimand', name, known)}")
+
+
+def _names(found: Iterable[Estimands]) -> dict[str, None]:
+    return {name: None for by_method in found for aims in by_method.values() for name in aims}
 
 
 def _settled(

@@ -6,7 +6,7 @@ from typing import Any
 
 from simstudy.core.errors import located
 from simstudy.design.design import Design
-from simstudy.design.estimands import Estimands, estimands_at
+from simstudy.design.estimands import Estimands, check_stated, estimands_at
 from simstudy.design.factors import Condition
 from simstudy.design.function_checks import try_functions
 
@@ -30,6 +30,7 @@ def prepare(design: Design, only: Mapping[str, Any] | None = None, trial: bool =
         distinct: dict[str, Estimands] = {}  # a large grid repeats few, so keep one copy of each
         found = (estimands_at(design, condition) for condition in conditions)
         study = Study(design, conditions, [distinct.setdefault(repr(e), e) for e in found])
+        check_stated(design, conditions, distinct.values())
         if trial:
             try_functions(design, conditions[0])
         return study

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
 
 from simstudy import registry
-from simstudy.core.estimates import Estimates
+from simstudy.core.estimates import Estimates, Status
 from simstudy.core.interfaces import Generator, Options
-from simstudy.core.sample import Sample
 from simstudy.core.streams import BLOCK
 from simstudy.design.design import Design, draw
+from simstudy.design.estimands import with_true_values
 from simstudy.design.factors import Condition
 from simstudy.user_functions import calling, marker
 from simstudy.user_functions.method import with_mishaps
@@ -34,14 +37,17 @@ def simulate(
         for name, method in chosen.items():
             with _watched(method, f"methods.{name}", condition, batch):
                 estimates = with_mishaps(fitters[name](sample), sample)
-            parts[name].append(_with_true_values(estimates, sample))
+            estimates = with_true_values(estimates, design, fitters[name], sample)
+            parts[name].append(_failed_where(sample.invalid, estimates))
     return {name: Estimates.join(results) for name, results in parts.items()}
 
 
-def _with_true_values(estimates: Estimates, sample: Sample) -> Estimates:
-    """The true values that come with a sample are stored beside the estimates of those names."""
-    true = {f"true:{name}": sample.true[name] for name in estimates.names if name in sample.true}
-    return Estimates.from_columns(estimates.columns() | true) if true else estimates
+def _failed_where(invalid: np.ndarray | None, estimates: Estimates) -> Estimates:
+    if invalid is None or not invalid.any():
+        return estimates
+    return replace(
+        estimates, status=np.where(invalid, np.int8(Status.INVALID_DATA), estimates.status)
+    )
 
 
 @contextmanager

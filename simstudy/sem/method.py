@@ -16,10 +16,18 @@ from simstudy.core.sample import Moments, Sample
 from simstudy.core.settings import Names, listed
 from simstudy.sem.defaults import Equality, parameter_table
 from simstudy.sem.population.model import SemGenerator
+from simstudy.sem.population.random import RandomGenerator, RandomSample
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import Term, canonical, read
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.targets import check_orientable, exact_sample, stated_targets, targets
+from simstudy.sem.targets import (
+    check_orientable,
+    exact_sample,
+    random_targets,
+    replication_truths,
+    stated_targets,
+    targets,
+)
 from simstudy.sem.truth.signs import open_signs, orienting
 
 Equalities = Annotated[tuple[Equality, ...], BeforeValidator(listed)]
@@ -107,10 +115,11 @@ class SemMethod(Method):
         names = self.names_needed(table)
         size = max(1, _COVARIANCES_AT_ONCE // max(1, self.covariances_held(table, names)))
         parts = []
-        for part in sample.split(size):
+        for first, part in zip(range(0, len(sample), size), sample.split(size), strict=True):
             solved = self.solve(part, names)
             if weights is not None:
-                solved = solved.reflected(orienting(table, solved.theta, weights))
+                own = weights if weights.ndim == 1 else weights[first : first + size]
+                solved = solved.reflected(orienting(table, solved.theta, own))
             parts.append(self.results(solved, part))
         return replace(Estimates.join(parts), rows_left_out=self._rows_left_out(table, sample))
 
@@ -137,9 +146,11 @@ class SemMethod(Method):
         for name in table.layout.observed:
             if generator.variables and name not in generator.variables:
                 raise InputError(f"model: {unknown('variable', name, generator.variables)}")
-        self._check_labels(table, values)
+        self._check_labels(table, {*values, *generator.random_names})
         self.check(table)
         free_parameters(table, self.names_needed(table))
+        if isinstance(generator, RandomGenerator):
+            return random_targets(self, generator)
         if isinstance(generator, SemGenerator):
             check_orientable(found := targets(self, generator), generator)
             return found.estimands
@@ -147,13 +158,13 @@ class SemMethod(Method):
         any_sample = Sample(table.layout.observed, generator.groups, known_moments=moments)
         return stated_targets(self, generator, any_sample).estimands
 
-    def _check_labels(self, table: ParameterTable, values: Values) -> None:
+    def _check_labels(self, table: ParameterTable, names: set[str]) -> None:
         """Refuse `rho*y` if rho is a factor: it fixes a value in a population, but not here.
 
         A label that is an estimand, or that a `:=` line or a joint test reads, is clearly meant.
         """
         for model in [self.model, *(rival.model for rival in self.rivals().values())]:
-            for label in sorted(values.keys() & _labels(model).keys()):
+            for label in sorted(names & _labels(model).keys()):
                 joint = [name for names in self.wald.values() for name in names]
                 if label in table.reads([*self.estimands, *table.defined, *joint]):
                     continue
@@ -162,7 +173,7 @@ class SemMethod(Method):
                     term.place.fail(
                         f"'{label}' is one of the design's values, but here it would label a free "
                         f"parameter. To estimate the parameter, give it another label, as in "
-                        f"{label}_est*{term.rhs}; to fix it, write the number, as in 0.3*{term.rhs}"
+                        f"{label}_est*{term.rhs}; to fix it, write {{{label}}}*{term.rhs}"
                     )
 
     def rivals(self) -> Mapping[str, "SemMethod"]:
@@ -208,9 +219,20 @@ class SemFitter(Fitter):
     generator: SemGenerator
 
     def __call__(self, sample: Sample) -> Estimates:
-        if not open_signs(self.method.table(len(sample.groups))):
-            return self.method(sample)
-        return self.method.fitted(sample, targets(self.method, self.generator).weights)
+        true: dict[str, np.ndarray] = {}
+        rows = weights = None
+        if isinstance(sample, RandomSample):
+            true, rows = replication_truths(self.method, self.generator, sample.populations)
+        if open_signs(self.method.table(len(sample.groups))):
+            found = targets(self.method, self.generator)
+            weights = found.weights * (found.rows if rows is None else rows)
+        estimates = self.method(sample) if weights is None else self.method.fitted(sample, weights)
+        return estimates.with_true(true)
+
+    def true_values(self, sample: Sample) -> Mapping[str, np.ndarray]:
+        if not isinstance(sample, RandomSample):
+            return {}
+        return replication_truths(self.method, self.generator, sample.populations)[0]
 
     def limits(self) -> dict[str, float]:
         if not self.generator.keeps_moments:

@@ -98,6 +98,13 @@ class Ram:
         residuals = np.where(residuals == 0, residuals.mT, residuals)
         return cls(layout, positions, matrices[..., 1, :, :], residuals)
 
+    def __getitem__(self, at: int | np.ndarray) -> "Ram":
+        """Part of a stack of models, with its implied moments if those are known."""
+        part = Ram(self.layout, self.positions, self.paths[at], self.residuals[at])
+        if "implied" in vars(self):
+            vars(part)["implied"] = Implied(*(matrices[at] for matrices in self.implied))
+        return part
+
     @cached_property
     def entries(self) -> np.ndarray:
         """(..., groups, entries): the values at `positions`."""

@@ -1,6 +1,7 @@
 """What a structural equation method aims at in one population, from a fit to its exact moments."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -12,7 +13,10 @@ from simstudy.core.estimates import Status
 from simstudy.core.interfaces import Estimand, Generator
 from simstudy.core.sample import Moments, Sample
 from simstudy.sem.population.model import SemGenerator
-from simstudy.sem.truth import Truth
+from simstudy.sem.population.random import RandomGenerator
+from simstudy.sem.ram import Ram
+from simstudy.sem.truth import Truth, quantities
+from simstudy.sem.truth.batch import kinds_of, truths
 from simstudy.sem.truth.constraints import constraints
 from simstudy.sem.truth.signs import leading_loadings, orientation_weights
 
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
 _CASES = 1e6
 _NO_MISFIT = 1e-4  # a statistic on that many cases: correlations are fitted to within 1e-5
 _CLEAR_SIGN = 4  # standard errors
+_KINDS_TRIED = 8
 _REMEMBERED = 4096
 
 _Found = TypeVar("_Found")
@@ -29,7 +34,8 @@ _Found = TypeVar("_Found")
 
 class Targets(NamedTuple):
     estimands: dict[str, Estimand]  # with the tests
-    weights: np.ndarray  # for `signs.orienting`
+    rows: np.ndarray = np.zeros(0)  # the true value of each of the table's rows
+    weights: np.ndarray = np.zeros(0)  # see `signs.orientation_weights`
     leads: dict[str, float] = {}  # see `signs.leading_loadings`
 
 
@@ -62,9 +68,8 @@ def exact_sample(generator: SemGenerator, shares: np.ndarray) -> Sample:
     return Sample(generator.variables, generator.groups, known_moments=moments)
 
 
-@_remembered
-def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
-    """The true values of the estimands, and whether each test's null holds (0) or not (1)."""
+def fitted_truth(method: "SemMethod", generator: SemGenerator) -> tuple[Truth, dict[str, float]]:
+    """The population in the method's terms, and each test's statistic on its exact moments."""
     table, plain = method.table(len(generator.groups)), method.on_moments()
     sample = exact_sample(generator, np.ones(table.groups))
     solved = plain.solve(sample, ())
@@ -75,7 +80,15 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
     truth = Truth.of(table, generator.ram, theta, generator.cuts, generator.varied)
     if "chisq" in solved.tests and not is_exact and truth.holds:
         misfits["chisq"] = 0.0  # the search failed, or the parameters are not identified here
-    for name, rival in plain.rivals().items():
+    return truth, misfits
+
+
+@_remembered
+def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
+    """The true values of the estimands, and whether each test's null holds (0) or not (1)."""
+    truth, misfits = fitted_truth(method, generator)
+    table = truth.table
+    for name, rival in method.rivals().items():
         if not misfits[name] < _NO_MISFIT and _added_constraints_hold(truth, rival, generator):
             misfits[name] = 0.0
 
@@ -93,7 +106,43 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
         for name, (true, doubt) in zip(names, truth.values(names), strict=True)
     }
     weights, leads = orientation_weights(table, truth.ram), leading_loadings(table, truth.ram)
-    return Targets(_together(estimands, tests), weights, leads)
+    return Targets(_together(estimands, tests), truth.ram.entries.ravel(), weights, leads)
+
+
+def random_targets(method: "SemMethod", generator: RandomGenerator) -> dict[str, Estimand]:
+    """What holds in all of some trial populations. Estimands' values come with each replication."""
+    populations = generator.trial_populations()
+    found = []
+    for trial in [*(alike[0] for alike in kinds_of(populations)[:_KINDS_TRIED]), 1, 2]:
+        check_orientable(
+            one := targets(method, replace(generator, ram=populations[trial])), generator
+        )
+        found.append(one.estimands)
+
+    def common(aims: list[Estimand]) -> Estimand:
+        is_settled = aims[0].is_test and len({aim.true for aim in aims}) == 1
+        doubted = max(aims, key=lambda aim: bool(aim.doubt))
+        return doubted._replace(true=aims[0].true if is_settled else np.nan, joint={})
+
+    return {name: common([each[name] for each in found]) for name in found[0]}
+
+
+def replication_truths(
+    method: "SemMethod", generator: SemGenerator, populations: Ram
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each replication's true values: by estimand, and as (reps, rows) of the table."""
+    table, reps = method.table(len(generator.groups)), len(populations.paths)
+    names = method.estimand_names(table)
+    true, rows = np.full((len(names), reps), np.nan), np.empty((reps, table.free.size))
+
+    def truth_of(ram: Ram) -> Truth:
+        return fitted_truth(method, replace(generator, ram=ram))[0]
+
+    for at, example, values in truths(populations, truth_of):
+        is_clear = np.array([[not doubt] for _, doubt in example.values(names)])
+        true[:, at] = np.where(is_clear, quantities(table, names, values), np.nan)
+        rows[at] = values
+    return dict(zip(names, true, strict=True)), rows
 
 
 def _added_constraints_hold(truth: Truth, rival: "SemMethod", generator: SemGenerator) -> bool:
@@ -132,7 +181,7 @@ def stated_targets(method: "SemMethod", generator: Generator, any_sample: Sample
         tests[name] = Estimand.jointly_zero({part: true(part) for part in joint})
     table = method.table(len(generator.groups))
     estimands = {name: Estimand(true(name)) for name in method.estimand_names(table)}
-    return Targets(_together(estimands, tests), np.zeros(0))
+    return Targets(_together(estimands, tests))
 
 
 def _together(estimands: dict[str, Estimand], tests: dict[str, Estimand]) -> dict[str, Estimand]:

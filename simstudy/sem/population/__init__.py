@@ -1,6 +1,7 @@
 """A population given as a structural equation model."""
 
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,8 +12,15 @@ from simstudy.core.expressions import count, names_in, number
 from simstudy.core.interfaces import Generator, Population, Values
 from simstudy.core.sample import ONE_GROUP, Moments
 from simstudy.sem.population import rules
-from simstudy.sem.population.model import LABELS, PopulationModel, population_model
+from simstudy.sem.population.model import LABELS, PopulationModel, SemGenerator, population_model
 from simstudy.sem.population.normal import NormalGenerator
+from simstudy.sem.population.random import (
+    TRIALS,
+    Parameters,
+    RandomGenerator,
+    distribution,
+    is_valid,
+)
 from simstudy.sem.population.realistic import Group, RealisticGenerator
 from simstudy.sem.ram import Ram
 from simstudy.sem.syntax import canonical
@@ -34,6 +42,8 @@ class SemPopulation(Population):
     model: str
     size: int | str | None = None
     groups: dict[str, int | str] = {}
+    standardized: bool = False
+    random: dict[str, str] = {}
     random_sizes: bool | str = False
     nonnormal: rules.Several[rules.Nonnormal] = ()
     ordinal: rules.Several[rules.Ordinal] = ()
@@ -49,6 +59,11 @@ class SemPopulation(Population):
             raise InputError(f"groups: there may be {MAX_GROUPS}, not {len(self.groups)}")
         with located("model"):
             layout = self._model().layout
+        for name, text in self.random.items():
+            with located(f"random.{name}"):
+                distribution(text)
+                if name not in self._model().names():
+                    raise InputError("the model does not use it")
         for kind, rule in self._rules():
             with located(kind):
                 rule.check(layout, list(self._sizes()))
@@ -61,16 +76,35 @@ class SemPopulation(Population):
         return self.groups if self.size is None else {ONE_GROUP[0]: self.size}
 
     def _model(self) -> PopulationModel:
-        return population_model(self.model, len(self._sizes()))
+        return population_model(self.model, len(self._sizes()), self.standardized)
 
     def names(self) -> set[str]:
-        names = self._model().names() | names_in(self._sizes(), self.random_sizes)
+        arguments = [distribution(text).arguments for text in self.random.values()]
+        names = self._model().names() - self.random.keys()
+        names |= names_in(self._sizes(), self.random_sizes, arguments)
         return names.union(*(rule.names(self._model().layout) for _, rule in self._rules()))
 
     def identity(self) -> dict[str, object]:
         return super().identity() | {"model": canonical(self.model), "order": list(self.groups)}
 
     def at(self, values: Values) -> Generator:
+        if not self.random:
+            return self._generator(values)
+        parameters, model = Parameters.at(self.random, values), self._model()
+        trials = parameters.trials()
+        # The first draw that fails, if any does, is built in full for its message.
+        shown = np.argmin(is_valid(model.batch({**values, **trials}, TRIALS)))
+        drawn = {name: float(draws[shown]) for name, draws in trials.items()}
+        listed = ", ".join(f"{name} = {value:.3g}" for name, value in list(drawn.items())[:12])
+        with located(f"with the random values {listed}{', ...' if len(drawn) > 12 else ''}"):
+            typical = self._generator({**values, **drawn})
+        shared = {field.name: getattr(typical, field.name) for field in fields(SemGenerator)}
+        shared["normal"] = None  # its moments differ between replications
+        return RandomGenerator(
+            **shared, typical=typical, model=model, parameters=parameters, values=values
+        )
+
+    def _generator(self, values: Values) -> SemGenerator:
         ram = self._model().at(values)
         variables, groups = ram.layout.observed, tuple(self._sizes())
         p = len(variables)

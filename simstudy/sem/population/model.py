@@ -1,7 +1,7 @@
 """A population's model: every value is written out, as an expression in the factors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
@@ -10,6 +10,8 @@ import numpy as np
 from simstudy.core.errors import InputError, located
 from simstudy.core.expressions import names_in, number, parse
 from simstudy.core.interfaces import Generator
+from simstudy.core.sample import Sample
+from simstudy.core.streams import Streams
 from simstudy.sem.ram import Layout, Position, Ram, per_group
 from simstudy.sem.syntax import CONSTANT, Term, read
 from simstudy.sem.truth import Paths, Thresholds
@@ -39,6 +41,10 @@ class SemGenerator(Generator):
         """Whether the complete rows have the means and covariances of `ram`."""
         return True
 
+    def draw_each(self, streams: Streams, replications: range, populations: Ram) -> Sample:
+        """As `draw`, with other parameters in each replication: (reps, groups, m, m)."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class PopulationModel:
@@ -46,6 +52,7 @@ class PopulationModel:
     positions: np.ndarray  # (entries, 3)
     expressions: tuple[str, ...]  # each distinct one
     choice: np.ndarray  # (groups, entries), into `expressions`
+    standardized: tuple[int, ...] = ()  # the variables whose total variance is made 1
 
     def names(self) -> set[str]:
         return names_in(self.expressions)
@@ -60,14 +67,42 @@ class PopulationModel:
     def at(self, values: Mapping[str, Any]) -> Ram:
         """The matrices at one condition's factor levels and derived values."""
         numbers = np.array([number(text, values) for text in self.expressions])
-        ram = Ram.filled(self.layout, self.positions, numbers[self.choice])
+        ram = self._filled(numbers)
+        for g, i in np.argwhere(ram.residuals[:, self.standardized, self.standardized] < 0):
+            name = self.layout.names[k := self.standardized[i]]
+            where = f" in group {g + 1}" if len(self.choice) > 1 else ""
+            raise InputError(
+                f"'{name}' cannot be standardised{where}: its causes alone give it a variance of "
+                f"{1 - ram.residuals[g, k, k]:.4g}"
+            )
         if not all(abs(matrices).max() < 1e50 for matrices in ram.implied):
             raise InputError("its moments exceed 1e50, or a feedback loop has no solution")
         return ram
 
+    def batch(self, values: Mapping[str, Any], reps: int) -> Ram:
+        """The matrices (reps, groups, m, m), where some of the `values` are arrays (reps,)."""
+        numbers = np.empty((reps, len(self.expressions)))
+        for i, text in enumerate(self.expressions):
+            numbers[:, i] = parse(text)(values)
+        return self._filled(numbers)
+
+    def _filled(self, numbers: np.ndarray) -> Ram:
+        """Variances are linear in the residual ones: diag(C) = (T * T) s, plus what is written."""
+        ram = Ram.filled(self.layout, self.positions, numbers[..., self.choice])
+        if not (at := list(self.standardized)):
+            return ram
+        effects, covariances = ram.implied
+        squares, left = effects[..., at, :][..., at] ** 2, 1 - covariances[..., at, at]
+        if np.count_nonzero(squares[..., ~np.eye(len(at), dtype=bool)]):
+            left = np.linalg.solve(np.nan_to_num(squares), left[..., None])[..., 0]
+        else:
+            left = left / squares.diagonal(0, -2, -1)
+        ram.residuals[..., at, at] = np.where(abs(left) < 1e-12, 0, left)
+        return replace(ram)  # without the implied moments of the incomplete model
+
 
 @lru_cache(maxsize=64)
-def population_model(text: str, groups: int) -> PopulationModel:
+def population_model(text: str, groups: int, standardized: bool = False) -> PopulationModel:
     """Read a population. Intercepts and covariances left out are 0; nothing else has a default."""
     syntax = read(text)
     for name in syntax.definitions:
@@ -79,13 +114,21 @@ def population_model(text: str, groups: int) -> PopulationModel:
         if position in entries:
             term.place.fail(f"this parameter has been given a value already{LABELS}")
         entries[position] = _values(term, groups)
-    for name in layout.observed + layout.latent:
-        if layout.position(name, "~~", name) not in entries:
-            raise InputError(f"the variance of '{name}' is not given; add '{name} ~~ VALUE*{name}'")
+    unwritten = []
+    for i, name in enumerate(layout.observed + layout.latent):
+        if layout.position(name, "~~", name) in entries:
+            continue
+        if not standardized:
+            raise InputError(
+                f"the variance of '{name}' is not given; add '{name} ~~ VALUE*{name}', or "
+                "standardized = true for a total variance of 1"
+            )
+        entries[layout.position(name, "~~", name)] = ("0",) * groups
+        unwritten.append(i)
     expressions = tuple(dict.fromkeys(text for texts in entries.values() for text in texts))
     at = {text: i for i, text in enumerate(expressions)}
     choice = np.array([[at[text] for text in texts] for texts in entries.values()]).T
-    return PopulationModel(layout, np.array(list(entries)), expressions, choice)
+    return PopulationModel(layout, np.array(list(entries)), expressions, choice, tuple(unwritten))
 
 
 def _values(term: Term, groups: int) -> tuple[str, ...]:

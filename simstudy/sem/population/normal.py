@@ -12,6 +12,7 @@ from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, flat, load, store, zeros
 from simstudy.kernels.linalg import dot
 from simstudy.sem.population.model import SemGenerator
+from simstudy.sem.ram import Ram
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +26,32 @@ class NormalGenerator(SemGenerator):
     draws_rows: bool = False
 
     def draw(self, streams: Streams, replications: range) -> Sample:
-        sizes = np.array(self.sizes, float)
+        roots = np.linalg.cholesky(self.normal.covariances[0])
+        means, covariances = self._drawn(streams, replications, self.normal.means[0], roots)
+        return self._sample(streams, replications, means, covariances)
+
+    def draw_each(self, streams: Streams, replications: range, populations: Ram) -> Sample:
+        """Moments of standard normal data, carried to each population by its mu and L."""
+        (groups, p), implied = self.normal.means[0].shape, populations.implied
+        unit = np.zeros((groups, p)), np.tile(np.eye(p), (groups, 1, 1))
+        means, covariances = self._drawn(streams, replications, *unit)
+        roots = np.linalg.cholesky(implied.covariances[..., :p, :p])
+        means = implied.means[..., :p] + (roots @ means[..., None])[..., 0]
+        covariances = roots @ covariances @ np.ascontiguousarray(roots.mT)
+        return self._sample(streams, replications, means, (covariances + covariances.mT) / 2)
+
+    def _drawn(
+        self, streams: Streams, replications: range, centres: np.ndarray, roots: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         parts = [self._variates(streams, *block) for block in blocks(replications)]
         normals, gammas = (flat(np.concatenate(part)) for part in zip(*parts, strict=True))
-        roots = np.linalg.cholesky(self.normal.covariances[0])
-        means, covariances = _moments(sizes, flat(self.normal.means[0]), roots, normals, gammas)
-        moments = Moments(np.tile(sizes, (len(replications), 1)), means, covariances)
+        return _moments(np.array(self.sizes, float), flat(centres), roots, normals, gammas)
+
+    def _sample(
+        self, streams: Streams, replications: range, means: np.ndarray, covariances: np.ndarray
+    ) -> Sample:
+        counts = np.tile(np.array(self.sizes, float), (len(replications), 1))
+        moments = Moments(counts, means, covariances)
         rows = partial(_rows_with, moments, streams, replications)
         return Sample(self.variables, self.groups, replications, moments, rows, streams)
 

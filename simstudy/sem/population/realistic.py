@@ -1,17 +1,18 @@
 """Draw rows: shape them, cut them into categories, select cases, and then lose values."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from simstudy.core.errors import located
+from simstudy.core.errors import InputError, located
 from simstudy.core.interfaces import Values
 from simstudy.core.sample import Rows, Sample
 from simstudy.core.streams import Streams
 from simstudy.sem.population import cases, missing, selection
-from simstudy.sem.population.cases import ByVariable, Cases
+from simstudy.sem.population.cases import ByVariable, Cases, Recipe
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.ram import Ram
 from simstudy.sem.truth import Thresholds
@@ -22,6 +23,7 @@ class Group:
     """How one group's rows arise. It is `plain` if they are simply normal."""
 
     cases: Cases
+    recipe_for: Callable[[Ram], Recipe]
     selected: selection.Draw
     mechanisms: Sequence[missing.ByChance | missing.ByPlan]
     plain: bool
@@ -42,7 +44,10 @@ class Group:
             by_plan = missing.by_plan(rules["planned"], observed, values)
         scored = {name for kind in rules.values() for rule in kind for name in rule.scored()}
         names = observed + tuple(name for name in ram.layout.latent if name in scored)
-        source = Cases(names, cases.recipe(ram, group, names, shaped, thresholds), values)
+        recipe_for = partial(
+            cases.recipe, group=group, names=names, shaped=shaped, thresholds=thresholds
+        )
+        source = Cases(names, recipe_for(ram), values)
         for kind in ("selection", "missing"):
             with located(kind):
                 for score in filter(None, (rule.score for rule in rules[kind])):
@@ -52,7 +57,13 @@ class Group:
             selected = selection.selecting(selector, source)
         keeps_moments = not (thresholds or selector or by_chance or by_plan)
         plain = keeps_moments and not any(shaped)
-        return cls(source, selected, [*by_chance, *by_plan], plain, thresholds, keeps_moments)
+        return cls(
+            source, recipe_for, selected, [*by_chance, *by_plan], plain, thresholds, keeps_moments
+        )
+
+    def in_population(self, ram: Ram) -> "Group":
+        """The same group with other parameters."""
+        return replace(self, cases=replace(self.cases, recipe=self.recipe_for(ram)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,23 +83,44 @@ class RealisticGenerator(SemGenerator):
         return all(member.keeps_moments for member in self.members)
 
     def draw(self, streams: Streams, replications: range) -> Sample:
+        return self._drawn(streams, replications, [self.members] * len(replications))
+
+    def draw_each(self, streams: Streams, replications: range, populations: Ram) -> Sample:
+        members, invalid = [], np.zeros(len(replications), bool)
+        for r in range(len(replications)):
+            try:
+                members.append([member.in_population(populations[r]) for member in self.members])
+            except InputError:  # its shapes and correlations cannot hold together
+                members.append(list(self.members))
+                invalid[r] = True
+        return replace(self._drawn(streams, replications, members), invalid=invalid)
+
+    def _drawn(
+        self, streams: Streams, replications: range, members: Sequence[Sequence[Group]]
+    ) -> Sample:
         shape = len(replications), sum(self.sizes)
         rows = Rows(np.empty((*shape, len(self.variables))), np.empty(shape, np.int32))
-        for values, group, replication in zip(*rows, replications, strict=True):
-            self._fill(values, group, streams.rng("cases", replication))
+        for values, group, replication, own in zip(*rows, replications, members, strict=True):
+            self._fill(values, group, streams.rng("cases", replication), own)
         ordinal = tuple(n for n in self.variables if all(n in m.thresholds for m in self.members))
         return Sample(
             self.variables, self.groups, replications, None, lambda: rows, streams, ordinal=ordinal
         )
 
-    def _fill(self, values: np.ndarray, group: np.ndarray, rng: np.random.Generator) -> None:
+    def _fill(
+        self,
+        values: np.ndarray,
+        group: np.ndarray,
+        rng: np.random.Generator,
+        members: Sequence[Group],
+    ) -> None:
         sizes: Any = self.sizes
         if self.random_sizes:
             sizes = rng.multinomial(len(values), np.divide(sizes, len(values)))
         # All cases come first, so that common random numbers give the same ones at every rate.
-        drawn = [m.selected(rng, size) for m, size in zip(self.members, sizes, strict=True)]
+        drawn = [m.selected(m.cases, rng, size) for m, size in zip(members, sizes, strict=True)]
         start = 0
-        for g, (member, complete) in enumerate(zip(self.members, drawn, strict=True)):
+        for g, (member, complete) in enumerate(zip(members, drawn, strict=True)):
             part = slice(start, start := start + len(complete))
             values[part], group[part] = complete[:, : values.shape[1]], g
             for mechanism in member.mechanisms:

@@ -15,7 +15,7 @@ from simstudy.sem.population.rules import Selection, between
 LEAST_SHARE = 0.001
 _TRIAL = 20_000
 
-Draw = Callable[[np.random.Generator, int], np.ndarray]
+Draw = Callable[[Cases, np.random.Generator, int], np.ndarray]
 
 
 def in_force(rules: Sequence[Selection], values: Values) -> Selection | None:
@@ -28,18 +28,18 @@ def in_force(rules: Sequence[Selection], values: Values) -> Selection | None:
 def selecting(rule: Selection | None, cases: Cases) -> Draw:
     """A function that draws a number of selected cases."""
     if rule is None:
-        return cases.draw
+        return Cases.draw
     if rule.above is None:
         share = between(rule.top or 0, cases.values, "top", LEAST_SHARE, 1)
-        return partial(_top, cases, rule.score, share)
+        return partial(_top, rule.score, share)
     cut = number(rule.above, cases.values)
     share = float(np.mean(cases.trial_scores(rule.score, _TRIAL) > cut))
     if share < LEAST_SHARE:
         raise InputError(f"fewer than {LEAST_SHARE:.1%} of cases score above {cut:g}")
-    return partial(_above, cases, rule.score, cut, round(share, 3))
+    return partial(_above, rule.score, cut, round(share, 3))
 
 
-def _top(cases: Cases, score: str, share: float, rng: np.random.Generator, size: int) -> np.ndarray:
+def _top(score: str, share: float, cases: Cases, rng: np.random.Generator, size: int) -> np.ndarray:
     """The best of size / share applicants. Ties go to whoever came first."""
     applicants = cases.draw(rng, round(size / share))
     scores = cases.score(score, applicants)
@@ -50,7 +50,7 @@ def _top(cases: Cases, score: str, share: float, rng: np.random.Generator, size:
 
 
 def _above(
-    cases: Cases, score: str, cut: float, share: float, rng: np.random.Generator, size: int
+    score: str, cut: float, share: float, cases: Cases, rng: np.random.Generator, size: int
 ) -> np.ndarray:
     """The first applicants who pass, of whom about `share` do."""
     chosen = np.empty((0, len(cases.names)))

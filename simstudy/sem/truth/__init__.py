@@ -14,7 +14,7 @@ import numpy as np
 
 from simstudy.sem.ram import Ram
 from simstudy.sem.table import ParameterTable, Quantity
-from simstudy.sem.truth.algebra import TOLERANCE, agree
+from simstudy.sem.truth.algebra import agree, same
 from simstudy.sem.truth.anchors import Interpretation, converted, transformed
 from simstudy.sem.truth.constraints import constraints, demanded
 from simstudy.sem.truth.matching import counterparts
@@ -38,6 +38,7 @@ class Truth:
     """The population in an analysis model's terms."""
 
     table: ParameterTable
+    at: np.ndarray  # each variable's index in the population
     ram: Ram  # each group on its own scales
     others: dict[str, np.ndarray]  # (groups, entries) read otherwise, by the doubt if they differ
     doubts: np.ndarray  # (groups, entries) why an entry has no value, or ""
@@ -54,7 +55,7 @@ class Truth:
         """`exact_fit` has free parameters that give the population's moments, or else NaN."""
         at = counterparts(table, population, fits=not np.isnan(exact_fit).any())
         ram, doubts, zeros = reduced(table, population, at, [], varied)
-        if not thresholds and (as_written := cls(table, ram, {}, doubts)).holds:
+        if not thresholds and (as_written := cls(table, at, ram, {}, doubts)).holds:
             return as_written
         fitted = table.ram(exact_fit)
         mix, unclear = mixed(table, population, at, fitted, each_group=table.groups > 1)
@@ -72,7 +73,8 @@ class Truth:
             others[_ACROSS] = converted(table, common, clear, zeros, Interpretation.COMMON)
         own = converted(table, ram, clear, zeros, Interpretation.OWN)
         doubts[_is_difference(table, own) & clear] = _DIFFERENCE
-        return cls(table, own, {doubt: other.entries for doubt, other in others.items()}, doubts)
+        entries = {doubt: other.entries for doubt, other in others.items()}
+        return cls(table, at, own, entries, doubts)
 
     @property
     def holds(self) -> bool:
@@ -88,7 +90,7 @@ class Truth:
         table, ram = self.table, self.ram
         allowed = demanded(table, ram.entries.ravel()).reshape(table.free.shape)
         model = Ram.filled(table.layout, table.positions, allowed)
-        violated = ~np.array([_same(model.residuals, ram.residuals), _same(model.paths, ram.paths)])
+        violated = ~np.array([same(model.residuals, ram.residuals), same(model.paths, ram.paths)])
         violated[..., -1] &= table.has_means
         return violated
 
@@ -96,9 +98,7 @@ class Truth:
         """Each quantity's true value, or NaN with the reason why it cannot be told."""
         table, rows = self.table, self._rows(names)
         readings = np.stack([self.ram.entries, *self.others.values()]).reshape(-1, table.free.size)
-        read: dict[str, Quantity] = {name: (readings[:, at[0]], {}) for name, at in rows.items()}
-        with np.errstate(all="ignore"):
-            values = [value + np.zeros(len(readings)) for value, _ in table.quantities(names, read)]
+        values = quantities(table, names, readings)
         found = []
         for name, value in zip(names, values, strict=True):
             reads = {parameter: rows[parameter] for parameter in table.reads([name])}
@@ -128,8 +128,8 @@ class Truth:
             if doubt := max(self.doubts.flat[rows], key=bool):
                 return doubt
             values = self.ram.entries.flat[rows]
-            if len(rows) > 1 and not (same := _same(values, values[0])).all():
-                other = int(np.argmin(same))
+            if len(rows) > 1 and not (equal := same(values, values[0])).all():
+                other = int(np.argmin(equal))
                 first, second = (self.table.parameters[rows[i]].name for i in (0, other))
                 return (
                     f"'{name}' stands for both {first}, which is {values[0]:.6g} in the "
@@ -141,10 +141,17 @@ class Truth:
         if not np.isfinite(value[0]):
             return "it is not a finite number in the population"
         groups = {self.table.parameters[row].group for rows in reads.values() for row in rows}
-        for doubt, same in zip(self.others, _same(value[1:], value[0]), strict=True):
-            if not same and (doubt != _ACROSS or len(groups) > 1):
+        for doubt, equal in zip(self.others, same(value[1:], value[0]), strict=True):
+            if not equal and (doubt != _ACROSS or len(groups) > 1):
                 return doubt
         return ""
+
+
+def quantities(table: ParameterTable, names: Sequence[str], values: np.ndarray) -> list[np.ndarray]:
+    """The quantities `names`, for each of several sets of the table's `values`, (sets, rows)."""
+    read: dict[str, Quantity] = {n: (values[:, row], {}) for n, row in table.reads(names).items()}
+    with np.errstate(all="ignore"):
+        return [value + np.zeros(len(values)) for value, _ in table.quantities(names, read)]
 
 
 def _is_difference(table: ParameterTable, ram: Ram) -> np.ndarray:
@@ -154,10 +161,6 @@ def _is_difference(table: ParameterTable, ram: Ram) -> np.ndarray:
     differs = ((fixed != 0) & ~agree(fixed, ram.paths) & table.pattern[1]).any(axis=2)
     is_moment = (is_path == 0) | (column == table.layout.constant)
     return is_moment & (differs[:, row] | differs[:, column])
-
-
-def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return agree(first, second) | (abs(first - second) < TOLERANCE / 10)
 
 
 def _recoded(ram: Ram, thresholds: Thresholds) -> Ram:

@@ -24,3 +24,8 @@ def rank(matrix: np.ndarray) -> int:
 def agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Whether values are equal but for rounding. NaN equals nothing."""
     return abs(first - second) <= TOLERANCE * np.maximum(abs(first), abs(second))
+
+
+def same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """As `agree`, and also where both are 0 but for rounding."""
+    return agree(first, second) | (abs(first - second) < TOLERANCE / 10)

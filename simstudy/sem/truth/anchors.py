@@ -71,9 +71,15 @@ def _values_and_targets(table: ParameterTable, ram: Ram) -> tuple[np.ndarray, np
     return values, demanded(table, values)
 
 
-def _latent(table: ParameterTable) -> np.ndarray:
+def latent_columns(table: ParameterTable) -> np.ndarray:
     """(m, latent): picks the latent variables out of all."""
     return np.eye(len(table.layout.names))[:, len(table.layout.observed) : -1]
+
+
+def scale_powers(table: ParameterTable) -> np.ndarray:
+    """(entries, latent): the power of each a by which an entry is multiplied."""
+    (is_path, row, column), latent = table.positions.T, latent_columns(table)
+    return latent[row] + np.where(is_path, -1, 1)[:, None] * latent[column]
 
 
 def _rescaled(
@@ -81,9 +87,7 @@ def _rescaled(
 ) -> Ram:
     values, targets = _values_and_targets(table, ram)
     rows = np.flatnonzero(usable & ~constraints(table).is_intercept & (values * targets != 0))
-    is_path, row, column = table.positions.T
-    latent = _latent(table)
-    powers = latent[row] + np.where(is_path, -1, 1)[:, None] * latent[column]
+    latent, powers = latent_columns(table), scale_powers(table)
     powers = np.broadcast_to(powers, (table.groups, *powers.shape))
     anchors = _anchors(table, rows, powers, np.log(abs(targets[rows] / values[rows])))
     return transformed(ram, np.exp(_solved(anchors, table.groups, interpretation) @ latent.T))
@@ -107,7 +111,7 @@ def _reflected(
                 wrong &= group == constraints(table).first[rows] // len(table.positions)
             order = np.lexsort((wrong, group * shared))
             flips = signs.solution(table, rows[order], wrong[order], shared).reshape(groups, -1)
-            ram = transformed(ram, 1 - 2 * flips @ _latent(table).T)
+            ram = transformed(ram, 1 - 2 * flips @ latent_columns(table).T)
     return ram
 
 
@@ -119,7 +123,7 @@ def _recentred(
     interpretation: Interpretation,
 ) -> Ram:
     values, targets = _values_and_targets(table, ram)
-    rows, latent = np.flatnonzero(usable & constraints(table).is_intercept), _latent(table)
+    rows, latent = np.flatnonzero(usable & constraints(table).is_intercept), latent_columns(table)
     moves = (latent - ram.paths @ latent)[:, table.positions[:, 1]]
     misses = np.where(agree(values, targets), 0, targets - values)[rows]
     confirms = (zeros & (table.fixed == 0)).ravel()[rows]

@@ -39,6 +39,9 @@ def constraints(table: ParameterTable) -> Constraints:
     )
 
 
-def demanded(table: ParameterTable, values: np.ndarray) -> np.ndarray:
-    """What each row's value would be if the constraints held."""
-    return np.where(table.free.ravel() < 0, table.fixed.ravel(), values[constraints(table).first])
+def demanded(
+    table: ParameterTable, values: np.ndarray, rows: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    """What the `values` (..., rows) of some rows would be if the constraints held."""
+    others = values[..., constraints(table).first[rows]]
+    return np.where(table.free.ravel()[rows] < 0, table.fixed.ravel()[rows], others)

@@ -49,12 +49,9 @@ def reduced(
 
     A path that the design varies is meant as a path, and so keeps its meaning where it is 0.
     """
-    absorbed = _absorbed(table, population, at)
-    weights = _residual_weights(population, at, absorbed)
-    present = at != ABSENT
-    paths = (product(weights, population.paths) * ~absorbed)[..., at] * present
-    residuals = product(weights, product(population.residuals, weights.mT))
-    ram = Ram(table.layout, table.positions, paths, residuals)
+    absorbed, present = _absorbed(table, population, at), at != ABSENT
+    ram = absorbing(table, population, at)
+    paths, residuals = ram.paths, ram.residuals
     direct = (population.paths[:, at] * ~absorbed)[..., at] * present * present[:, None]
     mediated = ~agree(paths, direct) | (np.eye(len(at)) * paths != 0)
     mediated[..., -1] = False
@@ -62,9 +59,23 @@ def reduced(
     is_varied[tuple(np.reshape(varied, (-1, 2)).astype(int).T)] = True
     is_lacking = (paths == 0) & ~is_varied[np.ix_(at, at)]
     otherwise = _related_otherwise(table, population, at, absorbed) & is_lacking
-    shared = _has_shared_cause(table, weights, residuals)
+    shared = _has_shared_cause(table, _residual_weights(population, at, absorbed), residuals)
     doubts = _doubts(table, at, unclear, mediated, otherwise, is_lacking, shared)
     return Reduced(ram, doubts, direct[:, table.positions[:, 1], -1] == 0)
+
+
+def absorbing(table: ParameterTable, population: Ram, at: np.ndarray) -> Ram:
+    """E A and E S E', for a population whose matrices may have any leading axes."""
+    absorbed, present = _absorbed(table, population, at), at != ABSENT
+    if present.all() and not len(_absorbers(population, at, absorbed)):  # E only picks variables
+        cells = ..., at[:, None], at
+        return Ram(
+            table.layout, table.positions, population.paths[cells], population.residuals[cells]
+        )
+    weights = _residual_weights(population, at, absorbed)
+    paths = (product(weights, population.paths) * ~absorbed)[..., at] * present
+    residuals = product(weights, product(population.residuals, weights.mT))
+    return Ram(table.layout, table.positions, paths, residuals)
 
 
 def _absorbed(table: ParameterTable, population: Ram, at: np.ndarray) -> np.ndarray:
@@ -81,15 +92,21 @@ def _absorbed(table: ParameterTable, population: Ram, at: np.ndarray) -> np.ndar
     return absorbed
 
 
+def _absorbers(population: Ram, at: np.ndarray, absorbed: np.ndarray) -> np.ndarray:
+    """The variables that have a cause to absorb."""
+    causes = np.asarray(population.paths.reshape(-1, *population.paths.shape[-2:]).any(axis=0))
+    return np.flatnonzero((causes[at] & absorbed).any(axis=1) & (at != ABSENT))
+
+
 def _residual_weights(population: Ram, at: np.ndarray, absorbed: np.ndarray) -> np.ndarray:
-    """E, as (groups, m, the population's m)."""
+    """E, as (..., m, the population's m)."""
     a = population.paths
-    weights = np.zeros((len(a), *absorbed.shape))
+    weights = np.zeros((*a.shape[:-2], *absorbed.shape))
     own = np.flatnonzero(at[:-1] != ABSENT)
-    weights[:, own, at[own]] = 1
-    for i in own[(a[:, at[own]].any(axis=0) & absorbed[own]).any(axis=1)]:
-        inner = np.linalg.inv(np.eye(a.shape[1]) - a * absorbed[i])
-        weights[:, i] = np.where(population.implied.effects[:, at[i]], inner[:, at[i]], 0)
+    weights[..., own, at[own]] = 1
+    for i in _absorbers(population, at, absorbed):
+        inner = np.linalg.inv(np.eye(a.shape[-1]) - a * absorbed[i])[..., at[i], :]
+        weights[..., i, :] = np.where(population.implied.effects[..., at[i], :], inner, 0)
     return weights
 
 

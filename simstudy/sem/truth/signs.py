@@ -108,13 +108,13 @@ def _reflection(table: ParameterTable, bits: int) -> tuple[int, Reflection]:
 
 
 def orientation_weights(table: ParameterTable, true: Ram) -> np.ndarray:
-    """For each row, the w that makes w * estimate the product of two standardised loadings."""
+    """For each row, the w for which w * true * estimate is a product of standardised loadings."""
     if not open_signs(table):
         return np.zeros(0)
     _, row, column = true.positions.T
     variances = true.implied.covariances.diagonal(0, 1, 2)
     indicators = np.where(variances[:, row] > 0, variances[:, row], np.inf)
-    return (true.entries * variances[:, column] / indicators).ravel()
+    return (variances[:, column] / indicators).ravel()
 
 
 def leading_loadings(table: ParameterTable, true: Ram) -> dict[str, float]:
@@ -133,13 +133,16 @@ def leading_loadings(table: ParameterTable, true: Ram) -> dict[str, float]:
 
 
 def orienting(table: ParameterTable, theta: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(reps, free): the signs that turn each replication's loadings towards the true ones."""
+    """(reps, free): the signs that turn each replication's loadings towards the true ones.
+
+    `weights` are the true values times their `orientation_weights`, for all or for each.
+    """
     signs = np.ones(theta.shape)
     for negated, loadings in open_signs(table):
         free = table.free.ravel()[loadings]
         # NumPy would add a batch of one in another order.
         agreement = sum(
-            (theta[:, free] * signs[:, free] * weights[loadings]).T, np.zeros(len(theta))
+            (theta[:, free] * signs[:, free] * weights[..., loadings]).T, np.zeros(len(theta))
         )
         signs[np.ix_(agreement < 0, negated)] *= -1
     return signs
