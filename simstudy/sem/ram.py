@@ -98,7 +98,7 @@ class Ram:
         residuals = np.where(residuals == 0, residuals.mT, residuals)
         return cls(layout, positions, matrices[..., 1, :, :], residuals)
 
-    def __getitem__(self, at: int | np.ndarray) -> "Ram":
+    def __getitem__(self, at: int | slice | np.ndarray | None) -> "Ram":
         """Part of a stack of models, with its implied moments if those are known."""
         part = Ram(self.layout, self.positions, self.paths[at], self.residuals[at])
         if "implied" in vars(self):

@@ -139,40 +139,47 @@ def _give(found: ByVariable, name: str, numbers: tuple[float, ...]) -> None:
     found[name] = numbers
 
 
-def recipe(
-    ram: Ram,
+def recipes(
+    populations: Ram,
     group: int,
     names: Sequence[str],
     shaped: tuple[ByVariable, ByVariable],
     thresholds: ByVariable,
-) -> Recipe:
-    """The sources are the variables themselves or, if any has a shape, the model's residuals."""
-    observed, residual = shaped
-    at = [ram.layout.index[name] for name in names]
+) -> list[Recipe]:
+    """One for each of `populations`, (reps, groups, m, m), in which the same sources must vary.
+
+    The sources are the variables themselves or, if any has a shape, the model's residuals.
+    """
+    (observed, residual), implied = shaped, populations.implied
+    at = [populations.layout.index[name] for name in names]
     if residual:
-        sources, covariances = ram.layout.names, ram.residuals[group]
-        effects = ram.implied.effects[group, at]
+        sources, covariances = populations.layout.names, populations.residuals[:, group]
+        effects = implied.effects[:, group, at]
     else:
-        sources, covariances = tuple(names), ram.implied.covariances[group][np.ix_(at, at)]
+        sources, covariances = tuple(names), implied.covariances[:, group, at][..., at]
         effects = np.eye(len(at))
-    varying = np.flatnonzero(covariances.diagonal() > 0)
+    variances = covariances.diagonal(0, 1, 2)
+    if ((variances > 0) != (variances[0] > 0)).any():
+        raise InputError("a variance is 0 in only some of the populations")
+    varying = np.flatnonzero(variances[0] > 0)
     sources = tuple(sources[i] for i in varying)
-    sd = np.sqrt(covariances.diagonal()[varying])
+    sd = np.sqrt(variances[:, None, varying])
     cubics = np.array([(residual or observed).get(name, fleishman.NORMAL) for name in sources])
     with located("nonnormal"):
-        root = _root(covariances[np.ix_(varying, varying)] / np.outer(sd, sd), cubics, sources)
+        roots = _root(covariances[:, varying][..., varying] / (sd * sd.mT), cubics, sources)
     table = np.full((len(names), max(map(len, thresholds.values()), default=1)), np.inf)
     for name, numbers in thresholds.items():
         table[names.index(name), : len(numbers)] = numbers
-    arrays = root, cubics, effects[:, varying] * sd, ram.implied.means[group, at], table
-    return Recipe(*map(np.ascontiguousarray, arrays))
+    arrays = roots, effects[..., varying] * sd, implied.means[:, group, at]
+    each = zip(*map(np.ascontiguousarray, arrays), strict=True)
+    return [Recipe(root, cubics, weights, means, table) for root, weights, means in each]
 
 
 def _root(correlations: np.ndarray, cubics: np.ndarray, names: Sequence[str]) -> np.ndarray:
     normal = fleishman.normal_correlations(correlations, cubics, names)
     try:
         # The ridge admits a latent variable that an indicator measures without error.
-        return np.linalg.cholesky(normal + 1e-12 * np.eye(len(normal)))
+        return np.linalg.cholesky(normal + 1e-12 * np.eye(len(cubics)))
     except np.linalg.LinAlgError:
         raise InputError(
             "these shapes and correlations cannot hold together: the normal variables behind "

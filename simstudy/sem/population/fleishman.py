@@ -53,11 +53,12 @@ def normal_correlations(wanted: np.ndarray, cubics: np.ndarray, names: Sequence[
     r = wanted
     for _ in range(100):
         missed = r * (k1 + r * (k2 + r * k3)) - wanted
-        np.fill_diagonal(missed, 0)
-        if np.abs(missed).max() < 1e-9:
+        missed = missed * ~np.eye(len(cubics), dtype=bool)
+        solved = np.abs(missed).max(axis=(-2, -1), keepdims=True) < 1e-9  # in a stack, each alone
+        if solved.all():
             return r
-        r = np.clip(r - missed / (k1 + r * (2 * k2 + 3 * r * k3)), -1, 1)
-    i, j = divmod(int(np.abs(missed).argmax()), len(r))
+        r = np.where(solved, r, np.clip(r - missed / (k1 + r * (2 * k2 + 3 * r * k3)), -1, 1))
+    *_, i, j = worst = np.unravel_index(np.abs(missed).argmax(), missed.shape)
     raise InputError(
-        f"with these shapes, {names[i]} and {names[j]} cannot correlate {wanted[i, j]:.3g}"
+        f"with these shapes, {names[i]} and {names[j]} cannot correlate {wanted[worst]:.3g}"
     )

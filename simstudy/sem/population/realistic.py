@@ -23,7 +23,7 @@ class Group:
     """How one group's rows arise. It is `plain` if they are simply normal."""
 
     cases: Cases
-    recipe_for: Callable[[Ram], Recipe]
+    recipes_for: Callable[[Ram], list[Recipe]]
     selected: selection.Draw
     mechanisms: Sequence[missing.ByChance | missing.ByPlan]
     plain: bool
@@ -44,10 +44,10 @@ class Group:
             by_plan = missing.by_plan(rules["planned"], observed, values)
         scored = {name for kind in rules.values() for rule in kind for name in rule.scored()}
         names = observed + tuple(name for name in ram.layout.latent if name in scored)
-        recipe_for = partial(
-            cases.recipe, group=group, names=names, shaped=shaped, thresholds=thresholds
+        recipes_for = partial(
+            cases.recipes, group=group, names=names, shaped=shaped, thresholds=thresholds
         )
-        source = Cases(names, recipe_for(ram), values)
+        source = Cases(names, recipes_for(ram[None])[0], values)
         for kind in ("selection", "missing"):
             with located(kind):
                 for score in filter(None, (rule.score for rule in rules[kind])):
@@ -58,12 +58,18 @@ class Group:
         keeps_moments = not (thresholds or selector or by_chance or by_plan)
         plain = keeps_moments and not any(shaped)
         return cls(
-            source, recipe_for, selected, [*by_chance, *by_plan], plain, thresholds, keeps_moments
+            source, recipes_for, selected, [*by_chance, *by_plan], plain, thresholds, keeps_moments
         )
 
-    def in_population(self, ram: Ram) -> "Group":
-        """The same group with other parameters."""
-        return replace(self, cases=replace(self.cases, recipe=self.recipe_for(ram)))
+    def cases_in(self, populations: Ram) -> list[Cases | None]:
+        """Its cases in each of some populations; None where its shapes cannot hold there."""
+        try:
+            recipes = self.recipes_for(populations)
+        except InputError:
+            if not (half := len(populations.paths) // 2):
+                return [None]
+            return self.cases_in(populations[:half]) + self.cases_in(populations[half:])
+        return [Cases(self.cases.names, recipe, self.cases.values) for recipe in recipes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,24 +89,21 @@ class RealisticGenerator(SemGenerator):
         return all(member.keeps_moments for member in self.members)
 
     def draw(self, streams: Streams, replications: range) -> Sample:
-        return self._drawn(streams, replications, [self.members] * len(replications))
+        sources = [member.cases for member in self.members]
+        return self._drawn(streams, replications, [sources] * len(replications))
 
     def draw_each(self, streams: Streams, replications: range, populations: Ram) -> Sample:
-        members, invalid = [], np.zeros(len(replications), bool)
-        for r in range(len(replications)):
-            try:
-                members.append([member.in_population(populations[r]) for member in self.members])
-            except InputError:  # its shapes and correlations cannot hold together
-                members.append(list(self.members))
-                invalid[r] = True
-        return replace(self._drawn(streams, replications, members), invalid=invalid)
+        found = list(zip(*(member.cases_in(populations) for member in self.members), strict=True))
+        sources = [[c or m.cases for c, m in zip(own, self.members, strict=True)] for own in found]
+        invalid = np.array([not all(own) for own in found])
+        return replace(self._drawn(streams, replications, sources), invalid=invalid)
 
     def _drawn(
-        self, streams: Streams, replications: range, members: Sequence[Sequence[Group]]
+        self, streams: Streams, replications: range, sources: Sequence[Sequence[Cases]]
     ) -> Sample:
         shape = len(replications), sum(self.sizes)
         rows = Rows(np.empty((*shape, len(self.variables))), np.empty(shape, np.int32))
-        for values, group, replication, own in zip(*rows, replications, members, strict=True):
+        for values, group, replication, own in zip(*rows, replications, sources, strict=True):
             self._fill(values, group, streams.rng("cases", replication), own)
         ordinal = tuple(n for n in self.variables if all(n in m.thresholds for m in self.members))
         return Sample(
@@ -112,15 +115,16 @@ class RealisticGenerator(SemGenerator):
         values: np.ndarray,
         group: np.ndarray,
         rng: np.random.Generator,
-        members: Sequence[Group],
+        sources: Sequence[Cases],
     ) -> None:
         sizes: Any = self.sizes
         if self.random_sizes:
             sizes = rng.multinomial(len(values), np.divide(sizes, len(values)))
         # All cases come first, so that common random numbers give the same ones at every rate.
-        drawn = [m.selected(m.cases, rng, size) for m, size in zip(members, sizes, strict=True)]
+        each = zip(self.members, sources, sizes, strict=True)
+        drawn = [member.selected(source, rng, size) for member, source, size in each]
         start = 0
-        for g, (member, complete) in enumerate(zip(members, drawn, strict=True)):
+        for g, (member, complete) in enumerate(zip(self.members, drawn, strict=True)):
             part = slice(start, start := start + len(complete))
             values[part], group[part] = complete[:, : values.shape[1]], g
             for mechanism in member.mechanisms:

@@ -36,7 +36,7 @@ def mixed(
     The reference group's mix holds for all, unless `each_group` may have a further one.
     """
     unclear: list[int] = []
-    for level in measurement(table).levels:
+    for level in measurement(table).levels if len(population.layout.latent) > 1 else ():
         if not (level := [k for k in level if at[k] != ABSENT]):
             continue
         for groups in ([0], range(table.groups)) if each_group else ([0],):
