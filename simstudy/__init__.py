@@ -46,6 +46,7 @@ _PUBLIC = {
     "run": "execution.run",
     "check": "execution.check",
     "merge": "execution.merge",
+    "read_estimates": "performance.tidy",
     "replay": "execution.replay",
     "status": "execution.status",
     "submit": "execution.slurm",

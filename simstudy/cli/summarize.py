@@ -37,19 +37,26 @@ def _number_or_column(_context: click.Context, _option: click.Parameter, given: 
         return given
 
 
+def _probabilities(_context: click.Context, _option: click.Parameter, given: Any) -> list[float]:
+    return [click.FLOAT(item) for items in given for item in items.split(",")]
+
+
 def _shown(summary: "Summary") -> str:
     """Every measure where they fit on a page; otherwise the main ones, and the comparisons."""
-    from simstudy.performance.columns import MEASURES, PAIRED
+    from simstudy.performance.columns import measures_in
     from simstudy.report.declared import table
 
     frame = summary.frame
-    found = [name for name in MEASURES | PAIRED if name in frame and frame[name].notna().any()]
+    found = [name for name in measures_in(frame) if frame[name].notna().any()]
     if len(frame) <= _FEW_ROWS:
         columns = [name for name in (*summary.factors, "estimand") if frame[name].nunique() > 1]
+        columns += ["method", *summary.analysis_factors]
         title = f"All measures of {summary.design['name']}"
-        layout = {"rows": ["measure"], "columns": [*columns, "method"]}
+        layout = {"rows": ["measure"], "columns": columns}
         return str(table(summary, found, mcse=True, title=title, **layout))
     others = [method for method in frame.method.unique() if method != summary.reference]
+    if summary.reference is not None:
+        others = [m for m in others if frame.n_paired[frame.method == m].any()]
     paired = [name for name in ("rejection_difference", "relative_precision") if name in found]
     tables = [table(summary, name, method=others, mcse=True) for name in paired if others]
     return "\n\n".join(map(str, [summary, *tables]))
@@ -62,7 +69,18 @@ def _shown(summary: "Summary") -> str:
 @click.option(
     "--all-succeeded", is_flag=True, help="Use only replications in which every method succeeded."
 )
-@click.option("--reference", metavar="METHOD", help="Add paired comparisons with this method.")
+@click.option(
+    "--reference",
+    metavar="METHOD|FACTOR=LEVEL",
+    help="Add paired comparisons with this method, or this level of an analysis factor.",
+)
+@click.option(
+    "--quantiles",
+    metavar="P,P",
+    multiple=True,
+    callback=_probabilities,
+    help="Add these quantiles, as in 0.01,0.05.",
+)
 @click.option(
     "--normal-theory",
     is_flag=True,
@@ -76,6 +94,9 @@ def _shown(summary: "Summary") -> str:
 )
 @click.option("--by", metavar="COL", multiple=True, help="FILE: a factor. May be repeated.")
 @click.option("--true", metavar="X|COL", callback=_number_or_column, help="FILE: the true value.")
+@click.option(
+    "--true-varies", is_flag=True, help="FILE: its few true values are drawn in each replication."
+)
 @click.option(
     "--null", metavar="X|COL", callback=_number_or_column, help="FILE: the null.  [default: 0]"
 )

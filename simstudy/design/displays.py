@@ -16,6 +16,9 @@ DIMENSIONS = ("method", "estimand", "true", "hypothesis")
 NAMED_RATES = {"type1_error": "null", "power": "alternative"}
 """Names for the rejection rate under one hypothesis."""
 
+QUANTILE = re.compile(r"quantile_(0\.\d+)")
+"""The name of a quantile as a measure, with its probability."""
+
 PLOT_OPTIONS = {
     "power": ("x", "lines", "panels"),
     "type1_error": ("x", "lines", "panels", "band"),
@@ -110,7 +113,7 @@ def check_declared(
     tables: Mapping[str, Any], plots: Mapping[str, Any], factors: Iterable[str]
 ) -> None:
     """Find the mistakes in a design's tables and plots that can be found before it runs."""
-    measures = sorted({*RESULT_COLUMNS, *NAMED_RATES})
+    measures = sorted({*RESULT_COLUMNS, *NAMED_RATES, "miss_left", "miss_right", "mean_difference"})
     sections = {"tables": (TableOptions, tables), "plots": (PlotOptions, plots)}
     for section, (kind, declared) in sections.items():
         for name, given in declared.items():
@@ -119,5 +122,6 @@ def check_declared(
                     raise InputError("its name is that of its file: use letters, digits and '_'")
                 options = kind(**given)
                 options.check(factors)
-                if strange := set(options.measure) - set(measures):
+                named = {name for name in options.measure if not QUANTILE.fullmatch(name)}
+                if strange := named - set(measures):
                     raise InputError(unknown("measure", min(strange), measures))

@@ -1,14 +1,15 @@
 """Put the measures of many conditions together as the frame of a summary."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, same
-from simstudy.performance.measures import Columns
+from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, quantile_name, same
+from simstudy.performance.measures import Columns, SummaryChoices
 from simstudy.performance.replications import Key
+from simstudy.performance.variants import Variant
 
 
 class SummaryRows(NamedTuple):
@@ -20,10 +21,18 @@ class SummaryRows(NamedTuple):
 
 
 def assemble(
-    parts: Iterable[SummaryRows], conditions: pd.DataFrame, methods: Sequence[str], paired: bool
+    parts: Iterable[SummaryRows],
+    conditions: pd.DataFrame,
+    methods: Mapping[str, Variant],
+    choices: SummaryChoices,
+    analysis: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """The rows in the order of `conditions`, then of `methods`, with estimates before tests."""
-    measures = MEASURES | PAIRED if paired else MEASURES
+    """The rows in the order of `conditions`, then of `methods`, with estimates before tests.
+
+    `methods` has the stored names, and `analysis` names the analysis factors.
+    """
+    paired = choices.reference is not None
+    measures = [*MEASURES, *map(quantile_name, choices.quantiles), *(PAIRED if paired else ())]
     blanks: dict[str, np.generic] = dict.fromkeys(("true", "null"), np.float64(np.nan))
     blanks |= {name: np.int32(0) for name in COUNTS if paired or name != "n_paired"}
     blanks |= {name: np.float64(np.nan) for m in measures for name in (m, f"{m}_mcse")}
@@ -38,7 +47,7 @@ def assemble(
             filled = {name: _grown(old[:start], size) for name, old in filled.items()}
         for name, blank in blanks.items():
             filled[name][start:end] = columns.get(name, blank)
-    order, labels = _in_order(places, conditions, methods)
+    order, labels = _in_order(places, conditions, methods, analysis)
     ordered = {name: filled.pop(name)[order] for name in blanks}
     ordered["true"] = _cleaned(ordered["true"], ordered["null"])
     return pd.DataFrame(labels | ordered, copy=False)
@@ -51,17 +60,33 @@ def _grown(values: np.ndarray, size: int) -> np.ndarray:
 
 
 def _in_order(
-    places: list[tuple[np.ndarray, Key]], conditions: pd.DataFrame, methods: Sequence[str]
+    places: list[tuple[np.ndarray, Key]],
+    conditions: pd.DataFrame,
+    methods: Mapping[str, Variant],
+    analysis: Sequence[str],
 ) -> tuple[np.ndarray, dict[str, pd.Series]]:
     """How to sort the rows, and the columns that label them once they are sorted."""
-    keys = list(dict.fromkeys(key for _, key in sorted(places, key=lambda place: place[0][0])))
-    keys.sort(key=lambda key: (methods.index(key.method), key.kind))
+    where = np.concatenate([positions for positions, _ in places])
+    sizes = np.bincount(where)  # the condition with the most estimands has them in their order
+    fullest_first = sorted(places, key=lambda place: (-sizes[place[0][0]], place[0][0]))
+    keys = list(dict.fromkeys(key for _, key in fullest_first))
+    ranks = {method: rank for rank, method in enumerate(methods)}
+    keys.sort(key=lambda key: (ranks.get(key.method, len(ranks)), key.kind))
     numbers = {key: number for number, key in enumerate(keys)}
     which = np.concatenate([np.full(len(positions), numbers[key]) for positions, key in places])
-    where = np.concatenate([positions for positions, _ in places])
     order = np.lexsort((which, where))
-    tables = conditions.iloc[where[order]], pd.DataFrame(keys).iloc[which[order]]
+    tables = conditions.iloc[where[order]], labels_of(keys, methods, analysis).iloc[which[order]]
     return order, {name: t[name].reset_index(drop=True) for t in tables for name in t}
+
+
+def labels_of(
+    keys: Sequence[Key], methods: Mapping[str, Variant], analysis: Sequence[str]
+) -> pd.DataFrame:
+    """Each key's analysis factors, method, estimand and kind. A factor not read is blank."""
+    variants = [methods.get(key.method, Variant(key.method, {})) for key in keys]
+    levels = {name: [variant.levels.get(name) for variant in variants] for name in analysis}
+    named = pd.DataFrame(keys).assign(method=[variant.method for variant in variants])
+    return pd.DataFrame(levels, named.index).join(named)
 
 
 def _cleaned(true: np.ndarray, null: np.ndarray) -> np.ndarray:

@@ -27,8 +27,9 @@ def average(
     Every row that has a measure gets the same weight, for RMSE and standard errors too. Counts
     are added up, and `n_conditions` counts the conditions.
 
-    Conditions are independent unless they have common random numbers. Rows that share their data
-    are taken to be perfectly correlated, so their average's standard error is an upper bound.
+    Conditions are independent unless they have common random numbers. Rows that share their data,
+    as the levels of an analysis factor do, are taken to be perfectly correlated, so their
+    average's standard error is an upper bound.
     """
     rows = rows.reset_index(drop=True).assign(hypothesis=hypothesis(rows))
 
@@ -64,15 +65,19 @@ def has_both_signs(
     """Whether both signs exceed chance, for each combination of `by` in the order of `average`.
 
     A sign may show in single conditions, or only when those at a level of a factor are pooled.
+    The levels of an analysis factor share their data, so each is tested by itself.
     """
-    cell = numbered(rows, by)
+    cell = numbered(rows, [*by, *(name for name in summary.analysis_factors if name not in by)])
     df = np.maximum(rows.n_used.to_numpy() - 1, 3)  # t has the variance df / (df - 2)
     z = (rows[measure] / rows[f"{measure}_mcse"]).to_numpy() * np.sqrt((df - 2) / df)
     chances = [_chances_of_signs(z, cell)]
     if not summary.design.get("common_random_numbers"):  # pooling needs independent conditions
         for factor in summary.factors.keys() - set(by):
             chances.append(_chances_of_signs(*_pooled(z, cell, rows[factor])))
-    return (np.min(chances, axis=0) < _FALSE_ALARMS / len(chances)).all(axis=0)  # Bonferroni
+    whole = np.zeros(cell.max() + 1, int)
+    whole[cell] = numbered(rows, by)
+    least = pd.DataFrame(np.min(chances, axis=0).T).groupby(whole).min().to_numpy().T
+    return (least < _FALSE_ALARMS / len(chances) / np.bincount(whole)).all(axis=0)  # Bonferroni
 
 
 def _chances_of_signs(z: np.ndarray, cell: np.ndarray) -> list[np.ndarray]:

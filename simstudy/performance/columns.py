@@ -1,9 +1,12 @@
 """The columns of a summary, and which of its rows test a true null hypothesis."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
+
+from simstudy.core.errors import InputError, unknown
+from simstudy.design.displays import QUANTILE
 
 MEASURES = {
     "bias": "Bias",
@@ -21,6 +24,8 @@ MEASURES = {
     "median_se": "Median SE",
     "relative_se_error": "Relative error of the SE",
     "bias_eliminated_coverage": "Bias-eliminated coverage",
+    "miss_left": "Misses to the left",
+    "miss_right": "Misses to the right",
     "interval_width": "Interval width",
     "failure_rate": "Failure rate",
     "improper_rate": "Rate of improper solutions",
@@ -30,6 +35,7 @@ MEASURES = {
 
 PAIRED = {
     "bias_difference": "Difference in bias",
+    "mean_difference": "Difference in the mean",
     "mse_difference": "Difference in MSE",
     "coverage_difference": "Difference in coverage",
     "rejection_difference": "Difference in rejection rate",
@@ -54,6 +60,8 @@ COUNTS = (
 RATES = {
     "coverage": "n_intervals",
     "bias_eliminated_coverage": "n_intervals",
+    "miss_left": "n_intervals",
+    "miss_right": "n_intervals",
     "rejection_rate": "n_tested",
     "failure_rate": "n_attempted",
     "improper_rate": "n_attempted",
@@ -63,6 +71,49 @@ RATES = {
 
 OF_REJECTIONS = ("rejection_rate", "rejection_difference")
 """The measures that mean one thing where the null hypothesis holds, and another elsewhere."""
+
+
+def quantile_name(probability: float) -> str:
+    return f"quantile_{np.format_float_positional(probability, 12)}"
+
+
+def probability_of(measure: str) -> float | None:
+    """That of a measure which is a quantile."""
+    found = QUANTILE.fullmatch(measure)
+    return float(found[1]) if found else None
+
+
+def measures_in(columns: Iterable[str]) -> dict[str, str]:
+    """The measures among a summary's columns, and their labels."""
+    columns = list(columns)
+    quantiles = {name: f"{100 * p:g}% quantile" for name in columns if (p := probability_of(name))}
+    labels = MEASURES | quantiles | PAIRED
+    return {name: label for name, label in labels.items() if name in columns}
+
+
+def check_measure(name: str, known: Iterable[str]) -> None:
+    """Raise unless the measure is `known`, and say how to get it."""
+    if name in (known := list(known)):
+        return
+    if name in PAIRED:
+        raise InputError(f"'{name}' needs a summary made with a reference method")
+    if (p := probability_of(name)) and name == quantile_name(p):
+        raise InputError(f"'{name}' needs a summary made with --quantiles {p:g}")
+    raise InputError(unknown("measure", name, known))
+
+
+def is_logical(frame: Any) -> Any:
+    """Whether each row of a summary is of an outcome that is only ever 0 or 1.
+
+    Its mean is then a rate, and its variance is that of a rate in every condition.
+    """
+    is_outcome = frame["kind"] == "outcome"
+    if not is_outcome.any():
+        return is_outcome
+    rate, n = frame["mean"], frame["n_used"]
+    excess = frame["empirical_se"].fillna(0) ** 2 * (n - 1) / n - rate * (1 - rate)
+    others = frame["estimand"][excess.abs() > 1e-9].unique()
+    return is_outcome & ~frame["estimand"].isin(others)
 
 
 def apart(factor: str, taken: Container[str]) -> str:

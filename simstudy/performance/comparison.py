@@ -12,10 +12,11 @@ from simstudy.core.errors import InputError, located
 from simstudy.design.displays import Published
 from simstudy.display.displayed import ROWS, Displayed
 from simstudy.performance.averages import average
-from simstudy.performance.columns import RATES, apart
+from simstudy.performance.columns import RATES, apart, probability_of
 from simstudy.performance.foreign_columns import key_column
 from simstudy.performance.published import cells_of, parsed
 from simstudy.performance.summary import Summary
+from simstudy.performance.view import with_unread
 from simstudy.readers import read_table
 from simstudy.readers.columns import column
 from simstudy.readers.options import file_options
@@ -106,7 +107,7 @@ def compare(
 
 def _interpreted(table: pd.DataFrame, summary: Summary) -> pd.DataFrame:
     """The table with its keys as labels and its figures as numbers, and without its remarks."""
-    keys = [*summary.factors, "method", "estimand"]
+    keys = [*summary.all_factors, "method", "estimand"]
     known = {str(level).lower() for key in keys for level in summary.frame[key].unique()}
     columns = {}
     for name in table.columns:
@@ -141,10 +142,11 @@ def _beside(keys: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ours(summary: Summary, keys: pd.DataFrame, measure: str) -> pd.DataFrame:
-    """For each cell: our figure, its standard error, and its replications and conditions."""
+    """For each cell: our figure, its standard error, and its replications and the rows averaged."""
     numbers = {key: n for n, key in enumerate(dict.fromkeys(_tuples(keys)))}
-    cell = [numbers.get(key, -1) for key in _tuples(summary.frame[keys.columns])]
-    rows = summary.frame.assign(_cell=cell).query("_cell >= 0")
+    frame = with_unread(summary, summary.frame)
+    cell = [numbers.get(key, -1) for key in _tuples(frame[keys.columns])]
+    rows = frame.assign(_cell=cell).query("_cell >= 0")
     for name in ("method", "estimand"):
         if (rows.groupby("_cell")[name].nunique() > 1).any():
             found = ", ".join(rows[name].unique())
@@ -154,7 +156,8 @@ def _ours(summary: Summary, keys: pd.DataFrame, measure: str) -> pd.DataFrame:
     names = {measure: "ours", f"{measure}_mcse": "mcse", RATES.get(measure, "n_used"): "n"}
     means = average(summary, ["_cell"], [measure], rows).set_index("_cell").rename(columns=names)
     wanted = [numbers[key] for key in _tuples(keys)]
-    return means[[*names.values(), "n_conditions"]].reindex(wanted).set_axis(keys.index)
+    means["n_rows"] = rows.groupby("_cell").size()
+    return means[[*names.values(), "n_rows"]].reindex(wanted).set_axis(keys.index)
 
 
 def _tuples(keys: pd.DataFrame) -> list[tuple[Any, ...]]:
@@ -162,16 +165,20 @@ def _tuples(keys: pd.DataFrame) -> list[tuple[Any, ...]]:
 
 
 def _judged(cells: pd.DataFrame, replications: int) -> pd.DataFrame:
-    mcse, n, their_n = cells.pop("mcse"), cells.pop("n"), replications * cells.pop("n_conditions")
-    is_rate = cells["measure"].isin(RATES)
+    mcse, n, their_n = cells.pop("mcse"), cells.pop("n"), replications * cells.pop("n_rows")
+    is_rate = cells.pop("is_rate").astype(bool)
     variance = (mcse**2 * (1 + n / their_n)).mask(
         is_rate, _variance_of_rates(cells["ours"], mcse, n, cells["published"], their_n)
     )
     difference = cells["ours"] - cells["published"]
     unexplained = (difference.abs() - cells["rounding"]).clip(lower=0) * np.sign(difference)
     z = (unexplained / np.sqrt(variance)).where(unexplained != 0, 0.0)
+    # A quantile's standard error is a sum of about 4 √(n p (1 - p)) gaps between order statistics,
+    # and each is exponential, which is a chi-square on 2 degrees of freedom.
+    p = cells["measure"].map(probability_of).astype(float)
+    df = (8 * np.sqrt(n * p * (1 - p))).fillna(n - 1)
     # Bonferroni's bound holds however the cells depend on each other.
-    limit = -stdtrit((n - 1).mask(is_rate, 1e9), FALSE_ALARMS / 2 / len(cells))
+    limit = -stdtrit(df.mask(is_rate, 1e9), FALSE_ALARMS / 2 / len(cells))
     return cells.assign(
         difference=difference,
         combined_mcse=np.sqrt(variance),

@@ -13,9 +13,10 @@ from simstudy.design.factors import RESULT_COLUMNS
 from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.columns import apart, same
 from simstudy.performance.foreign_columns import ForeignColumns, key_column, with_row_numbers
-from simstudy.performance.measures import measure
-from simstudy.performance.replications import ABSENT, Choices, Key, Replications
+from simstudy.performance.measures import SummaryChoices, measure
+from simstudy.performance.replications import ABSENT, Key, Replications
 from simstudy.performance.summary import Summary
+from simstudy.performance.variants import variants_of
 from simstudy.readers.columns import NUMBERED, column, numbers
 from simstudy.readers.screening import screen
 
@@ -27,13 +28,14 @@ _RANGES = {
     "p": (0, 1),
     "df": (1e-9, np.inf),
 }
+_FEW_LEVELS = 20
 _STATUSES = {str(status): status for status in Status} | {"failed": Status.NOT_CONVERGED}
 _CONVERGED = dict.fromkeys(("true", "t", "yes", "1", "1.0"), Status.OK)
 _CONVERGED |= dict.fromkeys(("false", "f", "no", "0", "0.0"), Status.NOT_CONVERGED)
 
 
 def summarize_table(
-    table: pd.DataFrame, name: str, layout: ForeignColumns, choices: Choices
+    table: pd.DataFrame, name: str, layout: ForeignColumns, choices: SummaryChoices
 ) -> Summary:
     """The summary of the estimates in `table`."""
     if table.empty:
@@ -46,11 +48,15 @@ def summarize_table(
     keys = _keys(table, roles, factors)
     rows = values.join(_places(keys, roles, factors)).rename_axis(None)
     methods = [*map(str, keys[roles["method"]].cat.categories)] if "method" in roles else ["method"]
-    choices.check_reference(methods)
+    variants = variants_of({}, methods)
+    choices = choices.completed(variants)
     if "replication" not in roles and (choices.reference is not None or choices.all_succeeded):
         raise InputError("pairing methods needs the replications' numbers; see --replication")
     if rows["true"].isna().all() and "estimate" in roles:
         warnings.warn("without --true there is no bias, RMSE or coverage", stacklevel=1)
+    varying = _varying_truth(rows)
+    if not layout.true_varies:
+        _check_not_levels(varying, roles.get("true", ""))
 
     first_rows = keys.iloc[np.unique(rows["condition"], return_index=True)[1]]
     conditions = pd.DataFrame(
@@ -62,11 +68,11 @@ def summarize_table(
         for key, columns in measure(stack, choices).items()
     )
     return Summary(
-        assemble(parts, conditions, methods, paired=choices.reference is not None),
+        assemble(parts, conditions, variants, choices),
         {factor: levels.drop_duplicates().tolist() for factor, levels in conditions.items()},
         {"name": name},
-        {"columns": roles},
-        **choices.model_dump(),
+        {"columns": roles} | ({"true_varies": True} if len(varying) else {}),
+        **choices.recorded(),
     )
 
 
@@ -145,6 +151,31 @@ def _places(table: pd.DataFrame, roles: dict[str, str], factors: list[str]) -> p
     return places
 
 
+def _varying_truth(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows whose true value differs between the replications of their condition."""
+    truths = rows.groupby(["condition", "key"])["true"]
+    least, most = truths.transform("min"), truths.transform("max")
+    varying = rows[least.notna() & ~same(least, most)]
+    fitted = varying["estimate"].notna() & varying["status"].isin([Status.OK, Status.IMPROPER])
+    if len(blank := varying.index[fitted & varying["true"].isna()]):
+        raise InputError(f"row {blank[0]}: the true value varies, so it cannot be blank")
+    return varying.dropna(subset="true")
+
+
+def _check_not_levels(varying: pd.DataFrame, name: str) -> None:
+    """True values that are few, or equally frequent, are more likely a factor than random draws."""
+    for _, truths in varying.groupby(["condition", "key"])["true"]:
+        counts = truths.value_counts()
+        is_balanced = counts.min() == counts.max() > 1
+        if is_balanced or (len(counts) <= _FEW_LEVELS and 2 * len(counts) <= len(truths)):
+            raise InputError(
+                f"row {truths.index[~same(truths, truths.max())][0]}: the true value differs "
+                f"within one condition, and its {len(counts)} values look like a factor's levels; "
+                f"name what it depends on, with --by or --estimand (--true {name} --by {name} if "
+                "nothing else), or give --true-varies if it is drawn in each replication"
+            )
+
+
 def _stacks(
     rows: pd.DataFrame, level: float
 ) -> Iterator[tuple[np.ndarray, dict[Key, Replications]]]:
@@ -179,9 +210,12 @@ def _replications(
         values = spread_out(role, np.nan)
         arrays[role] = np.fmax.reduce(values, axis=1, keepdims=True)
         differing = (~same(values, arrays[role]) & ~np.isnan(values))[where]
-        if differing.any():
+        if differing.any() and role == "true":
+            varies = np.isin(np.arange(len(positions)), where[0][differing])
+            arrays[role] = np.where(varies[:, None], values, arrays[role])
+        elif differing.any():
             raise InputError(
-                f"row {rows.index[differing][0]}: the {role} value differs within one condition; "
+                f"row {rows.index[differing][0]}: the null value differs within one condition; "
                 "name what it depends on, with --by or --estimand"
             )
     arrays["null"] = np.nan_to_num(arrays["null"])

@@ -49,6 +49,7 @@ class ForeignColumns(Settings):
     status: str | None = None
     converged: str | None = None
     by: Names | None = None  # the factors
+    true_varies: bool = False  # between replications, even where its values look like levels
     level: float = Field(0.95, gt=0, lt=1)  # of the intervals
 
     def columns_in(self, table: pd.DataFrame) -> dict[str, str]:

@@ -11,13 +11,14 @@ from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.performance.columns import COUNTS
 from simstudy.performance.summary_data import SummaryData
-from simstudy.performance.tabulation import table_of
+from simstudy.performance.tabulation import DEFAULT_COLUMNS, table_of
 from simstudy.performance.view import (
     NothingToShow,
     View,
     first_estimands,
     is_undeclared_test,
     one_per_fit,
+    with_unread,
 )
 
 MAX_ROWS = 24
@@ -49,10 +50,22 @@ def overview(summary: SummaryData) -> Tables:
         view = View.of(summary, DisplayOptions(), ["rejection_rate"], among=others)
         tables["tests"] = _tests(view, MAX_ROWS // 4 if tables else MAX_ROWS)
     with suppress(NothingToShow):
-        labels = {"estimand": "Outcome"}
-        shown = TableOptions(rows=["estimand"], title="Means of outcomes", labels=labels)
-        tables["outcomes"] = table_of(View.of(summary, shown, ["mean"], is_outcome), shown)
+        tables["outcomes"] = _outcomes(View.of(summary, DisplayOptions(), ["mean"], is_outcome))
     return tables
+
+
+def _outcomes(view: View) -> Table:
+    """Their means, by as many factors as fit."""
+    shown = first_estimands(view.rows, MAX_ROWS)
+    left_out = view.count(["estimand"]) - len(shown)
+    view = view.where(view.rows.estimand.isin(shown))
+    columns = ["method", *view.fitting(view.analysis_factors, DEFAULT_COLUMNS, ["method"])]
+    rows = ["estimand", *(name for name in view.analysis_factors if name not in columns)]
+    free = [name for name in view.factors if name not in rows + columns]
+    rows += view.fitting(free, MAX_ROWS, [*rows, "true"])
+    note = f"{left_out:,} more outcomes are not shown." if left_out else ""
+    chosen = TableOptions(rows=rows, columns=columns, title="Means of outcomes", note=note)
+    return table_of(view, chosen)
 
 
 def _main_measures(summary: SummaryData) -> list[str]:
@@ -70,17 +83,20 @@ def _main_measures(summary: SummaryData) -> list[str]:
 
 def _fitted_to_screen(view: View) -> tuple[View, TableOptions]:
     """As many estimands as fit on a screen, with the options of their table."""
-    pairs = view.rows[["estimand", "method"]].drop_duplicates()
+    analysis = view.analysis_factors
+    pairs = view.rows[["estimand", "method", *analysis]].drop_duplicates()
     shown = first_estimands(view.rows, MAX_ROWS * view.count(["estimand"]) // len(pairs) or 1)
     left_out = view.count(["estimand"]) - len(shown)
     title = f"{view.summary.design.get('name', 'Study')}: main results"
-    side_by_side = len(view.measures) == 1 and not view.varies("estimand")
+    side_by_side = len(view.measures) == 1 and not view.varies("estimand") and not analysis
     lines = 1 if side_by_side else len(pairs) / view.count(["estimand"])  # for each condition
     rows = ["estimand"] if view.varies("estimand") else []
-    rows += view.factors if view.count([*rows, *view.factors]) * lines <= MAX_ROWS else []
+    factors = [name for name in view.factors if name not in analysis]
+    rows += factors if view.count([*rows, *factors]) * lines <= MAX_ROWS else []
+    method = ["method", *analysis]
     by_method = view.settles(["estimand"], "method") and view.varies("method")
     return view.where(view.rows.estimand.isin(shown)), TableOptions(
-        rows=rows if side_by_side else ["method", *rows] if by_method else [*rows, "method"],
+        rows=rows if side_by_side else [*method, *rows] if by_method else [*rows, *method],
         mcse=False,
         title=title + view.about(["method"]),
         note=f"{left_out:,} more estimands are not shown." if left_out else "",
@@ -94,16 +110,19 @@ def _without_rates(view: View, where: pd.Series) -> View:
 
 def _tests(view: View, most_conditions: int) -> Table:
     """Each condition's rates if they fit, and otherwise their ranges. Nothing is averaged."""
-    title, conditions = "Rejection rates of tests", view.count(view.factors)
-    if conditions > most_conditions or view.count(["estimand", "method"]) > 8:
+    method = ["method", *view.analysis_factors]
+    factors = [name for name in view.factors if name not in method]
+    title, conditions = "Rejection rates of tests", view.count(factors)
+    if conditions > most_conditions or view.count(["estimand", *method]) > DEFAULT_COLUMNS:
         return _ranges(view, f"{title}, over {conditions:,} conditions")
-    columns = ["method"] if view.levels("estimand") == ["test"] else ["method", "estimand"]
-    return table_of(view, TableOptions(rows=view.factors, columns=columns, mcse=False, title=title))
+    columns = method if view.levels("estimand") == ["test"] else [*method, "estimand"]
+    return table_of(view, TableOptions(rows=factors, columns=columns, mcse=False, title=title))
 
 
 def _ranges(view: View, title: str) -> Table:
     """Type I error and power get a row each. Rates that may be either have no median."""
-    keys, figures = ["method", "estimand", "hypothesis"], ["Lowest", "Median", "Highest"]
+    analysis, figures = view.analysis_factors, ["Lowest", "Median", "Highest"]
+    keys = ["method", *analysis, "estimand", "hypothesis"]
     rates = view.in_order(view.rows, keys).groupby(keys, sort=False).rejection_rate
     spread = rates.agg(Lowest="min", Median="median", Highest="max")
     spread["Median"] = spread.Median.mask(spread.index.get_level_values(-1) == "unknown")
@@ -112,14 +131,19 @@ def _ranges(view: View, title: str) -> Table:
         for levels, *values in spread.head(MAX_ROWS).itertuples(name=None)
     ]
     notes = [f"{len(spread) - MAX_ROWS:,} more are not shown."] if len(spread) > MAX_ROWS else []
-    headings = [(heading,) for heading in ("Method", "Test", "Rate", *figures)]
+    names = "Method", *map(view.heading, analysis), "Test", "Rate", *figures
+    headings = [(name,) for name in names]
     return Table(title, headings, rows, len(keys), notes, frame=spread)
 
 
 def losses(summary: SummaryData) -> list[str]:
     """Sentences on the fits that failed or were improper, and on the rows that were left out."""
-    columns = [*summary.factors, "method", "kind", *COUNTS, "rows_left_out"]
-    fits = one_per_fit(summary, summary.frame.filter(columns))
+    columns = [*summary.all_factors, "method", "kind", *COUNTS, "rows_left_out"]
+    fits = one_per_fit(summary, with_unread(summary, summary.frame.filter(columns)))
+    if analysis := list(summary.analysis_factors):
+        view = View(summary, fits, (), summary.labels)
+        names = ["method", *analysis]
+        fits["method"] = [view.described(names, row) for row in fits[names].to_numpy(object)]
     return _failures(summary, fits) + _rows_left_out(summary, fits)
 
 

@@ -1,18 +1,39 @@
 """The measures of Morris, White and Crowther (2019), for some conditions at a time."""
 
 import warnings
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from simstudy.core.estimates import Status
-from simstudy.performance.columns import same
+from simstudy.performance.columns import quantile_name, same
 from simstudy.performance.replications import ABSENT, Choices, Inference, Key, Replications
 from simstudy.performance.statistics import Among, Figure, Spread, count, dot
+from simstudy.performance.variants import Variant, references
 
 Columns = dict[str, np.ndarray]
 _Figures = dict[str, Figure | np.ndarray]
+
+
+class SummaryChoices(Choices):
+    """`references` gives each stored method the one that `reference` compares it with."""
+
+    quantiles: tuple[Annotated[float, Field(ge=1e-9, le=1 - 1e-9)], ...] = ()
+    references: dict[str, str] = {}
+
+    def completed(
+        self, methods: Mapping[str, Variant], quantiles: Iterable[float] = ()
+    ) -> "SummaryChoices":
+        """The choices for a study of these methods, whose design asks for these quantiles."""
+        every = tuple(sorted({round(p, 12) for p in (*self.quantiles, *quantiles)}))
+        paired = references(self.reference, methods)
+        return self.model_copy(update={"quantiles": every, "references": paired})
+
+    def recorded(self) -> dict[str, Any]:
+        """Those that a summary keeps as fields. Its columns show the rest."""
+        return self.model_dump(exclude={"quantiles", "references"})
 
 
 class _Scored(NamedTuple):
@@ -43,6 +64,7 @@ def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Co
 
     The results in `stack` share their conditions, and their replications line up.
     """
+    choices = choices if isinstance(choices, SummaryChoices) else SummaryChoices(**dict(choices))
     used = used_in(stack, choices)
 
     def scored(key: Key) -> _Scored:
@@ -58,11 +80,12 @@ def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Co
                 stacklevel=1,
             )
         with np.errstate(all="ignore"):
-            own, reference = scored(key), key._replace(method=str(choices.reference))
+            own, reference = scored(key), choices.references.get(key.method)
             figures = _counts(own) | _rows_left_out(results)
             figures |= _performance(own, choices.normal_theory)
-            if choices.reference is not None and reference in stack:
-                figures |= _paired(own, scored(reference), choices.normal_theory)
+            figures |= _quantiles(own, choices.quantiles)
+            if reference is not None and (other := key._replace(method=reference)) in stack:
+                figures |= _paired(own, scored(other), choices.normal_theory)
         measured[key] = {"true": results.shown_true, "null": results.null[:, 0]} | _flat(figures)
     return measured
 
@@ -133,6 +156,13 @@ def _performance(own: _Scored, normal_theory: bool) -> _Figures:
     return figures | _standard_errors(results, estimated, sd, influence, normal_theory)
 
 
+def _quantiles(own: _Scored, probabilities: tuple[float, ...]) -> _Figures:
+    if not probabilities:
+        return {}
+    found = Among(own.estimated).quantiles(own.results.estimate, probabilities)
+    return dict(zip(map(quantile_name, probabilities), found, strict=True))
+
+
 def _accuracy(results: Replications, estimated: Among, mean: Figure, median: Figure) -> _Figures:
     true = results.mean_true
     mse = estimated.mean((results.estimate - results.true) ** 2)
@@ -180,6 +210,8 @@ def _intervals(own: _Scored, unbiased: np.ndarray) -> _Figures:
         "n_intervals": intervals.n,
         "coverage": intervals.rate(own.covers(own.results.true)).minus(unknown),
         "bias_eliminated_coverage": intervals.rate(own.covers(unbiased)).minus(0 * unbiased[:, 0]),
+        "miss_left": intervals.rate(own.results.true < own.inference.lower).minus(unknown),
+        "miss_right": intervals.rate(own.inference.upper < own.results.true).minus(unknown),
         "interval_width": intervals.mean(own.inference.upper - own.inference.lower),
     }
 
@@ -188,14 +220,15 @@ def _paired(own: _Scored, other: _Scored, normal_theory: bool) -> _Figures:
     """This method less the reference, over the replications in which both have the quantity."""
     rejections = 1.0 * own.inference.rejected - other.inference.rejected
     compared = own.tested & other.tested & ~_opposite_hypotheses(own.results, other.results)
+    both = Among(own.estimated & other.estimated)
+    x, y = own.results, other.results
     figures: _Figures = {
         "n_paired": count(own.used & other.used),
+        "mean_difference": both.mean(x.estimate - y.estimate),
         "rejection_difference": Among(compared).mean(rejections),
     }
     if own.results.kind != "estimate":
         return figures
-    both = Among(own.estimated & other.estimated)
-    x, y = own.results, other.results
     error, other_error = x.estimate - x.true, y.estimate - y.true
     covers = 1.0 * own.covers(x.true) - other.covers(y.true) + 0 * (x.true + y.true)
     spreads = [both.spread(z.estimate - z.true_deviations) for z in (x, y)]

@@ -3,6 +3,7 @@
 Arrays are (conditions, replications). No row's result depends on the other rows.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,20 +69,29 @@ class Among:
         return Figure(rate, np.sqrt(rate * (1 - rate) / self.n))
 
     def median(self, values: np.ndarray) -> Figure:
-        """The standard error is the slope of the quantile function times that of the rank.
+        return self.quantiles(values, [0.5])[0]
 
-        The slope is taken over two standard errors of the rank on either side.
-        """
+    def quantiles(self, values: np.ndarray, probabilities: Sequence[float]) -> list[Figure]:
+        """Quantiles by linear interpolation, as R and NumPy give by default."""
         ordered = self._filled(values, np.nan)
         ordered.sort(axis=1)
-        middle = (self.n - 1) / 2
-        rank_se = np.sqrt(self.n) / 2
-        reach = np.minimum(2 * rank_se, middle)
-        ranks = np.maximum(middle + reach * [[-1], [0], [1]], 0)
+        return [self._quantile(ordered, probability) for probability in probabilities]
+
+    def _quantile(self, ordered: np.ndarray, p: float) -> Figure:
+        """The standard error is the slope of the quantile function times that of the rank.
+
+        The slope is taken over two standard errors of the rank on either side. There is none if
+        less than one replication is expected beyond the quantile.
+        """
+        last = np.maximum(self.n - 1, 0)
+        rank, rank_se = last * p, np.sqrt(self.n * p * (1 - p))
+        down, up = np.minimum(2 * rank_se, rank), np.minimum(2 * rank_se, last - rank)
+        ranks = np.array([rank - down, rank, np.minimum(rank + up, last)])
         rows, below, above = np.arange(len(ordered)), np.floor(ranks), np.ceil(ranks)
         low, high = ordered[rows, below.astype(int)], ordered[rows, above.astype(int)]
-        lower, median, upper = low + (ranks - below) * (high - low)
-        return Figure(median, (upper - lower) / (2 * reach) * rank_se)
+        lower, quantile, upper = low + (ranks - below) * (high - low)
+        mcse = (upper - lower) / (down + up) * rank_se
+        return Figure(quantile, np.where(self.n * min(p, 1 - p) > 1 - 1e-9, mcse, np.nan))
 
     def relative_mcse(
         self, normal_variance: np.ndarray, influence: np.ndarray, normal_theory: bool

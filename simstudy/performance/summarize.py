@@ -14,9 +14,11 @@ from simstudy.core.errors import InputError, located
 from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.foreign import summarize_table
 from simstudy.performance.foreign_columns import ForeignColumns
+from simstudy.performance.measures import SummaryChoices
 from simstudy.performance.replications import UNKNOWN, Choices, Key
 from simstudy.performance.stored import NAMELESS, measure_batch
 from simstudy.performance.summary import FILE_NAME, Summary, renew
+from simstudy.performance.variants import analysis_factors, variants_of
 from simstudy.readers import read_table
 from simstudy.readers.options import file_options
 from simstudy.store.folder import Folder
@@ -32,6 +34,7 @@ def summarize(
     all_succeeded: bool = False,
     reference: str | None = None,
     normal_theory: bool = False,
+    quantiles: float | Sequence[float] = (),
     out: str | Path | None = None,
     mapper: Callable[..., Iterable[Any]] = map,
     **layout: Any,
@@ -45,23 +48,26 @@ def summarize(
         alpha: The level of tests, and 1 less the level of intervals.
         drop_improper: Leave improper solutions out. They are counted either way.
         all_succeeded: Use only the replications in which every method succeeded.
-        reference: A method to compare the others with, replication by replication.
+        reference: A method to compare the others with, replication by replication; or a level of
+            an analysis factor, as in "robust=ml".
         normal_theory: Keep the textbook's Monte Carlo standard errors for measures of spread
             even where the estimates are clearly not normal.
+        quantiles: Probabilities whose quantiles to add, besides the design's.
         out: A folder to write summary.parquet in instead.
         mapper: Like `map`, to spread a folder's batches over processes: an executor's `map`, say.
         **layout: For a file, the columns that hold `estimate`, `se`, `lower`, `upper`, `p`, `df`,
             `true`, `null`, `method`, `estimand`, `replication`, `status` and `converged`, where
             their names are unusual; `by`, its factors; and `level`, that of its intervals.
-            `true` and `null` may be numbers. Also the file's `sheet`, `na`, `names`, `skip` and
-            `encoding`.
+            `true` and `null` may be numbers, and `true_varies` says that a few true values were
+            drawn at random. Also the file's `sheet`, `na`, `names`, `skip` and `encoding`.
     """
-    choices = Choices(
+    choices = SummaryChoices(
         alpha=alpha,
         drop_improper=drop_improper,
         all_succeeded=all_succeeded,
         reference=reference,
         normal_theory=normal_theory,
+        quantiles=np.atleast_1d(quantiles).tolist(),
     )
     reading = file_options(layout)
     columns = ForeignColumns(**layout)
@@ -105,7 +111,7 @@ def _summarize_file(
     source: str | Path | pd.DataFrame,
     reading: dict[str, Any],
     layout: ForeignColumns,
-    choices: Choices,
+    choices: SummaryChoices,
 ) -> Summary:
     table = read_table(source, **reading)
     name = "estimates" if isinstance(source, pd.DataFrame) else Path(source).name
@@ -113,10 +119,11 @@ def _summarize_file(
         return summarize_table(table, name, layout, choices)
 
 
-def _summarize_folder(path: Path, choices: Choices, mapper: Callable[..., Any]) -> Summary:
+def _summarize_folder(path: Path, choices: SummaryChoices, mapper: Callable[..., Any]) -> Summary:
     folder = Folder(path)
-    factors, methods, described = folder.factors, folder.methods, (folder.design, folder.provenance)
-    choices.check_reference(methods)
+    factors, design, provenance = folder.factors, folder.design, folder.provenance
+    methods = variants_of(design, folder.methods)
+    choices = choices.completed(methods, design.get("quantiles") or ())
     if folder.plan.history[-1]["simstudy"] == "0.1.0" and "model" in folder.design["population"]:
         warnings.warn(
             f"{path} has true values from simstudy 0.1.0, which got some wrong (see the "
@@ -127,11 +134,11 @@ def _summarize_folder(path: Path, choices: Choices, mapper: Callable[..., Any]) 
     conditions = pd.DataFrame([p.levels for p in folder.conditions], columns=list(factors))
     parts = _named(_measured(folder.batches(), choices, mapper), folder.conditions)
     del folder  # a large plan is freed as soon as the last part is read
-    frame = assemble(parts, conditions, methods, paired=choices.reference is not None)
+    frame = assemble(parts, conditions, methods, choices, list(analysis_factors(design)))
     if not frame.n_attempted.any():
         raise InputError(f"{path}: no replication is stored yet")
     partial = bool((frame.n_attempted < frame.n_planned).any())
-    return Summary(frame, factors, *described, partial=partial, **choices.model_dump())
+    return Summary(frame, factors, design, provenance, partial=partial, **choices.recorded())
 
 
 def _check_memory(folder: Folder) -> None:
@@ -151,7 +158,10 @@ def _measured(
 def _named(
     parts: Iterable[SummaryRows], planned: Sequence[PlannedCondition]
 ) -> Iterator[SummaryRows]:
-    """Where a method has no results, give it the rows that it has elsewhere, to hold its counts."""
+    """Where a method has no results, give it the rows that it has elsewhere, to hold its counts.
+
+    An estimand that the plan gives only to other conditions does not exist there.
+    """
     nameless = []
     first_seen: dict[Key, int] = {}
     for part in parts:
@@ -161,6 +171,10 @@ def _named(
             first_seen[part.key] = min(part.positions[0], first_seen.get(part.key, len(planned)))
             yield part
     found = sorted(first_seen, key=first_seen.__getitem__)
+    somewhere, everywhere = {}, {}
+    for method in {part.key.method for part in nameless}:
+        names = [set(p.estimands[method]) for p in planned if method in p.estimands]
+        somewhere[method], everywhere[method] = set.union(*names), set.intersection(*names)
     for positions, (method, *_), columns in nameless:
         expected = [planned[position].estimands[method] for position in positions]
         aims = {name: aim for found in expected for name, aim in found.items()}
@@ -168,6 +182,13 @@ def _named(
             Key(method, name, "test" if aim.is_test else "estimate")
             for name, aim in (aims or {"estimate": UNKNOWN}).items()
         ]
-        for key in [key for key in found if key.method == method] or planned_keys:
+        keys = [key for key in found if key.method == method]
+        elsewhere = {key.estimand for key in keys} | everywhere[method]
+        own_keys = [key for key in planned_keys if key.estimand in aims.keys() - elsewhere]
+        for key in keys + own_keys if keys else planned_keys:
+            anywhere = key.estimand not in somewhere[method]
+            exists = np.array([anywhere or key.estimand in aims for aims in expected])
             true, null = np.array([aims.get(key.estimand, UNKNOWN)[:2] for aims in expected]).T
-            yield SummaryRows(positions, key, columns | {"true": true, "null": null})
+            own = columns | {"true": true, "null": null}
+            if exists.any():
+                yield SummaryRows(positions[exists], key, {k: v[exists] for k, v in own.items()})

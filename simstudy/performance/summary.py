@@ -26,8 +26,8 @@ class Summary(SummaryData, Displayed):
     """Measures with Monte Carlo standard errors.
 
     `frame` has a row for each condition, method and estimand or model test, and `factors` has
-    each factor's levels in the design's order. For estimates made by another program, `design`
-    holds only a name. The choices that were made at summary time are those of `summarize`.
+    each factor's levels in the design's order; `analysis_factors` likewise. For estimates made by
+    another program, `design` holds only a name. The other fields are the choices of `summarize`.
     """
 
     @classmethod
@@ -66,7 +66,7 @@ class Summary(SummaryData, Displayed):
                 file,
                 row_group_size=30_000,
                 compression="zstd",
-                use_dictionary=[*self.factors, "method", "estimand", "kind"],
+                use_dictionary=[*self.all_factors, "method", "estimand", "kind"],
                 write_page_checksum=True,
             )
 
@@ -120,9 +120,9 @@ def _supersedes(new: Summary, old: Summary, folder: Path) -> bool:
     """Whether the estimates behind `old` are all among those behind `new`."""
     from simstudy.store.folder import has_made
 
-    if old.factors.keys() != new.factors.keys():
+    if old.all_factors.keys() != new.all_factors.keys():
         return False
-    keys = [*new.factors, "method", "estimand", "kind"]
+    keys = [*new.all_factors, "method", "estimand", "kind"]
     rows = old.frame[old.frame.n_used > 0]  # the rest hold no measure
     ours, theirs = (f.astype(dict.fromkeys(keys, object)) for f in (new.frame, rows))
     both = theirs[[*keys, "n_attempted", "n_used", "mean"]].merge(

@@ -12,18 +12,20 @@ from simstudy.design.displays import NAMED_RATES, TableOptions
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
 from simstudy.performance.columns import RATES
-from simstudy.performance.summary_data import SummaryData
 from simstudy.performance.view import OF_FITS, View, has_meaning, listed, span, uncapitalised
 
 DEFAULT_ROWS = 36  # a page
+DEFAULT_COLUMNS = 8
 MAX_COLUMNS = 200
-OUTSIDE, FAILED, LACKING, UNSIGNED = "*", "a", "b", "c"
+OUTSIDE, FAILED, LACKING, UNSIGNED, UNEVEN = "*", "a", "b", "c", "d"
 _RATE_UNDER = {hypothesis: name for name, hypothesis in NAMED_RATES.items()}
 
 
 def table_of(view: View, chosen: TableOptions) -> Table:
     """The table of a view, laid out as `chosen` says."""
     rows, columns = _layout(view, chosen)
+    # Across from the methods, an analysis factor has a cell for each level of each method.
+    view = view.repeated(rows if "method" in columns else columns)
     cells = _cells(view, [name for name in rows + columns if name != "measure"], chosen.band)
     headings, body = _grid(view, cells, rows, columns, chosen)
     return Table(
@@ -32,16 +34,10 @@ def table_of(view: View, chosen: TableOptions) -> Table:
         body,
         stub=len(rows),
         notes=_notes(view, cells, rows + columns, chosen),
-        footnotes=_footnotes(view, cells, chosen.band),
+        footnotes=_footnotes(view, cells, rows + columns, chosen.band),
         number=str(chosen.number),
         frame=cells.drop(columns=["marks", "n_lost"]),
     )
-
-
-def main_measure(summary: SummaryData) -> str:
-    """The measure that is shown when none is asked for."""
-    wanted = ("rejection_rate", "bias", "mean")
-    return next((name for name in wanted if summary.frame[name].notna().any()), "failure_rate")
 
 
 def _layout(view: View, chosen: TableOptions) -> tuple[list[str], list[str]]:
@@ -56,18 +52,36 @@ def _layout(view: View, chosen: TableOptions) -> tuple[list[str], list[str]]:
     shared = view.count(["method", "estimand"]) / view.count(["method"]) / view.count(["estimand"])
     if unplaced("method") and "estimand" in rows and shared <= 0.5:
         rows.insert(0, "method")  # side by side, they would leave half of the table empty
+    beside_method = []
     if chosen.rows is None:
-        free = list(filter(unplaced, view.factors))
+        if chosen.columns is None and "method" not in rows:
+            beside_method = view.fitting(view.analysis_factors, DEFAULT_COLUMNS, ["method"])
+        rows += [f for f in view.analysis_factors if unplaced(f) and f not in beside_method]
+        first = view.deciding_factors()
+        free = [f for f in view.factors if unplaced(f) and f not in beside_method]
+        free.sort(key=lambda name: name not in first)
         most = max(DEFAULT_ROWS, 4 * view.count(name for name in rows if name != "measure"))
         rows += view.fitting(free, most, [n for n in rows if n != "measure"]) or free[:1]
-    rows += view.mixing_factors([name for name in rows + columns if name != "measure"])
+    rows += view.mixing_factors([n for n in rows + columns + beside_method if n != "measure"])
     if "measure" not in rows + columns and len(view.measures) > 1:
         columns.insert(0, "measure")
     if unplaced("method") or not (columns or "method" in rows):
         columns.append("method")
+    columns += beside_method
     if not columns and "measure" not in rows:
         columns.append("measure")
+    if view.only_outcomes:
+        return _truths_apart(view, rows, columns)
     return _hypotheses_apart(view, rows, columns) if unplaced("hypothesis") else (rows, columns)
+
+
+def _truths_apart(view: View, rows: list[str], columns: list[str]) -> tuple[list[str], list[str]]:
+    """A layout that gives outcomes' true values, where the design's [true] makes them differ."""
+    if "true" in rows + columns or view.settles(["estimand"], "true"):
+        return rows, columns
+    if view.settles([name for name in rows if name != "measure"], "true") or "estimand" in rows:
+        return [*rows, "true"], columns
+    return rows, ["true", *columns]
 
 
 def _hypotheses_apart(
@@ -103,6 +117,7 @@ def _cells(view: View, by: list[str], band: float) -> pd.DataFrame:
             + np.where(lost > 0, FAILED, "")
             + np.where(lacking & value.notna(), LACKING, "")
             + np.where(unsigned, UNSIGNED, "")
+            + np.where(averaged.uneven, UNEVEN, "")
         )
         mcse = averaged[f"{measure}_mcse"]
         part = counts.assign(measure=measure, value=value, mcse=mcse, n_lost=lost, marks=marks)
@@ -167,7 +182,7 @@ def _digits(measure: str, mcse: pd.Series, with_mcse: bool) -> int:
 
 
 def _title(view: View, rows: list[str], columns: list[str]) -> str:
-    by = [view.heading(name) for name in rows + columns if name in view.summary.factors]
+    by = [view.heading(name) for name in rows + columns if name in view.summary.all_factors]
     return view.subject(rows + columns) + (f", by {listed(by)}" if by else "")
 
 
@@ -194,7 +209,7 @@ def _notes(view: View, cells: pd.DataFrame, placed: list[str], chosen: TableOpti
     return notes + view.summary.notes
 
 
-def _footnotes(view: View, cells: pd.DataFrame, band: float) -> dict[str, str]:
+def _footnotes(view: View, cells: pd.DataFrame, placed: list[str], band: float) -> dict[str, str]:
     footnotes = {}
     if measures := cells.measure[cells.marks.str.contains(OUTSIDE, regex=False)].unique().tolist():
         limits = sorted({view.band_text(measure, band) for measure in measures})
@@ -212,6 +227,8 @@ def _footnotes(view: View, cells: pd.DataFrame, band: float) -> dict[str, str]:
             "The conditions have both signs, which a mean would cancel. This is their root mean "
             "square, net of Monte Carlo error."
         )
+    if cells.marks.str.contains(UNEVEN).any():
+        footnotes[UNEVEN] = view.uneven_note(placed)[0]
     return footnotes
 
 

@@ -9,11 +9,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.core.errors import InputError, unknown
+from simstudy.core.errors import InputError
 from simstudy.design.displays import NAMED_RATES, DisplayOptions
 from simstudy.design.factors import restricted
-from simstudy.performance.averages import SIGNED, average, has_both_signs, root_mean_square
-from simstudy.performance.columns import COUNTS, MEASURES, OF_REJECTIONS, PAIRED, hypothesis
+from simstudy.performance.averages import (
+    SIGNED,
+    average,
+    has_both_signs,
+    numbered,
+    root_mean_square,
+)
+from simstudy.performance.columns import (
+    COUNTS,
+    OF_REJECTIONS,
+    check_measure,
+    hypothesis,
+    measures_in,
+    probability_of,
+)
 from simstudy.performance.summary_data import SummaryData
 
 FIT_RATES = ("failure_rate", "improper_rate")
@@ -23,11 +36,15 @@ OF_FITS = (*FIT_RATES, "rows_left_out")
 NOT_NULL = math.inf
 """The true value in a view of a test whose null hypothesis is false, by no stated amount."""
 
+UNREAD = "\N{EN DASH}"
+"""The level in a view of an analysis factor that the row's method does not read."""
+
 HYPOTHESES = {"null": "Null", "alternative": "Non-null", "unknown": "Truth unknown"}
 RATE_NAMES = {"null": "Type I error", "alternative": "Power", "unknown": "Rejection rate"}
-_MEASURE_NAMES = MEASURES | PAIRED | {name: RATE_NAMES[h] for name, h in NAMED_RATES.items()}
+_RATE_LABELS = {name: RATE_NAMES[h] for name, h in NAMED_RATES.items()}
 _ALWAYS = ("method", "estimand", "kind", "true", "null", *COUNTS)
 _NEVER_AVERAGED = ("method", "estimand", "hypothesis")
+_OF_OUTCOMES = ("mean", "empirical_se", "mean_difference")
 _UNNAMED = ("", "estimate", "test")
 _HEADINGS = {
     "method": "Method",
@@ -46,7 +63,7 @@ class NothingToShow(InputError):
 class View:
     """`rows` are those of the summary's frame that were chosen, with a `hypothesis` column.
 
-    A dimension is a factor, "method", "estimand", "true" or "hypothesis".
+    A dimension is a factor of either kind, "method", "estimand", "true" or "hypothesis".
     """
 
     summary: SummaryData
@@ -62,14 +79,16 @@ class View:
         default: Sequence[str] = (),
         among: Any = None,
     ) -> "View":
-        """The results that `chosen` asks for. Without a measure, it gets those in `default`.
+        """The results that `chosen` asks for. Without a measure, it gets those in `default`,
+        or else the main one.
 
         `among` marks the rows to choose from. By default, model tests must be named to be chosen.
         """
-        chosen.check(summary.factors)
-        measures = _measures(summary.frame, asked := chosen.measure or default)
-        needed = [*summary.factors, *_ALWAYS, *measures, *(f"{name}_mcse" for name in measures)]
-        rows = summary.frame.filter(needed)
+        chosen.check(summary.all_factors)
+        asked = chosen.measure or default or [main_measure(summary, chosen)]
+        measures = _measures(summary.frame, asked)
+        needed = [*summary.all_factors, *_ALWAYS, *measures, *(f"{m}_mcse" for m in measures)]
+        rows = with_unread(summary, summary.frame.filter(needed))
         rows = rows.assign(true=true_values(summary), hypothesis=hypothesis(rows))
         view = cls(summary, rows, measures, summary.labels | chosen.labels)
         only = {"estimand": chosen.estimand, "method": chosen.method}
@@ -79,7 +98,9 @@ class View:
         elif "estimand" not in only:
             rows = rows[~is_model_test(summary)]
         for name, levels in restricted({name: view._known(name) for name in only}, only).items():
-            rows = rows[rows[name].isin(levels)]
+            unread = [UNREAD] if name in summary.analysis_factors else []
+            rows = rows[rows[name].isin([*levels, *unread])]
+        only_outcomes = len(rows) > 0 and (rows.kind == "outcome").all()
         if set(asked) <= NAMED_RATES.keys():
             rows = rows[rows.hypothesis.isin([NAMED_RATES[name] for name in asked])]
         if set(measures) <= set(OF_FITS) and "estimand" not in [*only, *chosen.placed()]:
@@ -87,7 +108,8 @@ class View:
         rows = rows[has_meaning(rows, measures)]
         if rows[list(measures)].isna().all(axis=None):
             where = f" for this choice of {listed(only)}" if only else ""
-            raise NothingToShow(f"these results have no {listed(asked, 'or')}{where}")
+            hint = "; an outcome's rate is its mean, as in --measure mean" if only_outcomes else ""
+            raise NothingToShow(f"these results have no {listed(asked, 'or')}{where}{hint}")
         return replace(view, rows=rows)
 
     def where(self, kept: Any) -> "View":
@@ -100,9 +122,56 @@ class View:
     @property
     def factors(self) -> list[str]:
         """The factors that vary here."""
-        return [name for name in self.summary.factors if self.varies(name)]
+        return [name for name in self.summary.all_factors if self.varies(name)]
+
+    @property
+    def analysis_factors(self) -> list[str]:
+        """Those of `factors` whose levels share their data sets."""
+        return [name for name in self.summary.analysis_factors if self.varies(name)]
+
+    @property
+    def only_outcomes(self) -> bool:
+        return "kind" in self.rows and bool((self.rows.kind == "outcome").all())
+
+    @property
+    def truth(self) -> str:
+        """The dimension that keeps null and non-null conditions apart. Outcomes test nothing."""
+        return "true" if self.only_outcomes else "hypothesis"
+
+    def repeated(self, names: Iterable[str]) -> "View":
+        """With a method's rows at every level of those of `names` that it does not read."""
+        rows = self.rows
+        for name in self.summary.analysis_factors:
+            if name in names and (levels := self._read_levels(name)):
+                unread = rows[name] == UNREAD
+                copies = [rows[unread].assign(**{name: level}) for level in levels]
+                rows = pd.concat([rows[~unread], *copies], ignore_index=True)
+                rows[name] = rows[name].infer_objects()
+        return replace(self, rows=rows)
+
+    def by_variant(self) -> "View":
+        """With each method at each level of its analysis factors as a method of its own."""
+        if not self.summary.analysis_factors:
+            return self
+        summary, analysis = self.summary, self.summary.analysis_factors
+        stored = {
+            (found["method"], *(found["levels"].get(f, UNREAD) for f in analysis)): name
+            for name, found in summary.design["variants"].items()
+        }
+        names = ["method", *analysis]
+        keys = map(tuple, with_unread(summary, summary.frame[names]).to_numpy(object))
+        frame = summary.frame.assign(method=[stored.get(key, key[0]) for key in keys])
+        plain = replace(summary, frame=frame, design=summary.design | {"variants": {}})
+        labels = {name: self.described(names, key) for key, name in stored.items()}
+        rows = self.rows.assign(method=frame.method)
+        return View(plain, rows, self.measures, {**self.labels, **labels})
+
+    def _read_levels(self, name: str) -> list[Any]:
+        return [level for level in self.levels(name) if level != UNREAD]
 
     def varies(self, name: str) -> bool:
+        if name in self.summary.analysis_factors:
+            return len(self._read_levels(name)) > 1
         return self.rows[name].nunique(dropna=False) > 1
 
     def count(self, names: Iterable[str]) -> int:
@@ -138,13 +207,15 @@ class View:
         """A dimension's levels in the whole summary, in the order in which they are shown."""
         if name in self.summary.factors:
             return self.summary.factors[name]
+        if name in self.summary.analysis_factors:
+            return [*self.summary.analysis_factors[name], UNREAD]
         if name == "hypothesis":
             return list(HYPOTHESES)
         if name == "measure":
             split = {"rejection_rate": [*NAMED_RATES, "rejection_rate"]}
             return [shown for measure in self.measures for shown in split.get(measure, [measure])]
         if name != "true":
-            return self.summary.frame[name].dropna().unique().tolist()
+            return self.summary.fullest_first[name].dropna().unique().tolist()
         levels = true_values(self.summary).dropna().unique().tolist()
         negative = all(level <= 0 for level in levels if level != NOT_NULL)
         return sorted(levels, key=abs if negative else None)
@@ -172,15 +243,43 @@ class View:
         """The measures for each combination of `by`, in order. `by` must keep hypotheses apart.
 
         Where `<measure>_unsigned` is true, a mean would cancel, and this is a root mean square.
+        Where `uneven` is true, the mean is over fewer conditions than those beside it.
         """
         by = list(dict.fromkeys([*by, *_NEVER_AVERAGED]))
         cells = average(self.summary, by, list(self.measures), self.rows)
+        cells["uneven"] = pd.Series(self.uneven(by)).groupby(numbered(self.rows, by)).any()
         for measure in self.measures:
             cells[f"{measure}_unsigned"] = unsigned = self._cancels(by, measure)
             if np.any(unsigned):
                 size, mcse = root_mean_square(self.summary, by, measure, self.rows)
                 cells.loc[unsigned, measure], cells.loc[unsigned, f"{measure}_mcse"] = size, mcse
         return self.in_order(cells, by)
+
+    def uneven(self, placed: Sequence[str]) -> np.ndarray:
+        """Whether each row's method and estimand exist in only some of the conditions here that
+        share its levels of `placed`."""
+        factors, frame = list(self.summary.factors), self.summary.frame
+        pair, kept = ["method", "estimand"], [name for name in factors if name in placed]
+        if len(kept) == len(factors) or self.summary.is_crossed:
+            return np.zeros(len(self.rows), bool)
+        if (self.rows.estimand == "").all():  # a row for each fit
+            pair = ["method"]
+        pair += self.summary.analysis_factors
+        conditions = self.rows[factors].drop_duplicates()
+        conditions["_all"] = np.bincount(part := numbered(conditions, kept))[part]
+        existing = with_unread(self.summary, frame[[*factors, *pair]].drop_duplicates())
+        existing = existing.merge(conditions)
+        part = numbered(existing, [*kept, *pair])
+        existing["_fewer"] = np.bincount(part)[part] < existing["_all"]
+        fewer = existing.loc[existing["_fewer"], [*factors, *pair]]
+        return pd.MultiIndex.from_frame(self.rows[fewer.columns]).isin(fewer.itertuples(False))
+
+    def deciding_factors(self) -> list[str]:
+        """The factors that decide which methods and estimands exist."""
+        varying = [name for name in self.summary.factors if self.varies(name)]
+        if not self.uneven([]).any():
+            return []
+        return [f for f in varying if self.uneven([n for n in varying if n != f]).any()]
 
     def _cancels(self, by: Sequence[str], measure: str) -> np.ndarray | bool:
         return measure in SIGNED and has_both_signs(self.summary, by, measure, self.rows)
@@ -199,6 +298,8 @@ class View:
     def heading(self, name: str) -> str:
         if name == "hypothesis" and self.measures == ("rejection_rate",):
             return "Rate"
+        if name == "estimand" and self.only_outcomes:
+            return self.labels.get(name, "Outcome")
         return self.labels.get(name, _HEADINGS.get(name, name))
 
     def measure_name(self, measure: str = "") -> str:
@@ -211,7 +312,7 @@ class View:
     def text(self, name: str, level: Any) -> str:
         """A level as it is shown."""
         if name == "measure":
-            return self.labels.get(level, _MEASURE_NAMES[level])
+            return self.labels.get(level, (measures_in([level]) | _RATE_LABELS)[level])
         if name == "hypothesis":
             return (RATE_NAMES if self.measures == ("rejection_rate",) else HYPOTHESES)[level]
         if isinstance(level, str):
@@ -228,7 +329,8 @@ class View:
         return text if isinstance(level, str) else f"{self.heading(name)} = {text}"
 
     def described(self, names: Iterable[str], levels: Iterable[Any]) -> str:
-        return ", ".join(map(self.named, names, levels))
+        pairs = zip(names, levels, strict=True)
+        return ", ".join(self.named(name, level) for name, level in pairs if level != UNREAD)
 
     def subject(self, placed: Sequence[str]) -> str:
         """The measure, and the estimand and method where the layout does not name them."""
@@ -244,19 +346,38 @@ class View:
 
     def fixed_note(self, placed: Sequence[str]) -> list[str]:
         """A sentence giving the factors that have one level here, if the layout does not."""
-        fixed = [f for f in self.summary.factors if f not in placed and not self.varies(f)]
-        levels = [f"{self.heading(f)} = {self.text(f, self.rows[f].iloc[0])}" for f in fixed]
-        return [f"Throughout, {listed(levels)}."] if fixed else []
+        fixed = [f for f in self.summary.all_factors if f not in placed and not self.varies(f)]
+        levels = [
+            f"{self.heading(f)} = {self.text(f, level)}"
+            for f in fixed
+            for level in self._read_levels(f)
+        ]
+        return [f"Throughout, {listed(levels)}."] if levels else []
 
     def averaging_note(self, placed: Sequence[str], cells: pd.DataFrame, what: str) -> list[str]:
         """Sentences saying what each of `cells`, from `averaged`, is a mean over."""
-        if cells.n_conditions.max() == 1:
+        kept, notes = [*placed, *_NEVER_AVERAGED], []
+        if cells.n_conditions.max() > 1:
+            factors = [f for f in self.summary.factors if self.varies(f)]
+            over = [self.heading(f) for f in factors if not self.settles(kept, f)]
+            differ = "" if len(over) == len(factors) > 3 else f" that differ in {listed(over)}"
+            notes += [f"Each {what} is a mean over {span(cells.n_conditions)} conditions{differ}."]
+        if shared := [self.heading(f) for f in self.analysis_factors if not self.settles(kept, f)]:
+            notes += [
+                f"Results are averaged over {listed(shared)}, whose levels share their data sets, "
+                "so the SE of a mean is an upper bound."
+            ]
+        return notes
+
+    def uneven_note(self, placed: Sequence[str]) -> list[str]:
+        """A sentence on means that cannot be compared, since they are over other conditions."""
+        if not self.uneven(placed).any():
             return []
-        kept = [*placed, *_NEVER_AVERAGED]
-        over = [self.heading(f) for f in self.factors if not self.settles(kept, f)]
-        count = span(cells.n_conditions)
-        differ = "" if len(over) == len(self.factors) > 3 else f" that differ in {listed(over)}"
-        return [f"Each {what} is a mean over {count} conditions{differ}."]
+        by = [self.heading(f) for f in self.deciding_factors() if f not in placed]
+        return [
+            "Some methods or estimands exist in only some of the conditions, so their results "
+            f"compare with the others' only at fixed {listed(by) or 'levels'}."
+        ]
 
     def band(self, measure: str, width: float = 0.5) -> tuple[float, float, float]:
         """Bradley's band for a Type I error rate or a coverage: lower, nominal and upper."""
@@ -275,13 +396,26 @@ class View:
 
 
 def _measures(rows: pd.DataFrame, asked: Sequence[str]) -> tuple[str, ...]:
-    known = [*(name for name in MEASURES | PAIRED if name in rows), *NAMED_RATES]
     for name in asked:
-        if name in PAIRED and name not in known:
-            raise InputError(f"'{name}' needs a summary made with a reference method")
-        if name not in known:
-            raise InputError(unknown("measure", name, known))
+        check_measure(name, [*measures_in(rows), *NAMED_RATES])
     return tuple(dict.fromkeys("rejection_rate" if n in NAMED_RATES else n for n in asked))
+
+
+def main_measure(summary: SummaryData, chosen: DisplayOptions) -> str:
+    """The measure that is shown when none is asked for: the first that the estimands have."""
+    frame = summary.frame
+    named = frame.estimand.isin(np.atleast_1d(chosen.only.get("estimand", chosen.estimand)))
+    rows = named if named.any() else slice(None)
+    if named.any() and (frame.kind[named] == "outcome").any():
+        return "mean"
+    wanted = ("rejection_rate", "bias", "mean")
+    return next((name for name in wanted if frame[name][rows].notna().any()), "failure_rate")
+
+
+def with_unread(summary: SummaryData, rows: pd.DataFrame) -> pd.DataFrame:
+    """`rows` with `UNREAD` where an analysis factor is blank."""
+    blank = [name for name in summary.analysis_factors if rows[name].isna().any()]
+    return rows.assign(**{f: rows[f].astype(object).where(rows[f].notna(), UNREAD) for f in blank})
 
 
 def folder_of(results: str | Path) -> Path:
@@ -296,7 +430,10 @@ def has_meaning(rows: pd.DataFrame, measures: Sequence[str]) -> pd.Series:
     """
     found = rows[list(measures)].notna().any(axis="columns")
     alike = [rows.method, rows.estimand, rows.hypothesis]
-    return found.groupby(alike).transform("any") | (rows.n_used == 0)
+    failed = rows.n_used == 0
+    if "kind" in rows and not any(m in _OF_OUTCOMES or probability_of(m) for m in measures):
+        failed &= rows.kind != "outcome"
+    return found.groupby(alike).transform("any") | failed
 
 
 def is_model_test(summary: SummaryData) -> pd.Series:
@@ -320,18 +457,22 @@ def true_values(summary: SummaryData) -> pd.Series:
 
 
 def first_estimands(rows: pd.DataFrame, most: int) -> list[str]:
-    """Up to `most` estimands: the first of each method, then the second of each, and so on."""
-    pairs = rows[["method", "estimand"]].drop_duplicates()
+    """Up to `most` estimands: the first of each method, then the second of each, and so on.
+
+    Sets come before single estimands.
+    """
+    pairs = rows[["method", "estimand", "kind"]].drop_duplicates()
+    pairs = pairs.sort_values("kind", key=lambda kind: kind != "set", kind="stable")
     turns = pairs.groupby("method").cumcount().sort_values(kind="stable")
     return pairs.estimand[turns.index].unique().tolist()[:most]
 
 
 def one_per_fit(summary: SummaryData, rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each condition and method: that of the estimand or test that failed most."""
-    failed = rows.n_failed.mask(rows.kind == "outcome", -1)  # a fit may succeed without a value
+    failed = rows.n_failed.mask(rows.kind.isin(["outcome", "set"]), -1)  # these are not the fit's
     worst = rows.loc[failed.sort_values(ascending=False, kind="stable").index]
-    kept = worst.drop_duplicates([*summary.factors, "method"]).sort_index()
-    return kept.assign(estimand="", true=math.nan, hypothesis="unknown")
+    kept = worst.drop_duplicates([*summary.all_factors, "method"]).sort_index()
+    return kept.assign(estimand="", kind="", true=math.nan, hypothesis="unknown")
 
 
 def listed(items: Iterable[str], word: str = "and") -> str:

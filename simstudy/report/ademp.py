@@ -8,7 +8,7 @@ import tomli_w
 from simstudy import registry
 from simstudy.display.formats.typography import typeset
 from simstudy.display.tables import Table
-from simstudy.performance.columns import MEASURES, PAIRED
+from simstudy.performance.columns import measures_in
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import View, listed, span, true_values, uncapitalised
 
@@ -21,11 +21,11 @@ def description(summary: Summary) -> dict[str, Any]:
     view = View(summary, frame, (), design.get("labels", {}))
     methods = design.get("methods", {})
     analysis = design.get("analysis", {})
-    present = [text for m, text in (MEASURES | PAIRED).items() if m in frame and frame[m].count()]
+    present = [text for m, text in measures_in(frame).items() if frame[m].count()]
     return {
         "conditions": view.count(summary.factors),
         "replications": span(frame.n_planned),
-        "factors": _factors(view) if summary.factors else None,
+        "factors": _factors(view) if summary.all_factors else None,
         "population": _as_toml(design.get("population", {})),
         "estimands": _estimands(view),
         "model": analysis.get("model", ""),
@@ -59,6 +59,10 @@ def _some(view: View, name: str, levels: list[Any]) -> str:
 
 def _factors(view: View) -> Table:
     rows = [[_known_as(view, f), _some(view, f, view.levels(f))] for f in view.summary.factors]
+    rows += [
+        [f"{_known_as(view, name)}, in the analysis", _some(view, name, levels)]
+        for name, levels in view.summary.analysis_factors.items()
+    ]
     return Table("Factors", [("Factor",), ("Levels",)], rows)
 
 
@@ -70,6 +74,7 @@ def _estimands(view: View) -> Table:
         true, null = (_some(view, "true", _distinct(part[key])) for key in ("true", "null"))
         methods = _some(view, "method", part.method.unique().tolist())
         what = part.kind.iloc[0].capitalize()
+        null = "" if what == "Outcome" else null  # it tests nothing
         rows.append([_known_as(view, name), what, true or "Not known", true and null, methods])
     headings = ("Name", "Kind", "True values", "Null", "Methods")
     return Table("Estimands and tests", [(heading,) for heading in headings], rows)

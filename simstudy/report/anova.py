@@ -17,12 +17,13 @@ from simstudy.core.errors import InputError
 from simstudy.design.displays import DisplayOptions
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
+from simstudy.performance.averages import numbered
 from simstudy.performance.summary import Summary
-from simstudy.performance.tabulation import main_measure
-from simstudy.performance.view import NothingToShow, View
+from simstudy.performance.view import NothingToShow, View, first_estimands
 from simstudy.report.sums_of_squares import Term, type_two
 
 MAX_PARAMETERS = 1000
+DEFAULT_ESTIMANDS = 8  # side by side
 SMALL = 0.01  # interactions with a smaller eta squared everywhere are not printed
 RESIDUAL = "Residual"
 TIMES = " \N{MULTIPLICATION SIGN} "
@@ -46,7 +47,7 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
     """
     summary = Summary.read(results)
     chosen = AnovaOptions(measure=measure or (), **options)
-    view = View.of(summary, chosen, [main_measure(summary)])
+    view = View.of(summary, chosen)
     if len(view.measures) > 1:
         raise InputError("an ANOVA is of one measure")
     view = view.where(np.isfinite(view.rows[view.measure]))
@@ -65,6 +66,11 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
     frame["exceeds_noise"] = frame.noise_p < FALSE_ALARMS / (frame.df > 0).sum()  # Bonferroni
     placed = [key for key in keys if view.varies(key)]
     effects = _effects(frame)
+    shown = first_estimands(view.rows[view.rows.estimand.isin(frame.estimand)], DEFAULT_ESTIMANDS)
+    is_chosen = chosen.estimand or "estimand" in chosen.only
+    more = 0 if is_chosen else frame.estimand.nunique() - len(shown)
+    if more:
+        effects = effects[effects.estimand.isin(shown)]
     terms, left_out = _shown_terms(effects)
     if len(analyses) == 1:
         columns, rows = _in_full(view, effects, terms)
@@ -73,6 +79,8 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
         columns, rows = _side_by_side(view, effects, terms, placed or ["method"])
         note = "Entries are η², each term's share of the variance."
     notes = [_verdict(frame), note + left_out, *view.fixed_note([]), _METHOD]
+    notes += [f"{more:,} more estimands are not shown."] if more else []
+    notes += view.uneven_note([]) + ([_SHARED] if view.analysis_factors else [])
     if summary.design.get("common_random_numbers"):
         notes += ["Conditions share their random numbers, so Monte Carlo error may be overstated."]
     title = chosen.title or f"{view.subject(placed)}: variance explained by the factors"
@@ -82,6 +90,12 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
 _METHOD = (
     "Sums of squares are of Type II, and each condition is one observation. The last row is the "
     "share of the total that Monte Carlo error alone would give."
+)
+
+
+_SHARED = (
+    "Levels of an analysis factor share their data sets. Each term is set against the most Monte "
+    "Carlo error that this could give it; F and p do not allow for it."
 )
 
 
@@ -96,7 +110,10 @@ def _analysis(view: View, order: int) -> pd.DataFrame:
     y = view.rows[view.measure].to_numpy(float)
     variances = view.rows[f"{view.measure}_mcse"] ** 2
     variances = variances.fillna(variances.max()).to_numpy(float)
-    terms, error = type_two(y - y.mean(), variances, _dummies(view.rows[view.factors], order))
+    dummies, clusterings = _dummies(view.rows[view.factors], order), _clusterings(view)
+    terms, error = type_two(y - y.mean(), variances, dummies, clusterings)
+    sharing = len(y) / view.count(view.summary.factors)  # rows for each data set
+    variance_df = _estimated_df(variances, view.rows.n_used.to_numpy()) / sharing
     table = pd.DataFrame([*terms.values(), error], [*map(TIMES.join, terms), RESIDUAL])
     effects = table.drop(RESIDUAL)
     total = y.var() * len(y) if np.ptp(y) else math.nan
@@ -109,8 +126,18 @@ def _analysis(view: View, order: int) -> pd.DataFrame:
         partial_eta_sq=effects.sum_sq / (effects.sum_sq + error.sum_sq) if error.df else math.nan,
         omega_sq=(effects.sum_sq - effects.df * mean_square) / (total + mean_square),
         noise_share=np.minimum(variances.mean() * (len(y) - 1) / total, 1),
-        noise_p=_against_noise(table, total, _estimated_df(variances, view.rows.n_used.to_numpy())),
+        noise_p=_against_noise(table, total, variance_df),
     )
+
+
+def _clusterings(view: View) -> list[np.ndarray]:
+    """The ways in which rows may share their errors: any analysis factors may change nothing."""
+    analysis = view.analysis_factors
+    return [
+        numbered(view.rows, [*view.summary.factors, *kept])
+        for size in range(len(analysis))
+        for kept in combinations(analysis, size)
+    ]
 
 
 def _against_noise(sources: pd.DataFrame, total: float, variance_df: float) -> pd.Series:

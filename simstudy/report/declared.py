@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.design.displays import DisplayOptions, TableOptions
 from simstudy.display.tables import Table, Tables
+from simstudy.performance.columns import probability_of
 from simstudy.performance.summary import Summary
-from simstudy.performance.tabulation import main_measure, table_of
-from simstudy.performance.view import NothingToShow, View, first_estimands, is_model_test
+from simstudy.performance.tabulation import table_of
+from simstudy.performance.view import OF_FITS, NothingToShow, View, first_estimands, is_model_test
 
 if TYPE_CHECKING:
     from simstudy.design.design import Design
@@ -38,7 +39,7 @@ def table(
     """
     summary = Summary.read(results)
     chosen = TableOptions(measure=measure, **options)
-    return table_of(View.of(summary, chosen, default=[main_measure(summary)]), chosen)
+    return table_of(View.of(summary, chosen), chosen)
 
 
 def tables(
@@ -146,9 +147,12 @@ def usual_tables(summary: Summary) -> Declared:
     if "rows_left_out" in frame and frame.rows_left_out.any():
         measures += ["rows_left_out"]
     usual: Declared = {measure: {"measure": measure} for measure in measures}
+    if sets := frame.estimand[frame.kind == "set"].unique().tolist():
+        of_sets = [m for m in measures if m not in OF_FITS]
+        usual = {f"sets_{m}": {"measure": m, "estimand": sets} for m in of_sets} | usual
+    usual |= {name: {"measure": name} for name in frame if probability_of(name)}
     if outcomes := frame.estimand[frame.kind == "outcome"].unique().tolist():
-        labels = {"estimand": "Outcome"}
-        usual["outcomes"] = {"measure": "mean", "estimand": outcomes, "labels": labels}
+        usual["outcomes"] = {"measure": "mean", "estimand": outcomes}
     if tests := frame.estimand[is_model_test(summary)].unique().tolist():
         columns = ["method", "estimand"]
         usual["model_tests"] = {"measure": "rejection_rate", "estimand": tests, "columns": columns}
@@ -159,13 +163,16 @@ def usual_tables(summary: Summary) -> Declared:
 def usual_plots(summary: Summary) -> Declared:
     kinds = ("power", "type1_error", "bias", "coverage")
     usual = {kind: {"kind": kind} | main_estimands(summary, kind) for kind in kinds}
-    if sum(len(levels) > 1 for levels in summary.factors.values()) > 1:
+    if sum(len(levels) > 1 for levels in summary.all_factors.values()) > 1:
         usual["nested_loop"] = {"kind": "nested_loop"} | main_estimands(summary, "rmse", 3)
     estimates = summary.frame[summary.frame.kind == "estimate"]
     if len(estimates) and estimates.bias.isna().all():
         usual["mean"] = {"kind": "curves", "measure": "mean"} | main_estimands(summary, "mean")
+    if outcomes := summary.frame.estimand[summary.frame.kind == "outcome"].unique().tolist():
+        shown = outcomes[:USUAL_ESTIMANDS]
+        usual["outcomes"] = {"kind": "curves", "measure": "mean", "estimand": shown}
     usual["zip"] = {"kind": "zip"}
-    if estimates.groupby("estimand").method.nunique().gt(1).any():
+    if estimates.groupby("estimand").method.nunique().gt(1).any() or summary.analysis_factors:
         usual["versus"] = {"kind": "versus"}
     if summary.frame.n_failed.any() or summary.frame.n_improper.any():
         usual["failures"] = {"kind": "failures"}

@@ -24,7 +24,8 @@ def findings(summary: Summary) -> dict[str, dict[str, str]]:
         "bias": _bias,
         "coverage": _against_band,
     }
-    found, among = {}, ~is_model_test(summary) & (summary.frame.kind != "outcome")
+    # A set would count its members twice.
+    found, among = {}, ~is_model_test(summary) & summary.frame.kind.isin(["estimate", "test"])
     for measure, describe in describers.items():
         with suppress(NothingToShow):
             view = View.of(summary, DisplayOptions(), [measure], among)

@@ -16,8 +16,9 @@ from simstudy.display.formats import html
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
 from simstudy.performance import headline
+from simstudy.performance.columns import probability_of
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import View, folder_of, one_per_fit
+from simstudy.performance.view import View, folder_of, one_per_fit, with_unread
 from simstudy.report import ademp, declared
 from simstudy.report.anova import anova
 from simstudy.report.findings import findings
@@ -122,19 +123,19 @@ def _figures(
 
 
 def _anovas(summary: Summary) -> Iterator[Table]:
-    if sum(len(levels) > 1 for levels in summary.factors.values()) > 1:
+    if sum(len(levels) > 1 for levels in summary.all_factors.values()) > 1:
         for measure in ("power", "rmse"):
             with suppress(InputError):  # the study lacks the measure, or has too many levels
                 yield anova(summary, measure, order=1, **declared.main_estimands(summary, measure))
 
 
 def _worst_failures(summary: Summary) -> Table | None:
-    fits = one_per_fit(summary, summary.frame)
+    fits = one_per_fit(summary, with_unread(summary, summary.frame))
     worst = fits[fits.n_failed > 0].nlargest(WORST, "failure_rate")
     if worst.empty:
         return None
     view = View(summary, worst, (), summary.labels)
-    names = ["method", *summary.factors]
+    names = ["method", *summary.all_factors]
     counts = {"n_failed": "Failed", "n_improper": "Improper", "n_attempted": "Fits"}
     rows: list[list[Cell]] = [
         [*(view.text(name, row[name]) for name in names), *(Number(row[c], 0) for c in counts)]
@@ -184,6 +185,9 @@ def _command(summary: Summary) -> str:
             run += ["--only", f"{factor}={','.join(map(str, levels))}"]
     choices = ["--alpha", str(summary.alpha)] if summary.alpha != 0.05 else []
     choices += ["--reference", summary.reference] if summary.reference is not None else []
+    quantiles = set(filter(None, map(probability_of, summary.frame)))
+    if added := sorted(quantiles - set(summary.design.get("quantiles") or ())):
+        choices += ["--quantiles", ",".join(map(str, added))]
     flags = ("drop_improper", "all_succeeded", "normal_theory")
     choices += [f"--{flag.replace('_', '-')}" for flag in flags if getattr(summary, flag)]
     folder = f"results/{name}"

@@ -41,7 +41,8 @@ def test_outcomes_have_their_own_table_of_means(folder):
     summary = simstudy.Summary.read(folder)
     shown = overview(summary)
     assert set(shown["estimands"].frame.estimand) == {"mu"}
-    means = shown["outcomes"].frame.set_index("estimand").value
+    means = shown["outcomes"].frame.groupby("estimand").value.mean()
+    assert len(shown["outcomes"].rows) == 8  # by condition, since they fit
     assert list(means.index) == ["flagged", "positive"]
     expected = summary.frame.query("estimand == 'flagged'")["mean"].mean()
     assert means["flagged"] == pytest.approx(expected)

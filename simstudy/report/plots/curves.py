@@ -13,7 +13,6 @@ from simstudy.design.displays import PlotOptions
 from simstudy.display.formats.typography import typeset
 from simstudy.performance.columns import RATES
 from simstudy.performance.summary import Summary
-from simstudy.performance.tabulation import main_measure
 from simstudy.performance.view import NOT_NULL, NothingToShow, View
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import caption, draw_target, grid, label_axes, title
@@ -55,7 +54,7 @@ def power(summary: Summary, options: PlotOptions) -> style.Plot:
 
 
 def curves(summary: Summary, options: PlotOptions) -> style.Plot:
-    view = View.of(summary, options, [main_measure(summary)])
+    view = View.of(summary, options)
     return _curves(view, _layout(view, options, _x(view, options), averaging=True), options)
 
 
@@ -66,6 +65,7 @@ def dots(summary: Summary, options: PlotOptions) -> style.Plot:
 
 
 def _dots(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot:
+    view = _repeated(view, layout)
     crowded = view.count(layout.placed) < len(view.rows)
     figure, notes = _draw(view, view.rows, layout, options, _swarm if crowded else _bars)
     notes += ["Each point is a condition."]
@@ -77,13 +77,19 @@ def _dots(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot:
 def _curves(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot:
     if not view.can_average(layout.placed):
         return _dots(view, layout, options)
+    view = _repeated(view, layout)
     cells = view.averaged(layout.placed)
     joined = _is_scale(view, layout.x)
     figure, notes = _draw(view, cells, layout, options, _band if joined else _bars)
-    notes += view.averaging_note(layout.placed, cells, "point")
+    notes += view.averaging_note(layout.placed, cells, "point") + view.uneven_note(layout.placed)
     notes += [_BARS.replace("Bars", "Bands") if joined else _BARS]
     figure.caption = caption(view, layout.placed, _subject(view, layout), notes)
     return figure
+
+
+def _repeated(view: View, layout: Arrangement) -> View:
+    """A method that does not read an analysis factor is level along it, and in all its panels."""
+    return view.repeated([layout.x, *([] if "method" in layout.panels else layout.panels)])
 
 
 def _subject(view: View, layout: Arrangement) -> str:
@@ -98,6 +104,7 @@ def _is_scale(view: View, name: str) -> bool:
 def _x(view: View, options: PlotOptions) -> str:
     """That asked for, or else the numeric factor with the most levels, any factor or the method."""
     free = [name for name in view.factors if name not in options.placed()]
+    free = [name for name in free if name not in view.analysis_factors] or free
     best = max(free, key=lambda f: (_is_scale(view, f), view.count([f])), default="method")
     return options.x or best
 
@@ -115,20 +122,25 @@ def _layout(view: View, options: PlotOptions, x: str, averaging: bool) -> Arrang
     if unplaced("estimand"):
         only_tests = (view.rows.kind == "test").all()
         (lines if only_tests and options.lines is None else panels).insert(0, "estimand")
+    if options.lines is None:
+        analysis = list(filter(unplaced, view.analysis_factors))
+        lines += view.fitting(analysis, DEFAULT_LINES, lines)
+    if options.panels is None:
+        panels += filter(unplaced, view.analysis_factors)
     if not lines and options.lines is None and options.panels is None:
         free = [name for name in view.factors if not view.settles([x, *panels], name)]
         lines = view.fitting(free, DEFAULT_LINES)[:1]
     if averaging and options.panels is None:
         tells_more = not view.settles([x, *lines, *panels], "true")
         tells_more &= NOT_NULL not in view.levels("true")
-        free = list(filter(unplaced, view.factors))
+        free = list(filter(unplaced, [*view.deciding_factors(), *view.factors]))
         for name in ["true", *free] if tells_more else free:
             if not view.settles([x, *lines, *panels], name):
                 panels += view.fitting([name], DEFAULT_PANELS, panels)
     elif options.panels is None and not panels:
         panels += view.fitting(filter(unplaced, view.factors), DEFAULT_PANELS)[:2]
-    if averaging and not view.settles([x, *lines, *panels], "hypothesis"):
-        panels.append("hypothesis")
+    if averaging and not view.settles([x, *lines, *panels], view.truth):
+        panels.append(view.truth)
     return Arrangement(x, lines, panels)
 
 

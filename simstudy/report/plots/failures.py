@@ -27,6 +27,7 @@ def failures(summary: Summary, options: PlotOptions) -> style.Plot:
     shown = [pair for pair, found in troubled.stack().items() if found]
     shown = shown or [(method, view.measure) for method in troubled.index]
     rows, columns = _layout(replace(view, measures=(shown[0][1],)), options)
+    view = view.repeated(rows + columns)
     cells = view.averaged(rows + columns)
     down, across = (list(dict(view.parts(cells, names))) for names in (rows, columns))
     per_row = min(len(shown), max(1, 12 // len(across)), 3)
@@ -53,7 +54,7 @@ def failures(summary: Summary, options: PlotOptions) -> style.Plot:
 def _layout(view: View, options: PlotOptions) -> tuple[list[str], list[str]]:
     """The rows and columns asked for, or else the factors that matter most."""
     for name in options.placed():
-        if name not in view.summary.factors:
+        if name not in view.summary.all_factors:
             raise InputError(f"a map of failures is laid out by factors, and '{name}' is not one")
     free = [name for name in view.by_influence() if name not in options.placed()]
     rows = list(options.rows or view.fitting(free[:1] + free[2:], DEFAULT_ROWS) or free[:1])
@@ -77,6 +78,7 @@ def _draw(axes: Axes, percent: np.ndarray) -> None:
 def _caption(view: View, placed: list[str], cells: pd.DataFrame, troubled: pd.DataFrame) -> str:
     notes = ["Percentage of fits that failed or were improper; each panel has its own shading."]
     notes += view.fixed_note(placed) + view.averaging_note(placed, cells, "cell")
+    notes += view.uneven_note(placed)
     if troubled.any(axis=None) and not troubled.all(axis=None):
         notes += ["A panel that would be all zeros is left out."]
     return " ".join(notes + view.summary.notes[1:])

@@ -36,7 +36,7 @@ def plot(results: Summary | str | Path, kind: str, **options: Any) -> style.Plot
     """
     chosen = PlotOptions(kind=kind, **options)
     summary = Summary.read(results)
-    chosen.check(summary.factors)
+    chosen.check(summary.all_factors)
     with style.styled():
         if kind in _FROM_SUMMARY:
             figure = _FROM_SUMMARY[kind](summary, chosen)

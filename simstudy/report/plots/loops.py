@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from simstudy.design.displays import PlotOptions
 from simstudy.display.formats.typography import typeset
 from simstudy.performance.summary import Summary
-from simstudy.performance.tabulation import main_measure
 from simstudy.performance.view import NothingToShow, View
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import MAX_PANELS, caption, draw_target, title
@@ -18,9 +17,11 @@ DEFAULT_STEPS = 100
 
 
 def nested_loop(summary: Summary, options: PlotOptions) -> style.Plot:
-    has_rmse = summary.frame.rmse.notna().any()
-    view = View.of(summary, options, ["rmse" if has_rmse else main_measure(summary)])
+    frame = summary.frame
+    has_rmse = frame.rmse[frame.estimand.isin(options.estimand or frame.estimand)].notna().any()
+    view = View.of(summary, options, ["rmse"] if has_rmse else [])
     loops = _loops(view, options)
+    view = view.repeated(loops)
     apart = [name for name in ("estimand", "method") if view.varies(name) and name not in loops]
     only_tests = (view.rows.kind == "test").all()
     panels = [name for name in apart if name == "estimand" and not only_tests]
@@ -47,7 +48,7 @@ def nested_loop(summary: Summary, options: PlotOptions) -> style.Plot:
     _draw_loops(below, view, steps)
     style.legend(figure)
     notes += [f"The steps below give the levels in each of {len(steps):,} combinations."]
-    notes += view.averaging_note(loops, cells, "step")
+    notes += view.averaging_note(loops, cells, "step") + view.uneven_note(loops)
     first = f"{view.subject([*apart, *loops])}, in a nested-loop plot"
     figure.caption = caption(view, loops, first, notes)
     return figure
@@ -61,8 +62,8 @@ def _loops(view: View, options: PlotOptions) -> list[str]:
         raise NothingToShow("a nested-loop plot needs a factor that varies")
     if not view.can_average(loops):
         loops += [factor for factor in view.factors if factor not in loops]
-    if not view.settles(["estimand", "method", *loops], "hypothesis"):
-        loops.insert(0, "hypothesis")
+    if not view.settles(["estimand", "method", *loops], view.truth):
+        loops.insert(0, view.truth)
     return loops
 
 

@@ -7,14 +7,18 @@ from matplotlib.axes import Axes
 
 from simstudy.core.errors import InputError
 from simstudy.display.formats.typography import symbol_and_rest, typeset
-from simstudy.performance.view import View
+from simstudy.performance.view import UNREAD, View
 from simstudy.report.plots import style
 
 MAX_PANELS = 48
 
 
 def title(view: View, names: Sequence[str], levels: Sequence[Any], joint: str = "\n") -> str:
-    return joint.join(map(typeset, map(view.named, names, levels)))
+    return joint.join(
+        typeset(view.named(name, level))
+        for name, level in zip(names, levels, strict=True)
+        if level != UNREAD
+    )
 
 
 def grid(view: View, by: Sequence[str], **options: Any) -> tuple[style.Plot, list[Axes]]:

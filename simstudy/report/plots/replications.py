@@ -39,7 +39,7 @@ def of_one_condition(
     """The usable replications of the chosen condition; of several, the one that covers worst."""
     view = View.of(
         summary, options, ["coverage"] if options.kind == "zip" else ["mean", "coverage"]
-    )
+    ).by_variant()
     view = view.where((view.rows.kind == "estimate") & view.rows[view.measure].notna())
     if view.rows.empty:
         raise NothingToShow("these results have no estimates, only tests or outcomes")

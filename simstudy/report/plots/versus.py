@@ -38,7 +38,7 @@ def estimates(replications: OneCondition) -> style.Plot:
 
 
 def measures(summary: Summary, options: PlotOptions) -> style.Plot:
-    view = View.of(summary, options)
+    view = View.of(summary, options).by_variant()
     by = ["hypothesis", "estimand"] if view.measure == "rejection_rate" else ["estimand"]
     paired = {
         levels: part.set_index([*summary.factors, "estimand", "method"])[view.measure]
