@@ -1,6 +1,6 @@
-"""Commands that analyse real data with a structural equation model."""
+"""Commands that fit models outside a run: to real data, and again to stored replications."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,24 @@ def _names_by_key(context: Any, option: Any, given: tuple[str, ...]) -> dict[str
     return lists
 
 
+def _rates(_context: Any, _option: Any, given: str | None) -> tuple[float, float] | None:
+    try:
+        low, high = map(float, given.split(",")) if given else (0, 0)
+    except ValueError:
+        raise click.BadParameter(f"expected two rates, as in 0,0.2, not '{given}'") from None
+    return (low, high) if given else None
+
+
+def _priors(_context: Any, _option: Any, given: str | None) -> str | dict[str, float] | None:
+    if given in (None, "paper"):
+        return given
+    try:
+        pairs = (item.split("=") for item in str(given).split(","))
+        return {name.strip(): float(scale) for name, scale in pairs}
+    except ValueError:
+        raise click.BadParameter(f"expected paper or NAME=SCALE,..., not '{given}'") from None
+
+
 def _list(*names: str, metavar: str, help: str, required: bool = False) -> Any:
     """An option with names between commas, which may also be repeated."""
     settings: dict[str, Any] = {"metavar": metavar, "help": help, "required": required}
@@ -41,15 +59,19 @@ def _choice(name: str, choices: str, help: str, **settings: Any) -> Any:
     return click.option(name, type=kind, help=help, **settings)
 
 
-def _method(command: str, default: str, help: str) -> Any:
-    offered = " ".join(registry.methods_of(command))
-    return _choice("--method", offered, help, default=default, show_default=True)
+def _method(offered: Iterable[str], default: str, help: str) -> Any:
+    return _choice("--method", " ".join(offered), help, default=default, show_default=True)
 
 
+_FILE = click.Path(path_type=Path, dir_okay=False)
+_file = click.argument("data", type=click.Path(path_type=Path))
+_reference = click.option(
+    "--reference", metavar="LEVEL", help="The first group.  [default: by alphabet]"
+)
 _data = together(
-    click.argument("data", type=click.Path(path_type=Path)),
+    _file,
     click.option("--group", metavar="COL", help="The column of the groups."),
-    click.option("--reference", metavar="LEVEL", help="The first group.  [default: by alphabet]"),
+    _reference,
     _list("--order", metavar="LEVELS", help="The groups to use, in order."),
     data_file,
     _choice("--divisor", "n-1 n", "That of published SDs and covariances.  [default: n-1]"),
@@ -68,19 +90,20 @@ _equalities = together(
     _list("--equal", metavar="KINDS", help="Equal across groups: loadings,intercepts,residuals..."),
     _list("--partial", metavar="NAMES", help="Exceptions to equality, as in 'f=~x2,x3~1'."),
 )
+_json = click.option("--json", is_flag=True, help="Print one JSON object.")
 _output = together(
     click.option("--alpha", type=float, help="The level of tests and intervals.  [default: 0.05]"),
-    click.option("--json", is_flag=True, help="Print one JSON object."),
+    _json,
     click.option(
         "--out",
         metavar="FILE",
-        type=click.Path(path_type=Path, dir_okay=False),
+        type=_FILE,
         help="Also write the tables to a new .txt, .md, .csv, .tex, .html, .xlsx or .docx file.",
     ),
 )
 
 
-def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **options: Any) -> None:
+def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **options: Any) -> Any:
     from simstudy.display import formats
 
     if out:
@@ -92,11 +115,12 @@ def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **optio
     click.echo(found.to_json() if json else found)
     if out:
         found.save(out)
+    return found
 
 
 @click.command()
 @_model
-@_method("fit", "ml", "The estimator.")
+@_method(registry.methods_of("fit"), "ml", "The estimator.")
 @together(_data, _by, _equalities, _ml, _se, _instruments)
 @_lists("--composites", "LATENT=NAMES", "OLS: the indicators to average.  [default: all]")
 @click.option("--meanstructure", is_flag=True, default=None, help="Fit means with one group too.")
@@ -109,7 +133,7 @@ def fit(compare: str | None, **options: Any) -> None:
 
     DATA is a CSV, TSV, Excel, Parquet, SPSS or Stata file of rows, or of published moments.
     """
-    from simstudy.real_data.methods import model_text
+    from simstudy.real_data.fitting import model_text
 
     rivals = {"compare": {"model": model_text(compare)}} if compare else None
     _analyse(simstudy.fit, compare=rivals, **options)
@@ -127,7 +151,7 @@ def invariance(**options: Any) -> None:
 @click.option("--criterion", metavar="COL", required=True, help="What they predict.")
 @_list("--test", metavar="COLS", help="The indicators whose intercepts may differ.")
 @_list("--covariates", metavar="COLS", help="Further predictors, taken as observed.")
-@_method("mipi", "2sls", "The latent estimator.")
+@_method(registry.methods_of("mipi"), "2sls", "The latent estimator.")
 @_choice("--observed", "composite scores", "The observed test's predictors.  [default: composite]")
 @click.option(
     "--center/--no-center",
@@ -138,3 +162,86 @@ def invariance(**options: Any) -> None:
 def mipi(**options: Any) -> None:
     """Test measurement and prediction invariance, without model syntax."""
     _analyse(simstudy.mipi, **options)
+
+
+@click.command()
+@_file
+@click.option("--status", metavar="COL", required=True, help="The column of the two classes.")
+@click.option(
+    "--score",
+    metavar="COL",
+    required=True,
+    multiple=True,
+    help="A higher score points to the positive class. Repeat to compare scores.",
+)
+@_method(
+    ["empirical", "binormal", "ordinal"],
+    "empirical",
+    "No model, normal scores in each class, or probit ratings.",
+)
+@click.option("--bayes", is_flag=True, help="Binormal or ordinal: summarise the posterior.")
+@click.option("--group", metavar="COL", help="Compare the curves of these groups.")
+@click.option(
+    "--cluster", metavar="COL", help="Curves by cluster; two-level if binormal and Bayes."
+)
+@click.option("--positive", metavar="LEVEL", help="The positive class.  [default: 1, true or yes]")
+@_reference
+@click.option("--reverse", metavar="COL", multiple=True, help="A score that is lower in positives.")
+@click.option("--fpr", metavar="LOW,HIGH", callback=_rates, help="Partial AUC over these rates.")
+@click.option("--tpr", metavar="LOW,HIGH", callback=_rates, help="The same, for sensitivity.")
+@click.option("--boxcox", is_flag=True, help="Binormal ML: transform the scores first.")
+@_choice(
+    "--interval",
+    "adjusted wald",
+    "Intervals and tests: adjusted for small samples, or plain.  [default: adjusted]",
+)
+@_choice(
+    "--tests",
+    "calibrated broca",
+    "Bayes: broca gives the paper's chi-squares.  [default: calibrated]",
+)
+@click.option("--priors", metavar="paper|NAME=SCALE,...", callback=_priors, help="Other priors.")
+@click.option("--draws", type=int, metavar="N", help="In each of 4 chains.  [default: 5000]")
+@click.option("--seed", type=int, default=0, help="Of draws and bands.  [default: 0]")
+@together(data_file, _output)
+@click.option("--plot", type=_FILE, help="Draw the curves in a .png, .svg or .pdf file.")
+@click.option("--save-draws", type=_FILE, help="Write the posterior draws to a new CSV file.")
+def roc(plot: Path | None, save_draws: Path | None, **options: Any) -> None:
+    """ROC curves of real data, and tests between them.
+
+    DATA is a CSV, TSV, Excel, Parquet, SPSS or Stata file with one row per person.
+    """
+    from simstudy.store import outputs
+
+    if save_draws and (save_draws.exists() or save_draws == options["out"]):
+        raise InputError(f"{save_draws} exists already, or is named twice")
+    if save_draws and not options["bayes"]:
+        raise InputError("--save-draws needs --bayes")
+    if plot:
+        from simstudy.report.plots.style import checked_path
+
+        checked_path(plot)
+    found = _analyse(simstudy.roc, **options)
+    if save_draws:
+        outputs.save(save_draws, found.draws_frame().to_csv(lineterminator="\n").encode())
+    if plot:
+        found.plot().save(plot)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--replications", default=20, show_default=True, help="How many, for each method.")
+@click.option("--seed", default=0, show_default=True, help="Decides which are chosen.")
+@click.option("--tolerance", default=0.01, show_default=True, help="In standard errors.")
+@click.option(
+    "--design", metavar="DESIGN", help="The design, if its generator is not from your own run."
+)
+@_json
+def crosscheck(folder: Path, json: bool, **options: Any) -> None:
+    """Refit some replications with semopy and statsmodels.
+
+    Exits with 1 if they disagree with the stored results, and with 2 if nothing can be checked.
+    """
+    checked = simstudy.crosscheck(folder, progress=True, **options)
+    click.echo(checked.to_json() if json else checked)
+    click.get_current_context().exit(0 if checked.agrees else 1)

@@ -1,6 +1,5 @@
 """Refit some of a run's replications with other libraries, and compare with what is stored."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,7 +110,7 @@ def crosscheck(
     built_in = [name for name in opened.methods if tables[name]["use"] in registry.METHODS]
     built = design_of(opened, built_in, design)
     older = revised(built, opened.plan)
-    rows: list[dict[str, Any]] = []
+    rows: list[tuple[Any, ...]] = []
     notes: list[str] = []
     for name in opened.methods:
         chosen = _chosen(opened, name, replications, seed)
@@ -137,23 +136,19 @@ def _chosen(
     conditions = [planned for planned in folder.conditions if method in planned.fingerprints]
     ends = np.cumsum([0, *(folder.stored(planned, method) for planned in conditions)])
     picks = np.random.default_rng(seed).choice(ends[-1], min(count, ends[-1]), replace=False)
-    positions = defaultdict(list)
-    for pick in sorted(picks):
-        at = int(np.searchsorted(ends, pick, "right")) - 1
-        positions[at].append(pick - ends[at])
-    for at, (planned, stored) in zip(
-        positions, folder.read(conditions[i] for i in positions), strict=True
-    ):
+    owners = np.searchsorted(ends, picks, "right") - 1
+    used = np.unique(owners).tolist()
+    for at, (planned, stored) in zip(used, folder.read(conditions[i] for i in used), strict=True):
         if method not in stored or len(stored[method].replications) < ends[at + 1] - ends[at]:
             raise InputError(f"{folder.path}: some estimates are damaged; run the design again")
         numbers, estimates = stored[method]
-        for i in positions[at]:
+        for i in np.sort(picks[owners == at]) - ends[at]:
             yield planned, int(numbers[i]), estimates.take(slice(i, i + 1))
 
 
 def _check(
     design: Design, name: str, chosen: Iterator[tuple[PlannedCondition, int, Estimates]]
-) -> tuple[list[dict[str, Any]], list[str]]:
+) -> tuple[list[tuple[Any, ...]], list[str]]:
     """One method's differences, and remarks on what was left unchecked."""
     method: Any = design.built_methods.get(name)
     if registry.name_of(method) not in _COUNTERPARTS:
@@ -168,14 +163,9 @@ def _check(
         if (refit := refitted(method, sample, stored)) is None:
             unsolved += 1
             continue
-        place: dict[str, Any] = {
-            "method": name,
-            "library": library,
-            "condition": str(planned.condition),
-        }
-        place |= {"replication": replication + 1}
+        place = (name, library, str(planned.condition), replication + 1)
         gaps = dict(gaps_between(method, sample, stored, refit))
-        rows += [place | {"name": key} | gap for key, gap in gaps.items()]
+        rows += [(*place, key, *(gap.get(k, np.nan) for k in _GAPS)) for key, gap in gaps.items()]
         unchecked |= {key: None for key in (*stored.names, *stored.tests) if key not in gaps}
         unchecked |= {f"the SE of {k}": None for k, g in gaps.items() if g.keys() == {"estimate"}}
     remarks = {

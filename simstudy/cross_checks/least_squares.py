@@ -38,7 +38,8 @@ def two_stage(method: TSLS, sample: Sample, _stored: Estimates) -> Refit:
     wanted = free_parameters(table, method.names_needed(table))
     for equation in equations_of(table, method.instruments, wanted):
         y, regressors = _sides(equation, x, group)
-        instruments = _instruments(equation, table.layout.observed, x, group)
+        own = x[:, [*map(table.layout.observed.index, equation.instruments), -1]]
+        instruments = np.hstack([own * (group == g)[:, None] for g in range(table.groups)])
         fitted = IV2SLS(y, regressors, instruments).fit()
         covariance = _covariance(method.se, fitted, fitted.exog_hat, group)
         if method.se == "pooled":  # statsmodels divides by n - k, and the paper's 2SLS by n
@@ -73,13 +74,6 @@ def _j(y: np.ndarray, regressors: np.ndarray, instruments: np.ndarray, sd: np.nd
     """What the instruments explain of the residuals, with each row over its residual `sd`."""
     residuals = IV2SLS(y / sd, regressors / sd[:, None], instruments).fit().resid
     return linear_model.OLS(residuals, instruments, hasconst=False).fit().ess
-
-
-def _instruments(
-    equation: Equation, variables: tuple[str, ...], x: np.ndarray, group: np.ndarray
-) -> np.ndarray:
-    own = x[:, [*map(variables.index, equation.instruments), -1]]
-    return np.hstack([own * (group == g)[:, None] for g in range(len(equation.outcome))])
 
 
 def _covariance(se: str, fitted: Any, projected: np.ndarray, group: np.ndarray) -> np.ndarray:

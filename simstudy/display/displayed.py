@@ -36,7 +36,7 @@ class Displayed(ABC):
 
     def _as_text(self, part: Part) -> str:
         if isinstance(part, TableLayout):
-            return plain.text([part])
+            return plain.text(part)
         return part if isinstance(part, str) else self._written(part.to_string)
 
     def _as_html(self, part: Part) -> str:

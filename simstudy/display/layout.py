@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 MISSING = "-"
+GAP = "  "  # between columns
 
 
 class Number(NamedTuple):
@@ -34,6 +35,10 @@ class Number(NamedTuple):
 
 
 Cell = Number | str
+
+
+def marks(cell: Cell) -> str:
+    return cell.marks if isinstance(cell, Number) else ""
 
 
 class Span(NamedTuple):
@@ -81,3 +86,14 @@ class TableLayout:
 
     def is_numeric(self, column: int) -> bool:
         return any(isinstance(row[column], Number) for row in self.rows)
+
+    def widths(self, texts: Sequence[Sequence[str]] = ()) -> list[int]:
+        """Each column's characters, with room for its headings. `texts` may replace the cells."""
+        rows = texts or [[str(cell) + marks(cell) for cell in row] for row in self.rows]
+        width = [max((len(row[i]) for row in rows), default=0) for i in range(len(self.columns))]
+        for spans in reversed(self.headings()):
+            for text, start, count in spans:
+                short = len(text) - sum(width[start : start + count]) - len(GAP) * (count - 1)
+                for i in range(max(short, 0)):
+                    width[start + i % count] += 1
+        return width

@@ -24,17 +24,15 @@ class Table(TableLayout, Displayed):
     frame: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @classmethod
-    def from_frame(
-        cls, frame: pd.DataFrame, /, title: str, digits: int = 3, **fields: Any
-    ) -> "Table":
+    def from_frame(cls, frame: pd.DataFrame, /, title: str, **fields: Any) -> "Table":
         """The index becomes the stub, and the outer levels of the columns become spanners.
 
-        Values are text, `Number`s, integers, or floats to show with `digits` decimals.
+        Values are text, `Number`s, integers, or floats to show with three decimals.
         """
         stub = [("" if name is None else str(name),) for name in frame.index.names]
         columns = [tuple(map(str, _levels(column))) for column in frame.columns]
         rows = [
-            [*map(str, _levels(label)), *(_cell(value, digits) for value in values)]
+            [*map(str, _levels(label)), *map(_cell, values)]
             for label, *values in frame.itertuples(name=None)
         ]
         return cls(title, stub + columns, rows, len(stub), **{"frame": frame} | fields)
@@ -77,11 +75,11 @@ def _levels(label: Any) -> tuple[Any, ...]:
     return label if isinstance(label, tuple) else (label,)
 
 
-def _cell(value: Any, digits: int) -> Cell:
+def _cell(value: Any) -> Cell:
     if isinstance(value, Number | str):
         return value
     if pd.isna(value):
         return Number(math.nan)
     if pd.api.types.is_bool(value):
         return str(value)
-    return Number(float(value), 0 if pd.api.types.is_integer(value) else digits)
+    return Number(float(value), 0 if pd.api.types.is_integer(value) else 3)

@@ -14,15 +14,7 @@ import pyarrow.compute as pc
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.readers.grid import tidy_text
-from simstudy.readers.numerals import (
-    BLANKS,
-    NOT_A_NUMBER,
-    Style,
-    as_numbers,
-    first_fault,
-    is_numeral,
-    trimmed,
-)
+from simstudy.readers.numerals import Style, as_numbers, first_fault, is_numeral, trimmed
 
 _TRUTHS = pa.array(["true", "false"])
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0_]{3,}[!?])")
@@ -41,22 +33,18 @@ def cells(table: pd.DataFrame, name: str) -> pd.Series:
     if name not in table.columns:
         if f"{name} (2)" in table.columns:
             raise InputError(f"several columns are named '{name}'; rename them with --names")
-        raise InputError(unknown("column", name, table.columns) + _where_names_are(table, name))
+        message = unknown("column", name, table.columns)
+        if "writing" in table.attrs and len(table):
+            message += (
+                f". The data start at {table.index.name} {table.index[0]}; --skip leaves out lines "
+                "above the header, and --names names the columns of a file without one"
+            )
+        raise InputError(message + _encoding_hint(table, name))
     stored = table[name]
     kind = getattr(stored.dtype, "pyarrow_dtype", pa.null())
     if pa.types.is_dictionary(kind):  # a factor
         return _arrow(stored).to_pandas().set_axis(stored.index)
     return stored
-
-
-def _where_names_are(table: pd.DataFrame, name: str) -> str:
-    hint = ""
-    if "writing" in table.attrs and len(table):
-        hint = (
-            f". The data start at {table.index.name} {table.index[0]}; --skip leaves out lines "
-            "above the header, and --names names the columns of a file without one"
-        )
-    return hint + _encoding_hint(table, name)
 
 
 def _encoding_hint(table: pd.DataFrame, name: str) -> str:
@@ -98,12 +86,10 @@ def _arrow(stored: pd.Series) -> pa.ChunkedArray:
 def _texts(table: pd.DataFrame, name: str) -> tuple[pa.ChunkedArray, Style]:
     """The column as text, null where a number is missing; and how its numbers are written."""
     stored, declared = cells(table, name), declared_missing(table, name)
-    if writing := table.attrs.get("writing"):
-        style, blanks = writing
-    else:
-        style, blanks = Style(), BLANKS
+    style = table.attrs.get("writing", Style())
+    if "writing" not in table.attrs:
         stored = stored.astype("string").replace({"True": "1", "False": "0"})
-    return trimmed(_arrow(stored).cast(pa.string()), blanks + declared), style
+    return trimmed(_arrow(stored).cast(pa.string()), style.blanks + declared), style
 
 
 def _values(text: pa.ChunkedArray, style: Style) -> pa.ChunkedArray | None:
@@ -157,7 +143,7 @@ def _among(values: np.ndarray, declared: tuple[str, ...]) -> np.ndarray:
 def _not_numbers(table: pd.DataFrame, name: str, text: pa.ChunkedArray) -> str:
     at, reason = first_fault(text)
     cell = text[at].as_py()
-    if reason == NOT_A_NUMBER:
+    if not is_numeral(cell):
         reason = "is a spreadsheet error" if _SPREADSHEET_ERROR.fullmatch(cell) else reason
         words = [not is_numeral(below or "") for below in text[at : at + 10].to_pylist()]
         is_header = at == 0 and not all(words)  # further rows of headings above the numbers

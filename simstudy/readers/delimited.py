@@ -1,4 +1,4 @@
-"""Text files: find the delimiter and the header, then let Arrow split the rest."""
+"""Text files: decode them, find the delimiter and the header, then let Arrow split the rest."""
 
 import csv
 import io
@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from bs4.dammit import UnicodeDammit
 from pyarrow import csv as arrow_csv
 
 from simstudy.core.errors import InputError
 from simstudy.readers.grid import HEAD_ROWS, Header, find_header, tidy
 from simstudy.readers.numerals import BLANKS, is_numeral
 from simstudy.readers.options import FileOptions
-from simstudy.readers.text import read_text
 
 _HEAD_CHARACTERS = 1_000_000
 _PADDING = re.compile(r"(?<![^\r\n ]) +| +(?![^\r\n])")
@@ -45,6 +45,19 @@ class _HeadShape(NamedTuple):
     lines: int = 0  # how many come up to the header's end
     first_line: int = 0  # the header's
     fitting: int = 0  # how many rows have a cell for each name
+
+
+def decoded(content: bytes, encoding: str | None = None) -> str:
+    """In the given encoding; by default in that of a byte-order mark, UTF-8 or Windows-1252."""
+    if encoding or not content:  # for no content, the library would log a false alarm
+        return content.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")
+    usual = ["utf-8", "windows-1252", "latin-1"]  # the last has a character for every byte
+    return UnicodeDammit(content, user_encodings=usual).unicode_markup or ""
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    with pa.input_stream(path) as stream:  # it unpacks .gz, .bz2 and .zst
+        return decoded(stream.read(), encoding)
 
 
 def read_delimited(path: Path, options: FileOptions) -> pd.DataFrame:

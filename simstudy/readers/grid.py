@@ -11,28 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.core.errors import InputError
-from simstudy.readers.numerals import (
-    BLANKS,
-    EVIDENCE_ROWS,
-    Style,
-    as_numbers,
-    is_numeral,
-    style_of,
-    trimmed,
-)
+from simstudy.readers.numerals import BLANKS, Style, as_numbers, is_numeral, style_of, trimmed
 from simstudy.readers.options import FileOptions
 
 HEAD_ROWS = 100
 """The header is among this many first rows."""
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
-
-
-class Writing(NamedTuple):
-    """How a file of text writes its cells."""
-
-    style: Style
-    blanks: tuple[str, ...]  # what stands for a missing number
 
 
 class Header(NamedTuple):
@@ -99,13 +84,12 @@ def tidy(
     if not kept.all():
         columns, lines = [column.filter(kept) for column in columns], lines[kept]
     missing = (*blanks, *(item.rpartition("=")[2] for item in options.na))
-    style = style_of((trimmed(text[:EVIDENCE_ROWS], missing) for text in columns), usual_mark)
     named: list[tuple[str, pa.ChunkedArray]] = []
     for position, (name, text) in enumerate(zip(names, columns, strict=True), 1):
         if name.strip() or not _is_margin(trimmed(text), is_first=not named):
             named.append((name.strip().strip('"') or f"column {position}", text))
     table = as_frame(named, lines)
-    table.attrs["writing"] = Writing(style, blanks)
+    table.attrs["writing"] = style_of(columns, missing, usual_mark)._replace(blanks=blanks)
     return table
 
 

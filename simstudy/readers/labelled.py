@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 
+from simstudy.readers.delimited import decoded
 from simstudy.readers.grid import tidy_text
-from simstudy.readers.text import decoded
 
 # The display formats of dates, each with its origin and the milliseconds in its unit.
 _DATES = {

@@ -19,15 +19,15 @@ _NUMERAL = {
     for mark, other in _OTHER.items()
 }
 _ANY_NUMERAL = re.compile("|".join(_NUMERAL.values()), re.ASCII)
-EVIDENCE_ROWS = 2000
-NOT_A_NUMBER = "is not a number"
+_EVIDENCE_ROWS = 2000
 
 
 class Style(NamedTuple):
-    """A file's decimal mark, and whether its numbers prove it."""
+    """How a file of text writes its numbers."""
 
-    mark: str = "."
-    proven: bool = False
+    mark: str = "."  # of decimals
+    proven: bool = False  # whether its numbers prove that mark
+    blanks: tuple[str, ...] = BLANKS  # what stands for a missing number
 
 
 def is_numeral(cell: str) -> bool:
@@ -44,9 +44,12 @@ def _without(text: pa.ChunkedArray, blanks: tuple[str, ...]) -> pa.ChunkedArray:
     return pc.if_else(blank, None, text) if pc.any(blank).as_py() else text
 
 
-def style_of(columns: Iterable[pa.ChunkedArray], usual_mark: str) -> Style:
+def style_of(
+    columns: Iterable[pa.ChunkedArray], missing: tuple[str, ...], usual_mark: str
+) -> Style:
     """A column that only one mark can explain proves that mark, unless another proves the other."""
-    proven = {m[0] for column in columns if len(m := _marks(column)) == 1}
+    heads = (trimmed(text[:_EVIDENCE_ROWS], missing) for text in columns)
+    proven = {m[0] for head in heads if len(m := _marks(head)) == 1}
     return Style(proven.pop(), proven=True) if len(proven) == 1 else Style(usual_mark)
 
 
@@ -67,7 +70,7 @@ def as_numbers(text: pa.ChunkedArray, style: Style) -> pa.ChunkedArray | None:
         text = pc.replace_substring(text, _OTHER[mark], "")
     text = pc.replace_substring(text, ",", ".") if mark == "," else text
     numbers = _cast(text)
-    if numbers is None and _marks(text[:EVIDENCE_ROWS]) and _marks(text):
+    if numbers is None and _marks(text[:_EVIDENCE_ROWS]) and _marks(text):
         text = pc.replace_substring(_without(text, _NOT_NUMBERS), _MINUS, "-")
         return _cast(pc.replace_substring_regex(text, f"[{_SPACES}]", ""))
     return numbers
@@ -86,7 +89,7 @@ def first_fault(text: pa.ChunkedArray) -> tuple[int, str]:
     cells = _without(text, _NOT_NUMBERS).to_pylist()
     for at, cell in enumerate(cells):
         if cell is not None and not is_numeral(cell):
-            return at, NOT_A_NUMBER
+            return at, "is not a number"
     misfits = [
         [at for at, cell in enumerate(cells) if cell and not re.match(pattern, cell)]
         for pattern in _NUMERAL.values()

@@ -1,6 +1,7 @@
 """Workbooks: Excel's formats and OpenDocument."""
 
 import warnings
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +50,8 @@ def _text(cell: Any) -> str:
 
 def _head(rows: _Rows) -> tuple[list[int], list[list[str]]]:
     """The first rows that hold anything: their positions, and their cells as text."""
-    at: list[int] = []
-    for position, row in enumerate(rows):
-        if row.count("") < len(row):
-            at.append(position)
-        if len(at) == HEAD_ROWS:
-            break
+    filled = (position for position, row in enumerate(rows) if row.count("") < len(row))
+    at = list(islice(filled, HEAD_ROWS))
     return at, [[*map(_text, rows[position])] for position in at]
 
 

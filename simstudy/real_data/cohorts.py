@@ -14,17 +14,12 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
-from simstudy.real_data import methods, results
+from simstudy.real_data import results
 from simstudy.real_data.dataset import Dataset
-from simstudy.real_data.differences import (
-    OBSERVED,
-    GroupDifference,
-    differences_in,
-    explained,
-    sd_units,
-)
-from simstudy.real_data.results import Exportable
+from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
+from simstudy.real_data.fitted import heading
 from simstudy.sem.method import SemMethod
+from simstudy.sem.ols import OLS
 from simstudy.sem.tsls.equations import Equation
 from simstudy.sem.tsls.strength import WEAK, first_stage
 
@@ -35,7 +30,7 @@ _STATUSES = {status: str(status) for status in Status}
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Cohorts(Exportable):
+class Cohorts(results.Exportable):
     """`cohorts` has each one's status, sizes and fit; `estimates` and `tests` their results.
 
     `summary` has a row for each `:=` line (or else each parameter), and `test_summary` one for
@@ -77,12 +72,14 @@ class Cohorts(Exportable):
         cohorts = _cohorts(found, data, method)
         _warn(cohorts.problem.dropna())
         summarised = [name for name in own if name in table.defined] or own
+        at, index = [own.index(name) for name in summarised], results.names_index(summarised)
+        wide = {key: pd.DataFrame(array[:, at], columns=index) for key, array in columns.items()}
         return cls(
-            title=methods.heading(method),
+            title=heading(method),
             cohorts=cohorts,
             estimates=_long(columns, names, own),
             tests=_long(tests, names, list(found.tests)),
-            summary=_summary(_wide(columns, own, summarised), differences, alpha),
+            summary=_summary(wide, {d.name: d.label for d in differences}, alpha),
             test_summary=_rejections(pd.DataFrame(tests["p"], columns=list(found.tests)), alpha),
             notes=(_count(cohorts), *data.notes(), *method.model_notes(table), *notes),
             details={"method": registry.name_of(method), **data.details()},
@@ -142,13 +139,12 @@ class Cohorts(Exportable):
 
     def _observed_table(self) -> Table:
         rows = self.summary[self.summary.observed_mean.notna()]
-        vanishing = "Vanishing"
         cells: dict[tuple[str, str], Sequence[Cell]] = {
             ("Mean", "Latent"): results.precise(rows["mean"], rows.sd),
             ("Mean", "Observed"): results.precise(rows.observed_mean, rows.sd),
             ("", "Observed significant"): rows.observed_significant.astype(int),
-            (vanishing, "Cohorts"): rows.vanishing.astype(int),
-            (vanishing, "Share"): [Number(x, bounded=True) for x in rows.vanishing_share],
+            ("Vanishing", "Cohorts"): rows.vanishing.astype(int),
+            ("Vanishing", "Share"): [Number(x, bounded=True) for x in rows.vanishing_share],
         }
         title = "Significant observed differences that vanish at the latent level"
         notes = [f"Counts are of cohorts, with both tests at {self.alpha:g}."]
@@ -165,9 +161,15 @@ def fit_each(method: SemMethod, data: Dataset) -> Estimates:
     return Estimates.join([*(found for _, found in batches), unfit]).take(np.argsort(positions))
 
 
+def observed_twin(latent: SemMethod, model: str) -> OLS:
+    """OLS of `model`, with the latent method's equalities and any `se` that was asked for."""
+    shared = {"equal", "partial", "se"} & latent.model_fields_set
+    return OLS(model=model, **{key: getattr(latent, key) for key in shared})
+
+
 def _on_composites(method: SemMethod, data: Dataset) -> SemMethod | None:
     """The observed-score twin of a latent model, if OLS can fit its regressions."""
-    twin = methods.observed_twin(method, method.model)
+    twin = observed_twin(method, method.model)
     table = twin.table(len(data.groups))
     with suppress(InputError):
         if table.layout.latent and not method.uses_composites and twin.defined(table):
@@ -250,21 +252,11 @@ def _rejections(p: pd.DataFrame, alpha: float) -> pd.DataFrame:
     return pd.DataFrame({"cohorts": count} | shares, results.names_index(p.columns))
 
 
-def _wide(
-    columns: dict[str, np.ndarray], names: Sequence[str], chosen: Sequence[str]
-) -> dict[str, pd.DataFrame]:
-    """A table of cohorts by the `chosen` names, for each of the arrays (cohorts, names)."""
-    at, index = [names.index(name) for name in chosen], results.names_index(chosen)
-    return {key: pd.DataFrame(array[:, at], columns=index) for key, array in columns.items()}
-
-
-def _summary(
-    wide: dict[str, pd.DataFrame], differences: Sequence[GroupDifference], alpha: float
-) -> pd.DataFrame:
+def _summary(wide: dict[str, pd.DataFrame], meanings: dict[str, str], alpha: float) -> pd.DataFrame:
+    """From a table of cohorts by names for each quantity, and what the differences mean."""
     summary = _rejections(wide["p"], alpha)
     summary["mean"], summary["sd"] = wide["estimate"].mean(), wide["estimate"].std()
-    if differences:
-        meanings = {difference.name: difference.label for difference in differences}
+    if meanings:
         summary["meaning"] = [meanings.get(name, "") for name in summary.index]
         summary["mean_in_sd"] = wide["in_sd"].mean()
     if "observed_p" in wide:

@@ -14,8 +14,6 @@ from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.real_data import results
 from simstudy.real_data.dataset import Dataset
-from simstudy.real_data.methods import heading
-from simstudy.real_data.results import Results
 from simstudy.sem.method import SemMethod, abridged
 from simstudy.sem.solved import Solved
 from simstudy.sem.standardized import standardized
@@ -37,7 +35,7 @@ INDEX_LABELS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Fit(Results):
+class Fit(results.Results):
     """`estimates` has the `:=` lines and the free parameters, by label or by lavaan's name.
 
     `parameters` has every parameter of every group, `indices` the fit of an ML model, and
@@ -52,7 +50,7 @@ class Fit(Results):
 
     @classmethod
     def of(cls, method: SemMethod, data: Dataset, alpha: float) -> "Fit":
-        """The method's estimands must be chosen already, as `methods.completed` does."""
+        """The method's estimands must be chosen already, as `fitting.completed` does."""
         sample, table = data.only_sample(), method.table(len(data.groups))
         solved = method.solve(sample, method.names_needed(table))
         found = method.results(solved, sample)
@@ -62,17 +60,15 @@ class Fit(Results):
             if found.succeeded[0]:
                 scaled = standardized(table, solved.theta[0], method.variances(solved, sample))
             ratio = np.where(found.se[0] > 0, found.estimate[0] / found.se[0], np.nan)
-        added: dict[str, Any] = {
-            "statistic": ratio,
-            "standardized": _by_name(table, scaled, found.names),
-        }
+        columns = {key: a[0] for key, a in results.estimate_columns(found, alpha).items()}
+        columns |= {"statistic": ratio, "standardized": _by_name(table, scaled, found.names)}
         notes = method.model_notes(table) + method.data_notes(solved, data.groups)
         if "chisq" in found.tests and found.tests["chisq"].df[0] == 0:
             del found.tests["chisq"]  # missing values have used up the degrees of freedom
         return cls(
             title=heading(method),
             status=str(Status(found.status[0])),
-            estimates=results.estimates_frame(found, alpha, **added),
+            estimates=pd.DataFrame(columns, results.names_index(found.names), copy=False),
             tests=results.tests_frame(found.tests),
             notes=(*data.notes(), *notes, *_status_notes(found, solved)),
             details={"method": registry.name_of(method), **data.details()},
@@ -193,13 +189,17 @@ class Fit(Results):
         return Table("Instruments", columns, rows, 4, footnotes=footnotes, frame=self.first_stage)
 
 
+def heading(method: SemMethod) -> str:
+    return method.heading() or registry.METHODS[registry.name_of(method)].title
+
+
 def _stage_cells(stage: Any) -> list[Cell]:
     f = Number(stage.f, 1, marks="w" if stage.f < WEAK else "")
     df = f"{stage.df}, {stage.residual_df:.0f}"
     return [stage.regressor, stage.group, f, df, Number(stage.partial_r2, bounded=True)]
 
 
-def _by_name(table: ParameterTable, scaled: np.ndarray, names: Sequence[str]) -> list[float]:
+def _by_name(table: ParameterTable, scaled: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """A shared parameter has its first group's value. A `:=` line that spans groups has none."""
 
     def defined(name: str) -> float:
@@ -210,7 +210,7 @@ def _by_name(table: ParameterTable, scaled: np.ndarray, names: Sequence[str]) ->
             return table.quantities([name], {n: (flat[row], {}) for n, row in reads.items()})[0][0]
 
     flat = scaled.ravel()
-    return [flat[table.rows[name]] if name in table.rows else defined(name) for name in names]
+    return np.array([flat[table.rows[n]] if n in table.rows else defined(n) for n in names])
 
 
 def _status_notes(found: Estimates, solved: Solved) -> list[str]:

@@ -1,17 +1,21 @@
 """Fit a model to real data, with the estimators that studies use."""
 
+import os
 import warnings
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from simstudy.core.errors import InputError, located
+from simstudy import registry
+from simstudy.core.errors import InputError, located, unknown
 from simstudy.execution import memory_needs
-from simstudy.real_data import methods
+from simstudy.readers.delimited import read_text
 from simstudy.real_data.cohorts import Cohorts
 from simstudy.real_data.dataset import Data, Dataset, Reading, Source
 from simstudy.real_data.fitted import Fit
 from simstudy.sem.method import SemMethod
+from simstudy.sem.table import ParameterTable
 
 
 def fit(
@@ -33,7 +37,7 @@ def fit(
             `estimands`, `meanstructure`.
     """
     reading, own = split_options(options, alpha)
-    chosen = methods.build(method, model, own)
+    chosen = build_method(method, model, own)
     chosen, dataset = prepared(chosen, Source.of(data, reading))
     if reading.by is not None:
         return Cohorts.of(chosen, dataset, alpha)
@@ -49,6 +53,46 @@ def split_options(options: dict[str, Any], alpha: float) -> tuple[Reading, dict[
     return reading, {key: value for key, value in options.items() if key not in known}
 
 
+def model_text(model: str | Path) -> str:
+    """The model itself, or the one in a file."""
+    if os.path.isfile(path := os.path.expanduser(str(model))):  # noqa: PTH111, PTH113 - pathlib can raise
+        return read_text(Path(path))
+    if isinstance(model, str) and ("\n" in model or "~" in model[1:]):
+        return model
+    raise InputError(f"{model}: no such model file")
+
+
+def build_method(name: str, model: str | Path, options: Mapping[str, Any]) -> SemMethod:
+    """The method `name`. Another method's option is refused, unless it is a default of ML."""
+    offered = registry.methods_of("fit")
+    if str(name).lower() not in offered:
+        raise InputError(unknown("method", str(name), offered))
+    kind, given = offered[str(name).lower()].load(), dict(options)
+    for key in options.keys() - kind.model_fields.keys():
+        fields = {other: entry.load().model_fields for other, entry in offered.items()}
+        owners = [other for other in offered if key in fields[other]]
+        if "ml" in owners and options[key] == fields["ml"][key].default:
+            del given[key]
+        elif owners:
+            raise InputError(f"'{key}' is an option of {' and '.join(owners)}, not of {name}")
+        else:
+            raise InputError(unknown("option", key, [*Reading.model_fields, *kind.model_fields]))
+    if "indices" in given:
+        raise InputError("indices: a fit reports all of them")
+    return kind(model=model_text(model), **given)
+
+
+def completed(method: SemMethod, table: ParameterTable) -> SemMethod:
+    """`method`, checked, and set to report all that it estimates and a joint test of `:=` lines."""
+    defined = method.defined(table)
+    free = method.estimable(table)
+    joint = method.wald or ({"wald": defined} if len(defined) > 1 else {})
+    changes = {"estimands": method.estimands or defined + free, "wald": joint}
+    method = method.model_copy(update=changes)
+    method.check(table)
+    return method
+
+
 def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     """The method, checked against the groups, and its variables."""
     groups = source.groups.names
@@ -57,7 +101,7 @@ def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
         table = method.table(len(groups))
     dataset = source.dataset(table, method.keeps_incomplete_rows)
     memory_needs.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
-    return methods.completed(method, table), dataset
+    return completed(method, table), dataset
 
 
 def warned(fitted: Fit, model: str = "the fit") -> Fit:

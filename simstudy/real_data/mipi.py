@@ -12,13 +12,12 @@ from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.settings import Names, Settings
 from simstudy.display.tables import Table, Tables
 from simstudy.readers.columns import column
-from simstudy.real_data import methods, results
-from simstudy.real_data.cohorts import Cohorts
+from simstudy.real_data import results
+from simstudy.real_data.cohorts import Cohorts, observed_twin
 from simstudy.real_data.dataset import Data, Source, as_name
 from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
 from simstudy.real_data.fitted import Fit
-from simstudy.real_data.fitting import prepared, split_options, warned
-from simstudy.real_data.results import Results
+from simstudy.real_data.fitting import build_method, completed, prepared, split_options, warned
 
 _CENTRED = "Prediction intercepts compare the groups at the reference group's mean predictors."
 _UNCENTRED = "Prediction intercepts compare the groups where the predictors are 0."
@@ -114,7 +113,7 @@ def _compared(lhs: str, label: str, rhs: str, groups: Sequence[str]) -> list[str
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Invariance(Results):
+class Invariance(results.Results):
     """`estimates` has the differences, latent beside observed. The whole fits are here too."""
 
     latent: Fit
@@ -182,13 +181,13 @@ def mipi(
             column(source.frame, source.column_of(name))
     model = roles.model(groups)
     own = {"wald": roles.joint_tests(groups)} | own
-    latent, dataset = prepared(methods.build(method, model, own), source)
+    latent, dataset = prepared(build_method(method, model, own), source)
     dataset = dataset.centred(roles.predictors) if center else dataset
-    ols = methods.observed_twin(latent, roles.observed_model(groups))
+    ols = observed_twin(latent, roles.observed_model(groups))
     notes = (_CENTRED if center else _UNCENTRED, _OBSERVED[roles.observed])
     if reading.by is not None:
         return Cohorts.of(latent, dataset, alpha, ols, notes)
-    ols = methods.completed(ols, ols.table(len(groups)))  # type: ignore[assignment]
+    ols = completed(ols, ols.table(len(groups)))  # type: ignore[assignment]
     beside = Fit.of(ols, dataset, alpha)
     return _invariance(warned(Fit.of(latent, dataset, alpha)), beside, notes)
 

@@ -12,11 +12,10 @@ import pandas as pd
 from simstudy.core.errors import InputError, located
 from simstudy.core.settings import listed
 from simstudy.display.tables import Table, Tables
-from simstudy.real_data import methods, results
+from simstudy.real_data import results
 from simstudy.real_data.dataset import Data, Source
 from simstudy.real_data.fitted import INDEX_LABELS, Fit
-from simstudy.real_data.fitting import prepared, split_options, warned
-from simstudy.real_data.results import Exportable
+from simstudy.real_data.fitting import build_method, prepared, split_options, warned
 from simstudy.sem.ml.checks import check_nested
 from simstudy.sem.ml.fit import SolvedML, likelihood_ratio
 
@@ -30,7 +29,7 @@ _SHOWN = ("cfi", "rmsea", "srmr", "aic", "bic")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Nested(Exportable):
+class Nested(results.Exportable):
     """`models` has each fit's indices, and `tests` tests each against the one before it."""
 
     fits: dict[str, Fit]
@@ -127,7 +126,7 @@ def invariance(data: Data, model: str | Path, *, alpha: float = 0.05, **options:
     fits: dict[str, Fit] = {}
     for name, equal in LADDER.items():
         step = {"equal": always + equal} if always + equal else {"partial": ()}
-        method = methods.build("ml", model, own | step)
+        method = build_method("ml", model, own | step)
         fitted = Fit.of(*prepared(method, source), alpha)
         same = [key for key in fits if fits[key].solved.table.df >= fitted.solved.table.df]
         if same:

@@ -30,7 +30,7 @@ class Exportable(Displayed):
 
     def to_json(self) -> str:
         """One JSON object, with null for a number that is missing or infinite."""
-        return json.dumps(plain(self.to_dict()), allow_nan=False)
+        return json.dumps(self.to_dict(), allow_nan=False)
 
     def save(self, path: str | Path) -> Path:
         """Write the tables to a .txt, .md, .csv, .tex, .html, .xlsx or .docx file."""
@@ -52,36 +52,19 @@ class Results(Exportable):
     details: Mapping[str, Any] = field(default_factory=dict)  # further keys of the JSON object
     alpha: float = 0.05
 
-    def tables(self) -> Tables:
-        notes = [f"Status: {self.status}.", *self.notes]
-        tables = Tables(estimates=estimates_table(self.estimates, self.title, self.alpha, notes))
-        if len(self.tests):
-            tables["tests"] = tests_table(self.tests, "Tests")
-        return tables
-
     def to_dict(self) -> dict[str, Any]:
         found = {"status": self.status, "estimates": self.estimates, "tests": self.tests}
         return plain(found | dict(self.details) | {"notes": self.notes})
 
 
-def estimate_columns(
-    found: Estimates, alpha: float = 0.05, null: np.ndarray | float = 0.0
-) -> dict[str, np.ndarray]:
+def estimate_columns(found: Estimates, alpha: float = 0.05) -> dict[str, np.ndarray]:
     """The columns of `Results.estimates`, each (reps, names). A failed fit's are NaN."""
     lower, upper = found.interval(alpha)
     columns = {"estimate": found.estimate, "se": found.se, "lower": lower, "upper": upper}
-    columns["p"] = np.where(found.se == 0, np.nan, found.p_value(null))
+    columns["p"] = np.where(found.se == 0, np.nan, found.p_value())
     if found.df is not None:
         columns["df"] = found.df
     return {key: np.where(found.succeeded[:, None], a, np.nan) for key, a in columns.items()}
-
-
-def estimates_frame(
-    found: Estimates, alpha: float = 0.05, null: np.ndarray | float = 0.0, **added: Any
-) -> pd.DataFrame:
-    """`Results.estimates` from a batch of one, with p values against `null`."""
-    columns = {key: array[0] for key, array in estimate_columns(found, alpha, null).items()}
-    return pd.DataFrame(columns | added, names_index(found.names), copy=False)
 
 
 def tests_frame(tests: Mapping[str, Test]) -> pd.DataFrame:
@@ -111,7 +94,7 @@ def precise(values: Iterable[float], errors: Iterable[float]) -> list[Number]:
     ]
 
 
-def estimates_table(frame: pd.DataFrame, title: str, alpha: float = 0.05, notes: Any = ()) -> Table:
+def estimates_table(frame: pd.DataFrame, title: str, alpha: float, notes: Any = ()) -> Table:
     """The index of `frame` is the stub."""
     interval = f"{100 * (1 - alpha):g}% interval"
     cells: dict[tuple[str, str], Any] = {
@@ -129,14 +112,7 @@ def estimates_table(frame: pd.DataFrame, title: str, alpha: float = 0.05, notes:
     cells[interval, "Upper"] = precise(frame.upper, frame.se)
     if "standardized" in frame and frame.standardized.notna().any():
         cells["", "Std."] = [*map(Number, frame.standardized)]
-    shown = pd.DataFrame({key: list(column) for key, column in cells.items()}, frame.index)
-    shown = shown.rename_axis([None] * frame.index.nlevels)
-    return Table.from_frame(shown, title, notes=notes, frame=frame)
-
-
-def tests_table(frame: pd.DataFrame, title: str, notes: Any = ()) -> Table:
-    cells = {"Statistic": frame.statistic, "df": frame.df.map(df_cell), "p": frame.p.map(p_cell)}
-    shown = pd.DataFrame(cells).rename_axis([None] * frame.index.nlevels)
+    shown = pd.DataFrame(cells, frame.index).rename_axis([None] * frame.index.nlevels)
     return Table.from_frame(shown, title, notes=notes, frame=frame)
 
 

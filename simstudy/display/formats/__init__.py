@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from simstudy.core.errors import InputError, unknown
+from simstudy.display.formats import html, plain, sheets
 from simstudy.display.layout import TableLayout
 
 SUFFIXES = {
@@ -15,7 +16,7 @@ SUFFIXES = {
     "excel": ".xlsx",
     "word": ".docx",
 }
-BINARY = (".xlsx", ".docx")
+_ONE_BY_ONE = {".txt": plain.text, ".md": plain.markdown, ".csv": sheets.csv}
 
 
 def suffix_of(format: str) -> str:
@@ -35,7 +36,7 @@ def suffix_of_file(path: Path) -> str:
 
 def as_text(tables: Sequence[TableLayout], format: str) -> str:
     suffix = suffix_of(format)
-    if suffix in BINARY:
+    if suffix in (".xlsx", ".docx"):
         raise InputError(f"the format '{format}' is not text: save it as a {suffix} file")
     return str(_written(tables, suffix))
 
@@ -47,24 +48,15 @@ def encoded(tables: Sequence[TableLayout], path: Path) -> bytes:
 
 
 def _written(tables: Sequence[TableLayout], suffix: str) -> str | bytes:
-    """A writer is imported only when it is needed, because some have slow libraries."""
-    match suffix:
-        case ".txt" | ".md":
-            from simstudy.display.formats import plain
+    """The writers of Word and LaTeX are imported only when needed: their libraries are slow."""
+    if suffix == ".docx":
+        from simstudy.display.formats.word import word
 
-            return plain.text(tables) if suffix == ".txt" else plain.markdown(tables)
-        case ".csv" | ".xlsx":
-            from simstudy.display.formats import sheets
+        return word(tables)
+    if suffix == ".tex":
+        from simstudy.display.formats.latex import latex
 
-            return sheets.csv(tables) if suffix == ".csv" else sheets.excel(tables)
-        case ".tex":
-            from simstudy.display.formats import latex
-
-            return latex.latex(tables)
-        case ".html":
-            from simstudy.display.formats import html
-
-            return html.page(tables)
-    from simstudy.display.formats import word
-
-    return word.word(tables)
+        return "\n\n".join(map(latex, tables))
+    if suffix in _ONE_BY_ONE:
+        return "\n\n".join(map(_ONE_BY_ONE[suffix], tables))
+    return html.page(tables) if suffix == ".html" else sheets.excel(tables)

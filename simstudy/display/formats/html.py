@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from simstudy.display.formats.typography import marks, symbol_and_rest, typeset
-from simstudy.display.layout import Cell, Span, TableLayout
+from simstudy.display.formats.typography import symbol_and_rest, typeset
+from simstudy.display.layout import Cell, Span, TableLayout, marks
 
 # The rules are specific enough to override a notebook's own style for tables.
 STYLE = """

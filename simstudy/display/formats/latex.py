@@ -1,30 +1,20 @@
 """Tables in LaTeX, with booktabs' rules."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from simstudy.display.formats.typography import (
-    marks,
-    natural_widths,
-    one_line,
-    symbol_and_rest,
-    typeset,
-)
-from simstudy.display.layout import Cell, Span, TableLayout
+from simstudy.display.formats.typography import one_line, symbol_and_rest, typeset
+from simstudy.display.layout import Cell, Span, TableLayout, marks
 
 ROWS_PER_PAGE = 36
 SIZES = {72: r"\normalsize", 82: r"\small", 92: r"\footnotesize"}  # by characters in a line
 
 
-def latex(tables: Sequence[TableLayout]) -> str:
-    return "\n\n".join(map(_latex, tables))
-
-
-def _latex(table: TableLayout) -> str:
-    characters = sum(natural_widths(table)) + 2 * len(table.columns)
+def latex(table: TableLayout) -> str:
+    characters = sum(table.widths()) + 2 * len(table.columns)
     size = next((size for most, size in SIZES.items() if characters <= most), None)
     columns = "".join("c" if table.is_numeric(i) else "l" for i in range(len(table.columns)))
     stretched = rf"@{{\extracolsep{{\fill}}}}{columns}@{{\quad}}"  # room for a mark
@@ -63,7 +53,7 @@ def _head(table: TableLayout) -> list[str]:
 def _headings(table: TableLayout, spans: list[Span]) -> Iterator[str]:
     """Columns under a long spanner share its width; LaTeX would give it all to the last."""
     bare = replace(table, columns=[column[-1:] for column in table.columns])
-    for span, own, shared in zip(spans, natural_widths(bare), natural_widths(table), strict=True):
+    for span, own, shared in zip(spans, bare.widths(), table.widths(), strict=True):
         yield rf"\makebox[{shared / 2}em]{{{_label(span)}}}" if shared > own else _label(span)
 
 

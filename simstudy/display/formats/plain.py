@@ -4,20 +4,14 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from simstudy.display.formats.typography import marks, one_line, widths
-from simstudy.display.layout import Cell, Span, TableLayout
-
-GAP = "  "
+from simstudy.display.formats.typography import one_line
+from simstudy.display.layout import GAP, Cell, Span, TableLayout, marks
 
 
-def text(tables: Sequence[TableLayout]) -> str:
-    return "\n\n".join(map(_text, tables))
-
-
-def _text(table: TableLayout) -> str:
+def text(table: TableLayout) -> str:
     groups = table.body()
     rows = _aligned(table, [row for group in groups for row in group])
-    width = widths(table, rows, len(GAP))
+    width = table.widths(rows)
     total = sum(width) + len(GAP) * (len(width) - 1)
     align = ["^" if table.is_numeric(i) else "<" for i in range(len(width))]
 
@@ -65,11 +59,7 @@ def flat_heading(column: tuple[str, ...]) -> str:
     return one_line(", ".join(filter(None, column)))
 
 
-def markdown(tables: Sequence[TableLayout]) -> str:
-    return "\n\n".join(map(_markdown, tables))
-
-
-def _markdown(table: TableLayout) -> str:
+def markdown(table: TableLayout) -> str:
     def cell_text(cell: Cell) -> str:
         return _escaped(str(cell)) + _raised(marks(cell))
 

@@ -11,8 +11,8 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from simstudy.display.formats.plain import flat_heading, note_lines
-from simstudy.display.formats.typography import marks, natural_widths, one_line
-from simstudy.display.layout import Cell, Number, TableLayout
+from simstudy.display.formats.typography import one_line
+from simstudy.display.layout import Cell, Number, TableLayout, marks
 
 _DATE = re.compile(rb"<dcterms:(created|modified)\b.*?</dcterms:\1>")
 
@@ -33,12 +33,9 @@ def _with_se_columns(table: TableLayout) -> TableLayout:
     return replace(table, columns=columns, rows=rows)
 
 
-def csv(tables: Sequence[TableLayout]) -> str:
-    return "\n\n".join(_csv(_with_se_columns(table)) for table in tables)
-
-
-def _csv(table: TableLayout) -> str:
+def csv(table: TableLayout) -> str:
     """One row of headings and no title, so that programs can read it. Footnotes get a column."""
+    table = _with_se_columns(table)
     headings = [flat_heading(column) for column in table.columns]
     rows: list[list[Cell]] = [[*headings, "Notes"] if table.footnotes else [*headings]]
     for row in table.rows:
@@ -98,7 +95,7 @@ def _fill(sheet: Any, table: TableLayout) -> None:
     lines = (line for note in note_lines(table) for line in textwrap.wrap(note, 90))
     for below, line in enumerate(lines, row + 1):
         _put(sheet, below, 0, line)
-    for column, characters in enumerate(natural_widths(table), 1):
+    for column, characters in enumerate(table.widths(), 1):
         sheet.column_dimensions[get_column_letter(column)].width = characters + 3
     sheet.freeze_panes = sheet.cell(top + 1, 1)
     sheet.sheet_view.showGridLines = False

@@ -13,14 +13,8 @@ from docx.oxml.ns import qn
 from docx.shared import Inches, Pt
 
 from simstudy.display.formats.sheets import undated
-from simstudy.display.formats.typography import (
-    marks,
-    natural_widths,
-    one_line,
-    symbol_and_rest,
-    typeset,
-)
-from simstudy.display.layout import Number, TableLayout
+from simstudy.display.formats.typography import one_line, symbol_and_rest, typeset
+from simstudy.display.layout import Number, TableLayout, marks
 
 POINTS = 11
 PADDING = 2.5  # a cell's margins, in characters
@@ -40,7 +34,7 @@ def word(tables: Sequence[TableLayout]) -> bytes:
 
 
 def _add(document: Any, section: Any, table: TableLayout) -> None:
-    characters = [width + PADDING for width in natural_widths(table)]
+    characters = [width + PADDING for width in table.widths()]
     room = _set_page(section, landscape=sum(characters) * CHARACTER * 9 > 6.5 * 72)
     points = max(6, min(POINTS, int(room / (sum(characters) * CHARACTER))))
     widths = [room * width / sum(characters) for width in characters]

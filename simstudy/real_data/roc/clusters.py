@@ -1,7 +1,5 @@
 """Groups compared within clusters, laid out like Tables 1 and 2 of the BROCA paper."""
 
-import itertools
-
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
 from simstudy.real_data.results import Results, p_cell
@@ -19,17 +17,9 @@ _FOOTNOTES = {
 }
 
 
-def cluster_tables(results: Results, layout: CurveLayout, columns: Columns) -> dict[str, Table]:
-    """A table for each score and each group after the first; none without clusters."""
-    tables = {}
-    for score, group in itertools.product(layout.scores, layout.groups[1:]):
-        if columns.cluster:
-            at = layout.subscript(score, "", group if len(layout.groups) > 2 else "")
-            tables[f"clusters{at}"] = _ByCluster(results, layout, score, group).table(columns)
-    return tables
+class ByCluster:
+    """One score in the first group and in `group`, with a row for each cluster."""
 
-
-class _ByCluster:
     def __init__(self, results: Results, layout: CurveLayout, score: str, group: str) -> None:
         self.estimates, self.tests, self.alpha = results.estimates, results.tests, results.alpha
         self.notes, self.layout, self.score = results.notes, layout, score

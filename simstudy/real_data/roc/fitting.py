@@ -10,6 +10,7 @@ import pandas as pd
 
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status
+from simstudy.core.settings import listed
 from simstudy.readers import read_table
 from simstudy.real_data.results import names_index, tests_frame
 from simstudy.real_data.roc.clusters import OWN_DATA
@@ -75,7 +76,8 @@ def roc(
     Raises:
         InputError: If a column cannot be used, or a curve cannot be fitted to these data.
     """
-    columns = Columns(status, _names(score), group, cluster, positive, reference, _names(reverse))
+    score, reverse = list(listed(score)), list(listed(reverse))
+    columns = Columns(status, score, group, cluster, positive, reference, reverse)
     columns.check()
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed: it must be a whole number from 0, not {seed!r:.80}")
@@ -143,10 +145,6 @@ def _withhold(table: pd.DataFrame, data: Scores, solution: RocSolution) -> list[
 def _reciprocals(scores: Scores) -> Scores:
     """Box-Cox needs positive scores, so a reversed one is 1 / score in place of -score."""
     return replace(scores, values=np.where(scores.values < 0, -1 / scores.values, scores.values))
-
-
-def _names(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
 
 
 def _title(model: ROC) -> str:

@@ -1,28 +1,33 @@
-"""What `simstudy.roc` returns."""
+"""What `simstudy.roc` returns: tables, and curves with their pointwise bands."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
 from simstudy.core.errors import InputError
 from simstudy.display.layout import Number
 from simstudy.display.tables import Table, Tables
-from simstudy.real_data.results import Results, plain
-from simstudy.real_data.roc import bands
-from simstudy.real_data.roc.clusters import cluster_tables
+from simstudy.real_data.results import Results, df_cell, estimates_table, p_cell, plain
+from simstudy.real_data.roc.clusters import ByCluster
 from simstudy.real_data.roc.people import Columns
 from simstudy.roc_models.data import Scores
 from simstudy.roc_models.empirical import YOUDEN, Points
+from simstudy.roc_models.posterior import central_limits
 from simstudy.roc_models.solution import RocSolution
 
 if TYPE_CHECKING:
     from simstudy.report.plots.style import Plot
 
 _CURVE = ["score", "cluster", "group"]
+_FPR = np.sin(np.linspace(0, np.pi / 2, 201)) ** 2  # closer at the ends, where curves bend most
+_RESAMPLES = 1000
+_MOST_CORNERS = 2000
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -71,7 +76,7 @@ class RocResults(Results):
 
         def of(curve: int) -> dict[str, np.ndarray]:
             band = self._band(curve, rng)
-            return {"fpr": bands.FPR, "tpr": band[0], "lower": band[1], "upper": band[2]}
+            return {"fpr": _FPR, "tpr": band[0], "lower": band[1], "upper": band[2]}
 
         return self._by_curve(of)
 
@@ -106,13 +111,20 @@ class RocResults(Results):
         return curves_plot(curves, points, self._empirical, self.alpha)
 
     def tables(self) -> Tables:
-        tables = super().tables()
+        notes, layout = [f"Status: {self.status}.", *self.notes], self.data.layout
+        tables = Tables(estimates=estimates_table(self.estimates, self.title, self.alpha, notes))
+        if len(self.tests):
+            shown = self.tests.assign(df=self.tests.df.map(df_cell), p=self.tests.p.map(p_cell))
+            shown = shown.rename(columns={"statistic": "Statistic"}).rename_axis(None)
+            tables["tests"] = Table.from_frame(shown, "Tests", frame=self.tests)
         if self._empirical and len(self.cutoffs):
             tables["cutoffs"] = self._cutoffs_table()
         if self.draws:
             tables["diagnostics"] = self._diagnostics_table()
-        if self.status == "ok":
-            tables |= cluster_tables(self, self.data.layout, self.columns)
+        if self.status == "ok" and self.columns.cluster:
+            for score, group in product(layout.scores, layout.groups[1:]):
+                at = layout.subscript(score, "", group if len(layout.groups) > 2 else "")
+                tables[f"clusters{at}"] = ByCluster(self, layout, score, group).table(self.columns)
         return tables
 
     def to_dict(self) -> dict[str, Any]:
@@ -136,11 +148,11 @@ class RocResults(Results):
 
     def _band(self, curve: int, rng: np.random.Generator) -> np.ndarray:
         if self._empirical:
-            return bands.bootstrap_band(self._points(curve), rng, self.alpha)
+            return _bootstrap_band(self._points(curve), rng, self.alpha)
         if self.draws:
             at = self.data.layout.subscript(*self.data.layout.curves[curve])
-            return bands.posterior_band(self.draws[f"a{at}"], self.draws[f"b{at}"], self.alpha)
-        return bands.likelihood_band(self.solution, curve)
+            return _posterior_band(self.draws[f"a{at}"], self.draws[f"b{at}"], self.alpha)
+        return _likelihood_band(self.solution, curve)
 
     def _by_curve(self, columns: Callable[[int], dict[str, np.ndarray]]) -> pd.DataFrame:
         tables = [
@@ -175,3 +187,41 @@ class RocResults(Results):
 def _decimals(value: float) -> int:
     """Enough to show a cut-off to seven digits, so that it classifies people as it did here."""
     return len(np.format_float_positional(value, 7, fractional=False).partition(".")[2])
+
+
+def _likelihood_band(solution: RocSolution, curve: int) -> np.ndarray:
+    """Phi(a + b z) with the delta method's limits for a + b z: (3, rates)."""
+    a, b, z = solution.position("a", curve), solution.position("b", curve), ndtri(_FPR[1:-1])
+    height, gradient = solution.theta[0, a] + solution.theta[0, b] * z, {a: 1.0, b: z}
+    margin = solution.critical * np.sqrt(solution.covariance(gradient, gradient)[0])
+    return _with_ends(ndtr([height, height - margin, height + margin]))
+
+
+def _posterior_band(a: np.ndarray, b: np.ndarray, alpha: float) -> np.ndarray:
+    """The mean and limits of the curve of each draw: (3, rates)."""
+    heights = ndtr(a.ravel() + b.ravel() * ndtri(_FPR[1:-1, None]))
+    return _with_ends(np.vstack([heights.mean(1), _limits(heights, alpha)]))
+
+
+def _limits(draws: np.ndarray, alpha: float) -> np.ndarray:
+    return np.array([central_limits(row, alpha) for row in np.sort(draws)]).T
+
+
+def _with_ends(band: np.ndarray) -> np.ndarray:
+    return np.pad(band, [(0, 0), (1, 1)], constant_values=(0, 1))
+
+
+def _bootstrap_band(points: Points, rng: np.random.Generator, alpha: float) -> np.ndarray:
+    """The empirical curve, with percentile limits from resampling each class: (3, rates)."""
+    corners = np.array([points.negatives, points.positives])
+    kept = np.linspace(0, corners.shape[1] - 1, min(corners.shape[1], _MOST_CORNERS)).round()
+    negatives, positives = (
+        rng.multinomial(above[-1], np.diff(above, prepend=0) / above[-1], _RESAMPLES).cumsum(1)
+        for above in corners[:, kept.astype(int)]
+    )
+    resampled = np.array([*map(_heights, negatives, positives)])
+    return np.vstack([_heights(*corners), _limits(resampled.T, alpha)])
+
+
+def _heights(negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    return np.interp(_FPR, negatives / negatives[-1], positives / positives[-1])
