@@ -15,7 +15,7 @@ from simstudy.design.design import Design
 from simstudy.execution.worker_process import SlowCalls
 from simstudy.store import provenance
 from simstudy.user_functions import marker, watching
-from simstudy.user_functions.pickling import with_users_code
+from simstudy.user_functions.fingerprint import with_users_code
 
 # Dask's workers may have threads, and users' code need not be safe to load or run in them.
 _ONE_THREAD = threading.RLock()

@@ -17,7 +17,7 @@ from simstudy.design.factors import Condition
 from simstudy.execution.pickled_design import PickledDesign, guarded, has_own_code
 from simstudy.execution.worker_process import Process, SlowCalls
 from simstudy.user_functions import marker, watching
-from simstudy.user_functions.pickling import Unsendable
+from simstudy.user_functions.fingerprint import Unsendable
 
 MAX_WORKERS = 1024
 

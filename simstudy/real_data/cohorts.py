@@ -20,8 +20,7 @@ from simstudy.real_data.differences import OBSERVED, differences_in, explained, 
 from simstudy.real_data.fitted import heading
 from simstudy.sem.method import SemMethod
 from simstudy.sem.ols import OLS
-from simstudy.sem.tsls.equations import Equation
-from simstudy.sem.tsls.strength import WEAK, first_stage
+from simstudy.sem.tsls.equations import WEAK, Equation, first_stage
 
 STRICT = 0.01  # the case study tests measurement invariance at this level
 _MOST_SHOWN = 4  # estimates of each cohort

@@ -15,11 +15,10 @@ from simstudy.display.tables import Table, Tables
 from simstudy.real_data import results
 from simstudy.real_data.dataset import Dataset
 from simstudy.sem.method import SemMethod, abridged
-from simstudy.sem.solved import Solved
-from simstudy.sem.standardized import standardized
+from simstudy.sem.solved import Solved, standardized
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
-from simstudy.sem.tsls.strength import WEAK, first_stage
+from simstudy.sem.tsls.equations import WEAK, first_stage
 
 SECTIONS = ("Loadings", "Regressions", "Intercepts and means", "Covariances", "Variances")
 INDEX_LABELS = {

@@ -27,7 +27,7 @@ class Contrasts(NamedTuple):
         return "d" in self.quantities
 
     def estimands(self) -> dict[str, CurveTerm]:
-        reported = sorted(set(self.quantities) - {"z", "d"}, key=self._order)
+        reported = ["auc", *(q for q in self.quantities if q not in ("auc", "z", "d"))]
         terms = {
             quantity + self.layout.subscript(*labels): CurveTerm(quantity, curve)
             for quantity in reported
@@ -80,6 +80,3 @@ class Contrasts(NamedTuple):
     @property
     def _index(self) -> np.ndarray:
         return np.arange(np.prod(self.layout.shape)).reshape(self.layout.shape)
-
-    def _order(self, quantity: str) -> int:
-        return -1 if quantity == "auc" else self.quantities.index(quantity)

@@ -162,7 +162,7 @@ class ROC(Method):
             return binormal.fit_boxcox(data) if self.boxcox else binormal.fit(data)
         from simstudy.roc_models import ordinal
 
-        return ordinal.fit(data)
+        return ordinal.modes(data, ordinal.FLAT_PRIOR).curves
 
     def posterior(self, data: Scores) -> posterior.Posterior:
         if self.bayesian_model == "one-level":

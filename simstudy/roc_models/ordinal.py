@@ -12,7 +12,7 @@ from simstudy.roc_models.curves import Curves, binormal_curves, paired, separate
 from simstudy.roc_models.data import Scores, failing, screen
 
 MOST_CATEGORIES = 101
-_FLAT = np.zeros(4)
+FLAT_PRIOR = np.zeros(4)  # whose mode is the maximum of the likelihood
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,6 @@ class Modes:
     theta: np.ndarray  # (reps, curves, parameters): a, log b and the thresholds
     covariance: np.ndarray  # (reps, curves, parameters, parameters)
     curves: Curves
-
-
-def fit(data: Scores) -> Curves:
-    return modes(data, _FLAT).curves
 
 
 def modes(data: Scores, prior: np.ndarray) -> Modes:

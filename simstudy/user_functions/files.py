@@ -98,12 +98,6 @@ class Loaded:
             self.unload()
             raise
 
-    def credit_reads_to(self, place: str) -> None:
-        """Count the files that were read while loading as read by the function at `place`."""
-        read = self.run.read.setdefault(place, {})
-        if not read.keys() >= self.read.keys():
-            read |= self.read
-
     @property
     def read(self) -> dict[str, str]:
         """The digests of the user's other files that loading these has read or imported."""

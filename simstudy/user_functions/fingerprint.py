@@ -1,27 +1,33 @@
-"""A digest of a Python object and of all the user's code and constants that it reaches.
+"""The user's code and constants that a Python object reaches: their digest, and their pickle.
 
-It stands in for a file's text where there is none, as for a function from a notebook.
-It is the same in every process: it holds no address, line number or order of a set.
+These stand in for a file's text where there is none, as for a function from a notebook.
+The digest is the same in every process: it holds no address, line number or order of a set.
 """
 
 import dis
 import hashlib
+import io
+import pickle
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path, PurePath
+from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
-_READS = {
-    "LOAD_GLOBAL": "",
-    "LOAD_NAME": "",
-    "LOAD_ATTR": ".",
-    "LOAD_METHOD": ".",
-    "IMPORT_FROM": ".",
+from simstudy.core.errors import InputError
+
+_CACHED = type(lru_cache(print))
+_GLOBAL_GENERATORS = {
+    path: resolve_name(path) for path in ("numpy.random:random.__self__", "random:random.__self__")
 }
+_READS = dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"), "")
+_READS |= dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"), ".")
 _BOOKKEEPING = {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__"}
 _BOOKKEEPING |= {"__dataclass_fields__", "__annotations__", "_abc_impl"}
 _PYDANTICS = ("__pydantic", "__signature__", "__class_vars__", "__private_attributes__")
@@ -131,7 +137,7 @@ class Fingerprint:
     def _function(self, function: FunctionType) -> Any:
         self.modules.add(function.__module__)
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-        used = _reached(function.__globals__, _mentions(function.__code__), enclosed)
+        used = _reached(function.__globals__, mentions(function.__code__), enclosed)
         defaults = function.__defaults__, function.__kwdefaults__
         return self._of([function.__code__, defaults, used])
 
@@ -147,14 +153,14 @@ def _labels(table: Any) -> Iterator[list[Any]]:
             yield [*kind.categories]
 
 
-def _mentions(code: CodeType) -> set[str]:
+def mentions(code: CodeType) -> set[str]:
     """The global names that `code` reads, and the attributes, each with a dot before it."""
     found = {
         _READS[step.opname] + step.argval
         for step in dis.get_instructions(code)
         if step.opname in _READS
     }
-    inner = (_mentions(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    inner = (mentions(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return found.union(*inner)
 
 
@@ -168,3 +174,40 @@ def _reached(namespace: Mapping[str, Any], names: set[str], more: Iterable[Any] 
             opened.add(value)
             found += [vars(value)[name] for name in attributes if name in vars(value)]
     return found
+
+
+class Unsendable(InputError):
+    """The design can run only in this process."""
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # A frozen SciPy distribution holds the global generator. With a copy of that, which we
+        # could not seed, every worker would draw the same data.
+        for path, generator in _GLOBAL_GENERATORS.items():
+            if value is generator:
+                return resolve_name, (path,)
+        if isinstance(value, PurePath):  # a WindowsPath cannot be made on Linux
+            return Path, (value.as_posix(),)
+        if type(value) is _CACHED and is_users(value.__module__):
+            return lru_cache(**value.cache_parameters()), (value.__wrapped__,)
+        return super().reducer_override(value)
+
+
+def with_users_code(value: Any, code: Any) -> bytes:
+    """A pickle of `value` that holds the user's code which `code` reaches, not just its names."""
+    names = Fingerprint(code).modules - cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[name] for name in names if name in sys.modules and is_users(name)]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        _Pickler(file := io.BytesIO()).dump(value)
+        return file.getvalue()
+    except (TypeError, pickle.PicklingError) as error:
+        raise Unsendable(
+            f"the design uses something that cannot be sent to workers ({error}); "
+            "create it inside the function, or run with workers=1"
+        ) from None
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

@@ -17,8 +17,7 @@ from simstudy.core.interfaces import Method, Options, Values
 from simstudy.core.settings import Names
 from simstudy.user_functions import calling, source
 from simstudy.user_functions.files import Files
-from simstudy.user_functions.fingerprint import Fingerprint
-from simstudy.user_functions.pickling import with_users_code
+from simstudy.user_functions.fingerprint import Fingerprint, with_users_code
 from simstudy.user_functions.signatures import Signature, signatures
 
 IN_PYTHON = "<python>"
@@ -83,7 +82,8 @@ class FileFunction:
 
     def prepare(self, place: str) -> Path | None:
         loaded = self.files.loaded()
-        loaded.credit_reads_to(place)
+        # What was read while loading counts as read by the function.
+        loaded.run.read[place] = loaded.run.read.get(place, {}) | loaded.read
         return loaded.working_folder
 
 

@@ -3,9 +3,12 @@
 import ast
 from collections.abc import Iterator, Mapping
 from copy import copy
+from types import CodeType
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
+
+from simstudy.user_functions.fingerprint import mentions
 
 _DEFINITION = ast.FunctionDef | ast.ClassDef
 _LOOKS_UP_BY_TEXT = {"globals", "vars", "eval", "exec", "getattr", ".__subclasses__", ".__dict__"}
@@ -22,7 +25,7 @@ def digests(texts: Mapping[str, str], main: str, function: str) -> dict[str, str
     Leaving those out lets a generator and several methods share a file, and be edited apart.
     """
     statements = [
-        _Statement(file, node, _defines(node, file != main), _reads(node))
+        _Statement(file, node, _defines(node, file != main), mentions(_compiled(node)))
         for file, text in sorted(texts.items())
         for node in _statements(text)
     ]
@@ -57,29 +60,8 @@ def _statements(text: str) -> Iterator[ast.stmt]:
             yield node
 
 
-def _reads(node: ast.AST) -> set[str]:
-    """The names in `node` that could be global, and its attributes, each with a dot before it."""
-    names = {name for child in ast.iter_child_nodes(node) for name in _reads(child)}
-    if isinstance(node, ast.Name):
-        return {node.id}
-    if isinstance(node, ast.Attribute):
-        return names | {f".{node.attr}"}
-    if isinstance(node, ast.alias):
-        return {f".{node.name}"}
-    if isinstance(node, ast.FunctionDef):
-        outside = [node.args, *node.decorator_list]
-        return (names - _locals(node)).union(*map(_reads, outside))
-    return names
-
-
-def _locals(function: ast.FunctionDef) -> set[str]:
-    """Its parameters, and the names that its own top level assigns."""
-    if any(isinstance(node, ast.Global) for node in ast.walk(function)):
-        return set()
-    targets = [t for node in function.body if isinstance(node, ast.Assign) for t in node.targets]
-    names = [node for target in targets for node in getattr(target, "elts", [target])]
-    parameters = [*function.args.args, *function.args.kwonlyargs]
-    return {p.arg for p in parameters} | {n.id for n in names if isinstance(n, ast.Name)}
+def _compiled(node: ast.stmt) -> CodeType:
+    return compile(ast.Module([node], []), "", "exec", dont_inherit=True, optimize=0)
 
 
 def _defines(node: ast.stmt, in_neighbour: bool) -> set[str]:

@@ -20,6 +20,8 @@ from typing import Any
 
 from xxhash import xxh3_64
 
+from simstudy.user_functions import source
+
 _SCRIPTS = (".py", ".r", ".sh", ".bat", ".ps1", ".jl", ".m", ".pl", ".do", ".sps", ".sas")
 _COMPILED = (".pyc", ".nbi", ".nbc")
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/bin", "/run", "/System", "/Library")
@@ -84,8 +86,6 @@ def digest(path: str | Path) -> str | None:
 @lru_cache(maxsize=100_000)
 def _digest(path: str, *_version: int) -> str:
     if path.endswith(".py"):
-        from simstudy.user_functions import source
-
         with suppress(SyntaxError, ValueError):
             return source.digest(Path(path).read_bytes())
     with Path(path).open("rb") as file:

@@ -15,10 +15,9 @@ from simstudy.core.settings import Names, Settings
 from simstudy.optimiser import Minimum
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import Equalities, SemMethod, abridged, free_parameters
-from simstudy.sem.ml.checks import check_identified, check_nested
+from simstudy.sem.ml.checks import check_identified, check_nested, largest_need
 from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
 from simstudy.sem.ml.fit import INDICES, Misfit, SolvedML, likelihood_ratio
-from simstudy.sem.ml.memory import largest_need
 from simstudy.sem.ml.moment_space import Saturated, as_if_complete, observed_satorra_bentler
 from simstudy.sem.ml.optimum import is_improper, maximise
 from simstudy.sem.ml.robust import huber_white, satorra_bentler

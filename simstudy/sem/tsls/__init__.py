@@ -13,8 +13,7 @@ from simstudy.core.sample import Rows, Sample
 from simstudy.core.settings import Names
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import SemMethod, free_parameters, generic_point
-from simstudy.sem.solved import Solved
-from simstudy.sem.standardized import variances_given_paths
+from simstudy.sem.solved import Solved, variances_given_paths
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.tsls.equations import Equation, equations_of
 from simstudy.sem.tsls.system import EquationIndex, Fitted, fit_system, index_equations
