@@ -1,6 +1,6 @@
 """One replication: the other library's fit, and how far the stored results lie from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from simstudy.core.sample import Sample
 from simstudy.sem.method import SemMethod, free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
+from simstudy.sem.truth.signs import open_signs
 
 
 class Refit(NamedTuple):
@@ -39,6 +40,7 @@ def gaps_between(
     table = method.table(len(sample.groups))
     everything, ok = tuple(range(table.size)), np.zeros(1, np.int8)
     solved = Solved(table, refit.theta[None], everything, refit.covariance[None, None], ok)
+    solved = _oriented_like(stored, solved, method.estimand_names(table))
     theirs = solved.estimates(method.estimand_names(table))
     for name, estimate, se in zip(theirs.names, theirs.estimate[0], theirs.se[0], strict=True):
         at = stored.names.index(name)
@@ -57,6 +59,21 @@ def gaps_between(
             test = stored.tests[name]
             spread = np.sqrt(2 * test.df[0] + 4 * statistic)
             yield name, {"statistic": _gap(test.statistic[0], statistic, spread)}
+
+
+def _oriented_like(stored: Estimates, solved: Solved, names: Sequence[str]) -> Solved:
+    """The other library gives a latent variable whose sign is open either one."""
+    ours = stored.estimate[0, [stored.names.index(name) for name in names]]
+
+    def distance(candidate: Solved) -> float:
+        return np.nansum(abs(candidate.estimates(names).estimate[0] - ours))
+
+    # A covariance changes sign with either of two latent variables, so go round twice.
+    for reflection in 2 * open_signs(solved.table):
+        signs = np.ones(solved.theta.shape)
+        signs[:, reflection.negated] = -1
+        solved = min(solved, solved.reflected(signs), key=distance)
+    return solved
 
 
 def _gap(ours: float, theirs: float, unit: float) -> float:

@@ -81,3 +81,8 @@ def test_a_study_counts_the_rows_that_its_methods_leave_out(tmp_path):
     shares = np.array([1 - 0.7**2, 0.3**2, 1 - 0.7**2])
     errors = run(study, tmp_path).frame.rows_left_out / 200 - shares
     assert (abs(errors) < 3.5 * np.sqrt(shares * (1 - shares) / (200 * 100))).all()
+
+
+def test_a_crosscheck_allows_for_the_orientation_of_latent_variables(tmp_path):
+    run(design("reverse-keyed").replace(replications=5), tmp_path)
+    assert simstudy.crosscheck(tmp_path, 3).agrees
