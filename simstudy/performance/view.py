@@ -268,11 +268,14 @@ class View:
         conditions = self.rows[factors].drop_duplicates()
         conditions["_all"] = np.bincount(part := numbered(conditions, kept))[part]
         existing = with_unread(self.summary, frame[[*factors, *pair]].drop_duplicates())
-        existing = existing.merge(conditions)
+        filled = [f for f in self.summary.analysis_factors if UNREAD not in self.levels(f)]
+        existing = replace(self, rows=existing).repeated(filled).rows.merge(conditions)
         part = numbered(existing, [*kept, *pair])
         existing["_fewer"] = np.bincount(part)[part] < existing["_all"]
         fewer = existing.loc[existing["_fewer"], [*factors, *pair]]
-        return pd.MultiIndex.from_frame(self.rows[fewer.columns]).isin(fewer.itertuples(False))
+        return pd.MultiIndex.from_frame(self.rows[fewer.columns]).isin(
+            pd.MultiIndex.from_frame(fewer)
+        )
 
     def deciding_factors(self) -> list[str]:
         """The factors that decide which methods and estimands exist."""
@@ -326,7 +329,13 @@ class View:
     def named(self, name: str, level: Any) -> str:
         """A level where no heading says what it is of: `n = 250`, but `ML`."""
         text = self.text(name, level)
-        return text if isinstance(level, str) else f"{self.heading(name)} = {text}"
+        levels = self.summary.analysis_factors.get(name, ()) if level != UNREAD else ()
+        seems_method = bool(levels) and not set(levels).isdisjoint(self._known("method"))
+        return (
+            text
+            if isinstance(level, str) and not seems_method
+            else f"{self.heading(name)} = {text}"
+        )
 
     def described(self, names: Iterable[str], levels: Iterable[Any]) -> str:
         pairs = zip(names, levels, strict=True)

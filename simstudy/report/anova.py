@@ -210,6 +210,7 @@ def _side_by_side(view: View, frame: pd.DataFrame, terms: list[str], by: list[st
     for levels, part in frame.groupby(by, sort=False):
         columns.append(tuple(map(view.text, by, levels)))
         sizes = [*part.set_index("term").eta_sq.reindex(terms), part.noise_share.iloc[0]]
-        for row, size in zip(rows, sizes, strict=True):
-            row.append(Number(size, bounded=True))
+        applies = [*(term in set(part.term) for term in terms), True]
+        for row, size, has_term in zip(rows, sizes, applies, strict=True):
+            row.append(Number(size, bounded=True) if has_term else "")
     return columns, rows

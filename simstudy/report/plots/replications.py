@@ -21,6 +21,7 @@ from simstudy.store.folder import Folder
 
 DEFAULT_ESTIMANDS = 3
 MAX_DRAWN = 5000
+LONG_NAME = 14  # characters, beyond which a method's name takes a line of a panel's title
 
 
 class NoEstimates(NothingToShow):
@@ -84,7 +85,9 @@ def zip_plot(replications: OneCondition) -> style.Plot:
     """The zip plot of Morris, White and Crowther (2019)."""
     view, results, why = replications
     by = [name for name in ("estimand", "method") if view.varies(name)]
-    figure, panels = grid(view, by, aspect=0.75, sharex=False)
+    is_long = max(len(view.text("method", name)) for name in view.levels("method")) > LONG_NAME
+    narrow = {"columns": min(view.count(by), 3)} if is_long else {}
+    figure, panels = grid(view, by, aspect=0.75, sharex=False, **narrow)
     truths = view.rows.set_index(["estimand", "method"]).true
     for axes, (key, found) in zip(panels, results.items(), strict=True):
         pooled = pd.concat([other for name, other in results.items() if name[0] == key[0]])
@@ -92,7 +95,9 @@ def zip_plot(replications: OneCondition) -> style.Plot:
         coverage = _draw_zip(axes, found[found.lower <= found.upper], truths[key])
         axes.axhline(100 * (1 - view.summary.alpha), color="black", linewidth=0.7, linestyle="--")
         name = title(view, by, [key[name == "method"] for name in by])
-        axes.set_title(f"{name}: {coverage:.1%} cover".removeprefix(": "))
+        axes.set_title(
+            ("\n" if is_long else ": ").join(filter(None, [name, f"{coverage:.1%} cover"]))
+        )
     label_axes(figure, f"{100 * (1 - view.summary.alpha):g}% interval", "Centile of |z|")
     style.legend(figure)
     notes = [
