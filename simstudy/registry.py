@@ -5,6 +5,7 @@ and the report of a stored run import none.
 """
 
 from collections.abc import Mapping
+from pathlib import PurePath
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -56,5 +57,11 @@ def name_of(part: object) -> str:
 
 
 def is_own(part: object) -> bool:
-    """Whether the user wrote a population or method, as a function or as a subclass."""
-    return name_of(part) not in POPULATIONS | METHODS
+    """Whether the user wrote a population or method, or a function that gives its model."""
+    return getattr(part, "runs_users_code", name_of(part) not in POPULATIONS | METHODS)
+
+
+def names_a_function(text: object) -> bool:
+    """Whether a `use` or a `model` has the form "file.py:function"."""
+    file = text.rpartition(":")[0].strip() if isinstance(text, str) else ""
+    return PurePath(file).suffix in LANGUAGES

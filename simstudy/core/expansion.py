@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
@@ -190,6 +190,11 @@ def masked(text: str) -> str:
     return BRACES.sub(lambda match: "_" * len(match[0]), text)
 
 
+def bare_names(expression: str) -> set[str]:
+    """The names that stand outside braces and quotes, and are not functions."""
+    return {word for word in _BARE_NAME.findall(expression) if word[0] not in "{\"'"}
+
+
 def varies(text: str) -> bool:
     """Whether a statement or an item has braces or a clause."""
     return "{" in text or "}" in text or bool(_CLAUSE.search(text))
@@ -240,7 +245,7 @@ def as_operand(value: Level) -> str:
     return f"({value})" if value < 0 else str(int(value) if isinstance(value, bool) else value)
 
 
-def spellings(place: Place, scope: Scope, write: Any = as_text) -> list[str]:
+def spellings(place: Place, scope: Scope, write: Callable[[Level], str] = as_text) -> list[str]:
     """The text for each combination of its ranges' numbers, with values written by `write`."""
     choices: list[Any] = []
     for piece in pieces(place):
@@ -254,7 +259,8 @@ def spellings(place: Place, scope: Scope, write: Any = as_text) -> list[str]:
     if count > 1:
         scope.budget.repeat(count, place)
     scope.budget.write(count * sum(len(str(choice[0])) for choice in choices), place)
-    return ["".join(map(write, chosen)) for chosen in product(*choices)]
+    texts = [[*map(write, choice)] if isinstance(choice, range) else choice for choice in choices]
+    return ["".join(chosen) for chosen in product(*texts)]
 
 
 def names_read(text: str) -> set[str]:

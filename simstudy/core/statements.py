@@ -58,6 +58,11 @@ def statements(text: str) -> Iterator[Place]:
         yield Place.whole(" ".join(parts), number)
 
 
+def canonical(text: str) -> str:
+    """The model without its comments, spaces and line breaks, which do not affect results."""
+    return "; ".join("".join(place.text.split()) for place in statements(text))
+
+
 def split(place: Place, separator: str) -> list[Place]:
     """Split at each `separator` that stands outside brackets and is not an exponent's sign."""
     parts, depth, start = [], 0, 0

@@ -27,9 +27,12 @@ from simstudy.design.factors import (
     derive,
     restricted,
 )
+from simstudy.design.variants import Variant, analysis_levels
+from simstudy.design.varying import VaryingMethod, plain
 
 MAX_CONDITIONS = 1_000_000
 MAX_REPLICATIONS = 1_000_000_000
+_ANALYSIS = ("model", "estimands", "factors")
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 
@@ -61,13 +64,11 @@ class Design(Settings):
 
     def __init__(self, /, **fields: Any) -> None:
         super().__init__(**fields)
-        if keys := self.analysis.keys() - {"model", "estimands"}:
-            raise InputError(f"analysis: {unknown('key', min(keys), ['model', 'estimands'])}")
-        if len({name.casefold() for name in self.methods}) < len(self.methods):
-            raise InputError("methods: names must differ in more than capitals, as folders' do")
+        if keys := self.analysis.keys() - {*_ANALYSIS}:
+            raise InputError(f"analysis: {unknown('key', min(keys), _ANALYSIS)}")
         self._check_names()
         self._check_compared_levels()
-        check_declared(self.tables, self.plots, self.levels)
+        check_declared(self.tables, self.plots, self.levels | self.analysis_levels)
         if self.published:
             with located("published"):
                 Published(**self.published)
@@ -81,6 +82,7 @@ class Design(Settings):
     def __getstate__(self) -> dict[Any, Any]:
         # The built parts carry users' code with them; a bare function would pickle as its name.
         built = {"population": self.built_population, "methods": self.built_methods}
+        built |= {"analysis": self._analysis_document, "_analyses": self._analyses}
         return super().__getstate__() | {"__dict__": vars(self) | built}
 
     @property
@@ -101,15 +103,82 @@ class Design(Settings):
         return levels
 
     @cached_property
+    def analysis_levels(self) -> dict[str, list[Level]]:
+        return analysis_levels(self.analysis.get("factors", {}), self._value_names)
+
+    @property
+    def _builder(self) -> building.Builder:
+        return building.Builder(self.folder, self._value_names, self.analysis, self.analysis_levels)
+
+    @cached_property
     def built_population(self) -> Population:
-        return building.population(self.population, self.folder, self._value_names)
+        return building.Builder(self.folder, self._value_names).population(self.population)
+
+    @cached_property
+    def _crossed(self) -> dict[str, tuple[Variant, Method]]:
+        crossed, names = {}, set()
+        for name, given in self.methods.items():
+            for variant, method in self._builder.methods(name, given, self.analysis_levels):
+                if variant.name.casefold() in names:
+                    raise InputError(
+                        "methods: names must differ in more than capitals, as folders' do"
+                    )
+                names.add(variant.name.casefold())
+                crossed[variant.name] = variant, method
+        if idle := self.methods.keys() - {variant.method for variant, _ in crossed.values()}:
+            raise InputError(f"methods.{min(idle)}: when: it never holds")
+        return crossed
+
+    @cached_property
+    def variants(self) -> dict[str, Variant]:
+        """Each method at each combination of the analysis factors that it reads, by stored name."""
+        return {name: variant for name, (variant, _) in self._crossed.items()}
 
     @cached_property
     def built_methods(self) -> dict[str, Method]:
-        return {
-            name: building.method(name, given, self.analysis, self.folder, self._value_names)
-            for name, given in self.methods.items()
-        }
+        """By the names of `variants`."""
+        return {name: method for name, (_, method) in self._crossed.items()}
+
+    def methods_at(self, condition: Condition, only: Mapping[str, Any] | None = None) -> list[str]:
+        """The variants whose `when` holds, at the levels of analysis factors that `only` keeps."""
+        kept = self._restricted(only) if only and self.analysis_levels else {}
+        values, names = condition.values, []
+        for name, method in self.built_methods.items():
+            try:
+                applies = not isinstance(method, VaryingMethod) or method.applies(values)
+            except InputError as error:
+                raise InputError(f"methods.{name}, at {condition}: when: {error}") from None
+            if applies and self.variants[name].is_among(kept):
+                names.append(name)
+        return names
+
+    @property
+    def whens(self) -> dict[str, str]:
+        """The `when` of each variant that has one."""
+        methods = self.built_methods.items()
+        return {name: m.when for name, m in methods if isinstance(m, VaryingMethod) and m.when}
+
+    def method_at(self, name: str, condition: Condition) -> Method:
+        """A variant with its options expanded for one condition."""
+        return plain(self.built_methods[name], condition.values)
+
+    def analysis_for(self, name: str) -> Method | None:
+        """ML for the `[analysis]` model, from which a user's function gets its true values."""
+        if name not in self._analyses:
+            self._analyses[name] = self._builder.analysis_at(self.variants[name].levels)
+        return self._analyses[name]
+
+    @cached_property
+    def _analyses(self) -> dict[str, Method | None]:
+        # A function from Python can be sent to workers only as part of a built method.
+        names = [name for name, method in self.built_methods.items() if method.is_plain_function]
+        if not callable(self.analysis.get("model")):
+            return {}
+        return {name: self._builder.analysis_at(self.variants[name].levels) for name in names}
+
+    @property
+    def _analysis_document(self) -> dict[str, Any]:
+        return building.analysis_document(self.analysis, self.analysis_levels)
 
     @property
     def parts(self) -> dict[str, Options]:
@@ -124,10 +193,8 @@ class Design(Settings):
     def _check_names(self) -> None:
         """Every name that is read exists, and every factor is read."""
         known = [*self.levels, *self._derivation_order]
-        used: set[str] = set()
         for place, part in self.parts.items():
             with located(place):
-                used |= part.names()
                 if strange := part.names() - {*known, *CONSTANTS}:
                     raise InputError(unknown("name", min(strange), known) + part.unknown_name_hint)
         settings: list[tuple[str, float | str]] = [("exclude", rule) for rule in self.exclude]
@@ -137,19 +204,28 @@ class Design(Settings):
             with located(place):
                 if "{" not in f"{place}{setting}":  # else it is checked once it is expanded
                     parse(str(setting)).check(known)
-        used |= self._names_judged_by()
-        for name in reversed(self._derivation_order):
-            if name in used:
-                used |= names_in(self.derived[name])
-        self._check_factors_among(used)
+        self.check_factors_used(self.built_population.names())
 
     def _names_judged_by(self) -> set[str]:
-        """The values that change a null hypothesis, an outcome or a set."""
+        """The values that change a null hypothesis, an outcome, a set or the methods that run."""
         texts = [*self.null, *map(str, self.null.values()), *self.outcomes.values()]
+        texts += self.whens.values()
         texts += [item for items in self.sets.values() for item in items]
         return {name for text in texts for name in re.findall(NAME, text)}
 
-    def _check_factors_among(self, used: set[str]) -> None:
+    def check_factors_used(self, by_population: set[str]) -> None:
+        """Refuse a factor that changes nothing, given the names that the population reads."""
+        used = by_population | self._names_judged_by()
+        used = used.union(*(method.names() for method in self.built_methods.values()))
+        for name in reversed(self._derivation_order):
+            if name in used:
+                used |= names_in(self.derived[name])
+        crossed = {name for variant in self.variants.values() for name in variant.levels}
+        if unused := self.analysis_levels.keys() - crossed:
+            name = min(unused)
+            raise InputError(
+                f"analysis.factors.{name}: no method reads it; write {{{name}}} in one"
+            )
         if unused := self.factors.keys() - used:
             raise InputError(f"factors.{min(unused)}: neither the population nor a method uses it")
 
@@ -157,9 +233,15 @@ class Design(Settings):
         """A comparison with a misspelt level would be false in every condition."""
         settings = {key: getattr(self, key) for key in ("derived", "exclude", "true", "null")}
         settings["population"] = building.document(self.built_population)
+        settings |= {
+            f"methods.{self.variants[name].method}": [method.when, method.recipe.options]
+            for name, method in self.built_methods.items()
+            if isinstance(method, VaryingMethod)
+        }
+        levels = self.levels | self.analysis_levels
         for place, setting in settings.items():
             for name, text in compared_texts(setting):
-                if name in self.levels and text not in (known := [*map(str, self.levels[name])]):
+                if name in levels and text not in (known := [*map(str, levels[name])]):
                     hint = "to run just some levels, keep them all and use --only"
                     raise InputError(f"{place}: {name}: {unknown('level', text, known)}; {hint}")
 
@@ -175,9 +257,11 @@ class Design(Settings):
         return Condition(dict(levels), {name: values[name] for name in self.derived})
 
     def conditions(self, only: Mapping[str, Any] | None = None) -> list[Condition]:
-        """Every combination of levels that is not excluded; the last factor varies fastest."""
-        with located("only"):
-            factors = restricted(self.levels, only or {})
+        """Every combination of levels that is not excluded, and in which some method runs.
+
+        The last factor varies fastest.
+        """
+        factors = self.levels_kept(only or {})
         size = math.prod(map(len, factors.values()))
         if size > MAX_CONDITIONS:
             raise InputError(f"factors: {size:,} conditions, but the limit is {MAX_CONDITIONS:,}")
@@ -187,7 +271,29 @@ class Design(Settings):
             raise InputError("exclude: no condition is left")
         if self.exclude and not only:
             self._check_levels_remain(conditions)
-        return conditions
+        return self._with_methods(conditions, only) if self.whens else conditions
+
+    def levels_kept(self, only: Mapping[str, Any]) -> dict[str, list[Level]]:
+        """The factors with the levels that `only` keeps. It may name analysis factors too."""
+        return {name: kept for name, kept in self._restricted(only).items() if name in self.levels}
+
+    def _restricted(self, only: Mapping[str, Any]) -> dict[str, list[Level]]:
+        with located("only"):
+            return restricted(self.levels | self.analysis_levels, only)
+
+    def _with_methods(
+        self, conditions: list[Condition], only: Mapping[str, Any] | None
+    ) -> list[Condition]:
+        running, kept = set(), []
+        for condition in conditions:
+            if names := self.methods_at(condition, only):
+                running.update(self.variants[name].method for name in names)
+                kept.append(condition)
+        if not only and (idle := {v.method for v in self.variants.values()} - running):
+            raise InputError(f"methods.{min(idle)}: when: it holds in no condition")
+        if not kept:
+            raise InputError("only: no method's `when` holds at these levels")
+        return kept
 
     def _check_levels_remain(self, conditions: list[Condition]) -> None:
         for name, levels in self.levels.items():
@@ -211,11 +317,15 @@ class Design(Settings):
 
     def document(self) -> dict[str, Any]:
         """The design as JSON, with defaults from `[analysis]` filled in to each method."""
-        return self.model_dump(mode="json", exclude={"factors", "population", "methods"}) | {
+        built = {"factors", "population", "analysis", "methods"}
+        variants = {name: v._asdict() for name, v in self.variants.items() if v.levels}
+        document = self.model_dump(mode="json", exclude=built) | {
+            "analysis": self._analysis_document,
             "factors": self.levels,
             "population": building.document(self.built_population),
             "methods": {name: building.document(m) for name, m in self.built_methods.items()},
         }
+        return document | ({"variants": variants} if variants else {})
 
     def identity(self) -> dict[str, Any]:
         """What decides the data of a condition, besides its levels and derived values."""

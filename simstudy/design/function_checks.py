@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simstudy.core.errors import InputError, unknown
+from simstudy.core.expansion import varies
 from simstudy.core.interfaces import Method
 from simstudy.design.agreement import differing
 from simstudy.design.design import Design, draw
@@ -25,12 +26,18 @@ def try_functions(design: Design, condition: Condition) -> None:
         _check_fresh(design, condition)
     methods = {name: m for name, m in design.built_methods.items() if m.is_plain_function}
     for name, method in methods.items():
-        if method.is_repeatable:
-            _check_same_twice(name, method, design, condition)
+        if method.is_repeatable and (where := _where_it_runs(design, name, condition)):
+            _check_same_twice(name, method, design, where)
             if method.is_batched_function:
-                _check_apart(name, method, design, condition)
+                _check_apart(name, method, design, where)
     if methods and (design.true or design.null):
-        _check_returned(design, list(methods.values()), condition)
+        _check_returned(design, list(methods), condition)
+
+
+def _where_it_runs(design: Design, name: str, preferred: Condition) -> Condition | None:
+    if name in design.methods_at(preferred):
+        return preferred
+    return next((c for c in design.conditions() if name in design.methods_at(c)), None)
 
 
 def _digests(design: Design, condition: Condition, span: range) -> set[str]:
@@ -90,21 +97,28 @@ def _check_apart(name: str, method: Method, design: Design, condition: Condition
             )
 
 
-def _check_returned(design: Design, methods: list[Method], first: Condition) -> None:
+def _check_returned(design: Design, methods: list[str], first: Condition) -> None:
     """Every name in `[true]` and `[null]` is returned somewhere, or else is misspelt."""
     generator = design.built_population.at(first.values)
     parts = design.built_methods.values()
     known = [name for method in parts for name in method.at(first.values, generator).estimands()]
     given = dict.fromkeys(design.null, "null") | dict.fromkeys(design.true, "true")
+    given = {name: place for name, place in given.items() if not varies(name)}
+    known += [*design.outcomes, *design.sets]
     if given.keys() <= {*known}:
         return
-    always_failed = set(range(len(methods)))
+    always_failed = set(methods)
     for replications in (range(1), range(1, 5)):
         for condition in _each_level(design, first):
             sample = draw(design, condition, replications)
-            results = [method(sample) for method in methods]
-            known += [name for result in results for name in (*result.names, *result.tests)]
-            always_failed -= {i for i, result in enumerate(results) if result.succeeded.any()}
+            generator = design.built_population.at(condition.values)
+            for name in design.methods_at(condition):
+                fitter = design.built_methods[name].at(condition.values, generator)
+                known += fitter.estimands()
+                if name in methods:
+                    result = fitter(sample)
+                    known += [*result.names, *result.tests]
+                    always_failed -= {name} if result.succeeded.any() else set()
             if given.keys() <= {*known}:
                 return
     # A method that always failed proves nothing, and the run will show its traceback.

@@ -1,8 +1,10 @@
 """Check a design, and foresee the time and disk space that running it would take."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.design.files import load_design
 from simstudy.design.study import Study
+from simstudy.design.varying import Varying
 from simstudy.display.displayed import ROWS, Displayed, counted
 from simstudy.execution import disk_space, inputs, memory_needs
 from simstudy.execution.preflight import prepare
@@ -24,6 +27,7 @@ from simstudy.performance.columns import apart, hypothesis
 
 _TIMED_CONDITIONS = 5
 _SECONDS_EACH = 0.1
+_MODELS_SHOWN = 12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,16 +44,19 @@ class Forecast(Displayed):
     true: pd.DataFrame
     cpu_seconds: float
     disk_bytes: float
+    methods: list[str]
+    models: dict[str, str]  # the expanded ones, each under its place and the values that it reads
 
     def _parts(self) -> list[str | pd.DataFrame]:
         design, cpus, free = self.design, usable_cpus(), disk_space.free_bytes(Path.cwd())
         size = f"{counted(len(self.conditions), 'condition')} x {design.replications:,}"
         parts: list[str | pd.DataFrame] = [
-            f"{design.name} is ready: {size} replications, fitted by {', '.join(design.methods)}."
+            f"{design.name} is ready: {size} replications, fitted by {', '.join(self.methods)}."
         ]
         if not self.conditions.empty:
             levels = (f"{f}: {_listed(self.conditions[f])}" for f in self.conditions)
             parts.append("\n".join(levels) if len(self.conditions) > ROWS else self.conditions)
+        parts += _shown(self.models)
         by = ["method", "estimand"]
         if not (estimates := self.true[self.true.kind == "estimate"]).empty:
             values = estimates.groupby(by, sort=False)[["true", "limit", "null"]]
@@ -89,6 +96,7 @@ def check(
         study = prepare(workers, only)
         seconds, size = _measured(study, workers)
         limits = workers.tolerating(_limits, study.conditions)
+        models = workers.tolerating(_models, study.conditions, only)
     true = [
         [
             *condition.levels.values(),
@@ -111,7 +119,39 @@ def check(
         pd.DataFrame(true, columns=columns),
         seconds,
         size,
+        list(dict.fromkeys(method for found in study.estimands for method in found)),
+        models,
     )
+
+
+def _models(
+    design: Design, conditions: list[Condition], only: Mapping[str, Any] | None
+) -> dict[str, str]:
+    """Each distinct expansion of a model, under the first place and values that give it."""
+    headings: dict[tuple[bool, str], str] = {}
+    for condition in conditions:
+        for place in ["population", *(f"methods.{m}" for m in design.methods_at(condition, only))]:
+            if isinstance(part := design.parts[place], Varying):
+                where = Condition({name: condition.values[name] for name in part.recipe.reads}, {})
+                for path, model in part.models(condition.values).items():
+                    heading = f"{place}.{path}" + (f", at {where}" if where.levels else "")
+                    headings.setdefault((place == "population", model), heading)
+    ordered = sorted(headings.items(), key=lambda item: not item[0][0])
+    return {heading: model for (_, model), heading in ordered}
+
+
+def _shown(models: dict[str, str]) -> list[str]:
+    """Of many models, the first and the last of each place."""
+    by_place = defaultdict(list)
+    for heading in models:
+        by_place[heading.partition(", at ")[0]].append(heading)
+    shown = list(models)
+    if len(models) > _MODELS_SHOWN:
+        shown = [h for found in by_place.values() for h in dict.fromkeys([found[0], found[-1]])]
+    parts = [f"{heading}:\n{indent(models[heading], '    ')}" for heading in shown]
+    if left := len(models) - len(shown):
+        parts.append(f"{counted(left, 'further model')} can be seen with --only.")
+    return parts
 
 
 def _limits(design: Design, conditions: list[Condition]) -> list[dict[str, dict[str, float]]]:
@@ -126,16 +166,17 @@ def _limits(design: Design, conditions: list[Condition]) -> list[dict[str, dict[
 def _measured(study: Study, workers: Workers) -> tuple[float, float]:
     """Seconds and bytes in all, from conditions that range from the cheapest to the most costly."""
     design = study.design
-    methods = dict.fromkeys(design.methods, "")
     chunks = [
-        Chunk(condition, range(design.replications), methods) for condition in study.conditions
+        Chunk(condition, range(design.replications), dict.fromkeys(methods, ""))
+        for condition, methods in zip(study.conditions, study.estimands, strict=True)
     ]
     costs = np.array([cost(design, chunk) for chunk in chunks], float)
     ranks = np.linspace(0, len(chunks) - 1, min(len(chunks), _TIMED_CONDITIONS)).round().astype(int)
     timed = np.argsort(costs, kind="stable")[ranks]
     warm = _tried(workers, chunks[0].part(None, 1), None)
-    for method in design.methods.keys() - warm.working:
-        refuse_if_always_raising(method, study.conditions, workers)
+    for method in design.variants.keys() - warm.working:
+        if used := [chunk.condition for chunk in chunks if method in chunk.fingerprints]:
+            refuse_if_always_raising(method, used, workers)
     results = [_tried(workers, chunks[position], warm.pace) for position in timed]
     paces = np.array([result.pace for result in results])
     known, group = np.unique(costs[timed], return_inverse=True)

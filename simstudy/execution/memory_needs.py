@@ -14,7 +14,7 @@ from simstudy.core.interfaces import DataShape, Method
 from simstudy.core.memory import NEGLIGIBLE_BYTES, NUMBER_BYTES, Need
 from simstudy.core.sample import Rows, Sample
 from simstudy.design.design import Design, draw
-from simstudy.design.factors import Condition, restricted
+from simstudy.design.factors import Condition
 from simstudy.store.folder import Folder
 
 _HEADROOM = 2  # what a worker may take, as a multiple of the least
@@ -40,7 +40,7 @@ def of_design(design: Design, only: Mapping[str, Any] | None, path: Path | None 
     corners = _corners(design, only or {})
     need = of_conditions(design, corners)
     if need.size > NEGLIGIBLE_BYTES and path and Folder.has_requests(path):
-        done = _finished(design, Folder(path))
+        done = _finished(design, Folder(path), corners)
         return of_conditions(design, [c for c in corners if c.key not in done])
     return need
 
@@ -69,19 +69,22 @@ def _corners(design: Design, only: Mapping[str, Any]) -> list[Condition]:
     with suppress(InputError):  # `prepare` reports these, with their place
         ends = {
             name: levels if isinstance(levels[0], str) else sorted({min(levels), max(levels)})
-            for name, levels in restricted(design.levels, only).items()
+            for name, levels in design.levels_kept(only).items()
         }
         if math.prod(map(len, ends.values())) <= _MOST_CORNERS:
             return design.conditions(ends)
     return []
 
 
-def _finished(design: Design, folder: Folder) -> set[str]:
+def _finished(design: Design, folder: Folder, conditions: list[Condition]) -> set[str]:
     return {
-        planned.condition.key
-        for planned in folder.conditions
-        if design.methods.keys() <= planned.fingerprints.keys()
-        and all(folder.stored(planned, name) >= design.replications for name in design.methods)
+        condition.key
+        for condition in conditions
+        if (planned := folder.plan.conditions.get(condition.key))
+        if all(
+            name in planned.fingerprints and folder.stored(planned, name) >= design.replications
+            for name in design.methods_at(condition)
+        )
     }
 
 
@@ -90,7 +93,7 @@ def _at(design: Design, condition: Condition) -> Need:
     try:
         generator = design.built_population.at(condition.values)
         rows, p = sum(generator.sizes), len(generator.variables)
-        methods = design.built_methods.values()
+        methods = [design.method_at(name, condition) for name in design.methods_at(condition)]
         # Rows that are drawn first are shaped in a copy. Others follow from the moments in place.
         numbers = 0  # for each row
         if generator.draws_rows:
@@ -104,7 +107,7 @@ def _at(design: Design, condition: Condition) -> Need:
         if data.size < memory.process_limit():  # or else not even one can be drawn to look at
             sample = partial(draw, design, condition, range(1), generator)
             shape = DataShape(rows, len(generator.groups), condition.values, sample)
-            fitting = max(method.memory_need(shape) for method in methods)
+            fitting = max((method.memory_need(shape) for method in methods), default=Need())
     except InputError:  # `prepare` reports these, with their place
         return Need()
     _, work, cure = max(data, fitting)

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.core import memory
-from simstudy.core.errors import InputError, unknown
+from simstudy.core.errors import InputError, located
 from simstudy.design import study
 from simstudy.design.design import MAX_CONDITIONS, MAX_REPLICATIONS, Design
 from simstudy.design.estimands import Estimands, estimands_at, warn_of_doubts
-from simstudy.design.factors import Condition, restricted
+from simstudy.design.factors import Condition
 from simstudy.design.study import Study
+from simstudy.design.variants import named
 from simstudy.execution import disk_space
 from simstudy.execution.pickled_design import has_own_code
 from simstudy.execution.recheck import recheck
@@ -62,9 +63,9 @@ def rough_size(
 ) -> tuple[int, Condition | None]:
     """The replications in a shard, and the first condition, without checking the grid."""
     try:
-        factors = restricted(design.levels, only)
+        factors = design.levels_kept(only)
         count = math.prod(map(len, factors.values()))
-        if design.exclude or count > MAX_CONDITIONS:
+        if design.exclude or design.whens or count > MAX_CONDITIONS:
             kept = design.conditions(only)
             count, first = len(kept), kept[0]
         else:
@@ -85,12 +86,13 @@ def check_size(
 
     `summary_memory` is the limit where the summary will be made, if that is not here.
     """
-    estimands, bytes_each = len(design.methods), 9 * len(design.methods)
+    methods = len(design.methods_at(first)) if first else 1
+    estimands, bytes_each = methods, 9 * methods
     if first and not has_own_code(design):
         with suppress(InputError):
             by_method = estimands_at(design, first).values()
             estimands = sum(not e.is_test for found in by_method for e in found.values())
-            bytes_each = len(design.methods) + 16 * estimands
+            bytes_each = methods + 16 * estimands
     disk_space.check_lower_bound(path, replications, bytes_each)
     memory.require_for_plan(replications // design.replications, estimands)
     memory.require_for_summary(design.replications, estimands, summary_memory)
@@ -104,9 +106,8 @@ def open_request(
     replace: Sequence[str],
 ) -> tuple[Folder, list[Chunk]]:
     """Check a design, alone and against the folder, and list all that it asks. Stores nothing."""
-    replace = [replace] if isinstance(replace, str) else replace
-    if absent := set(replace) - workers.design.methods.keys():
-        raise InputError(f"replace: {unknown('method', min(absent), workers.design.methods)}")
+    with located("replace"):
+        replace = named(workers.design.variants, replace)
     request = Plan.of(prepare(workers, only), replications, replace)
     for key, count in replications.items():
         if key not in request.conditions or not 1 <= count <= MAX_REPLICATIONS:

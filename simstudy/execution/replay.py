@@ -14,6 +14,7 @@ from simstudy.core.estimates import Estimates, Status
 from simstudy.design.agreement import differing
 from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition, restricted
+from simstudy.design.variants import named, stored_variants
 from simstudy.display.displayed import Displayed
 from simstudy.execution.simulate import simulate
 from simstudy.execution.stored_design import REVISED, design_of, revised
@@ -91,9 +92,8 @@ def replay(
     if save is not None and Path(save).suffix.lower() not in _FORMATS:
         raise InputError(f"{save}: the data can be saved as {', '.join(_FORMATS)}")
     opened = Folder(folder)
-    methods = [methods] if isinstance(methods, str) else list(methods or opened.methods)
+    candidates, methods = _matching(opened, only or {}, methods)
     rebuilt = design_of(opened, methods, design)
-    candidates = _matching(opened, only or {})
     if replication is None:
         planned, replication = _first(opened, candidates, methods, first or FAILED)
     else:
@@ -133,13 +133,20 @@ def _verdicts(
     return as_stored, remarks
 
 
-def _matching(folder: Folder, only: Mapping[str, Any]) -> list[PlannedCondition]:
+def _matching(
+    folder: Folder, only: Mapping[str, Any], methods: Sequence[str]
+) -> tuple[list[PlannedCondition], list[str]]:
+    """The conditions, and the variants of `methods`, at the levels that `only` keeps."""
     with located("only"):
-        kept = restricted(folder.factors, only)
-    matching = [c for c in folder.conditions if all(c.levels[f] in kept[f] for f in only)]
-    if not matching:
+        kept = restricted(folder.design["analysis"].get("factors", {}) | folder.factors, only)
+    stored = stored_variants(folder.design)
+    variants = {name: stored[name] for name in folder.methods}
+    names = [name for name in named(variants, methods or variants) if stored[name].is_among(kept)]
+    chosen = only.keys() & folder.factors.keys()
+    matching = [c for c in folder.conditions if all(c.levels[f] in kept[f] for f in chosen)]
+    if not matching or not names:
         raise InputError(f"only: {folder.path} has no condition with these levels")
-    return matching
+    return matching, names
 
 
 def _the_one(candidates: list[PlannedCondition], replication: int) -> PlannedCondition:

@@ -30,7 +30,7 @@ def cost(design: Design, chunk: Chunk) -> int:
     generator = design.built_population.at(chunk.condition.values)
     p, rows = len(generator.variables), sum(generator.sizes)
     readers = generator.draws_rows + sum(
-        design.built_methods[m].needs_rows for m in chunk.fingerprints
+        design.method_at(m, chunk.condition).needs_rows for m in chunk.fingerprints
     )
     return max(1, len(chunk.fingerprints) * len(generator.groups) * p**3 + readers * rows * p)
 

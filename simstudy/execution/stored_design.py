@@ -1,12 +1,15 @@
 """Make a Design again from a results folder, and check that it is the one that was run."""
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.interfaces import Method
 from simstudy.design.design import Design
 from simstudy.design.files import load_design
+from simstudy.design.variants import Variant, stored_variants
 from simstudy.execution import inputs
 from simstudy.store import trust
 from simstudy.store.combining import changed_input, derived_differences, differences
@@ -23,8 +26,17 @@ class _PartialDesign(Design):
     """A design with only some of its methods, or none. The others may have read any factor."""
 
     methods: dict[str, Any]
+    stored: dict[str, Variant]
 
-    def _check_factors_among(self, used: set[str]) -> None:
+    @cached_property
+    def _crossed(self) -> dict[str, tuple[Variant, Method]]:
+        crossed = {}
+        for name, table in self.methods.items():
+            variant = self.stored[name]
+            crossed[name] = variant, self._builder.method_at(name, table, variant.levels)
+        return crossed
+
+    def check_factors_used(self, by_population: set[str]) -> None:
         pass
 
 
@@ -70,12 +82,13 @@ def revised(design: Design, plan: Plan) -> list[str]:
 def _built(plan: Plan, methods: Collection[str]) -> Design:
     fields = {key: plan.design[key] for key in _NEEDED.split()}
     fields["methods"] = {m: table for m, table in fields["methods"].items() if m in methods}
+    fields["stored"] = stored_variants(plan.design)
     return _PartialDesign(**fields, source=Path(plan.source, f"{plan.design['name']}.toml"))
 
 
 def _check_trusted(folder: Folder, methods: Collection[str]) -> None:
-    tables = [folder.design["population"], *(folder.design["methods"][m] for m in methods)]
-    for use in [table["use"] for table in tables if trust.names_a_file(table)]:
+    tables = trust.tables_for(folder.design, methods)
+    for use in trust.functions_named(tables):
         file = Path(folder.plan.source, use.rpartition(":")[0].strip()).resolve()
         if file.is_relative_to(folder.path.resolve()):
             raise InputError(f"{file} is inside the folder, from which no code is run")

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from simstudy.core.errors import InputError, located
 from simstudy.core.expressions import NAME, NUMBER, Expression, parse
+from simstudy.core.model_expansion import expand_model, model_varies, templates
 from simstudy.core.statements import MAX_LENGTH, Place, split, statements
+from simstudy.core.statements import canonical as canonical
 
 MAX_TERMS = 20_000
 MAX_VARIABLES = 200
@@ -81,6 +83,8 @@ def read(text: str) -> Syntax:
     """Parse a model, or raise an InputError that points at the mistake."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"a model may have {MAX_LENGTH:,} characters, not {len(text):,}")
+    if model_varies(text):
+        text = expand_model(text, {})
     terms: list[Term] = []
     definitions: dict[str, Expression] = {}
     for place in statements(text):
@@ -109,9 +113,10 @@ def read(text: str) -> Syntax:
     return Syntax(tuple(terms), definitions)
 
 
-def canonical(text: str) -> str:
-    """The model without its comments, spaces and line breaks, which do not affect results."""
-    return "; ".join("".join(place.text.split()) for place in statements(text))
+def check_syntax(text: str) -> None:
+    """Raise at a mistake. Of a model that reads a design's values, only the clauses can be read."""
+    if not any(statement.names() for statement in templates(text)):
+        read(text)
 
 
 def _name(place: Place) -> str:

@@ -12,6 +12,7 @@ from simstudy.core.errors import InputError, located
 from simstudy.core.expressions import number
 from simstudy.core.interfaces import Level
 from simstudy.design.factors import checked_levels, derivation_order, derive, level_key
+from simstudy.design.variants import stored_variants
 from simstudy.store import provenance
 from simstudy.store.parquet import DRAWS, Inputs
 from simstudy.store.plan import Plan, PlannedCondition
@@ -49,7 +50,7 @@ class Conflict(InputError):
 def combined(old: Plan, new: Plan) -> Plan:
     """Everything that either asks for. True values and tables are those of `new`."""
     if changed := {m for m in new.replaces if old.methods.get(m) != new.methods[m]}:
-        old = _without(old, changed)
+        old = _without(old, changed | _outdated_variants(old, new, changed))
     _check(old, new)
     factors = {}
     for name, levels in new.design["factors"].items():
@@ -61,6 +62,7 @@ def combined(old: Plan, new: Plan) -> Plan:
         "methods": _updated(old.design["methods"], new.design["methods"]),
         "replications": max(old.design["replications"], new.design["replications"]),
     }
+    design |= _all_variants(old.design, new.design)
     conditions = _restated(old, design)
     conditions = conditions | {
         key: _both(conditions[key], c) if key in conditions else c
@@ -75,6 +77,26 @@ def combined(old: Plan, new: Plan) -> Plan:
         _in_design_order(conditions, factors),
         old.history + [entry for entry in new.history if entry not in old.history],
     )
+
+
+def _outdated_variants(old: Plan, new: Plan, changed: set[str]) -> set[str]:
+    """A method that is replaced loses its variants at levels that are no longer asked for too."""
+    variants = stored_variants(old.design)
+    replaced = {variants[name].method for name in changed & old.methods.keys()}
+    return {n for n, v in variants.items() if v.method in replaced and n not in new.methods}
+
+
+def _all_variants(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The stored designs' `variants`, and their `analysis` with every level ever asked for."""
+    variants = _updated(old.get("variants", {}), new.get("variants", {}))
+    if not variants:
+        return {}
+    was, now = (design["analysis"].get("factors", {}) for design in (old, new))
+    factors = {}
+    for name in _updated(was, now):
+        with located(f"analysis.factors.{name}, with the levels already stored"):
+            factors[name] = _all_levels(name, was.get(name, []), now.get(name, []))
+    return {"variants": variants, "analysis": new["analysis"] | {"factors": factors}}
 
 
 def adds_nothing(old: Plan, both: Plan) -> bool:
@@ -97,7 +119,8 @@ def _check(old: Plan, new: Plan) -> None:
             changes += found
             methods.append(name)
     if changes:
-        raise Conflict(changes, methods)
+        variants = stored_variants(new.design)
+        raise Conflict(changes, [*dict.fromkeys(variants[name].method for name in methods)])
 
 
 def differences(place: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
@@ -218,7 +241,9 @@ def _without(plan: Plan, methods: set[str]) -> Plan:
         for key, c in plan.conditions.items()
         if kept(c.replications)
     }
-    return replace(plan, methods=kept(plan.methods), reads=kept(plan.reads), conditions=conditions)
+    tables = {key: kept(plan.design[key]) for key in ("methods", "variants") if key in plan.design}
+    by_method = {"methods": kept(plan.methods), "reads": kept(plan.reads)}
+    return replace(plan, design=plan.design | tables, conditions=conditions, **by_method)
 
 
 def _both(old: PlannedCondition, new: PlannedCondition) -> PlannedCondition:

@@ -95,7 +95,9 @@ class Folder:
 
     @property
     def methods(self) -> list[str]:
-        return list(self.plan.methods)
+        """Those that some condition has, by the names under which they are stored."""
+        planned = {name for c in self.plan.conditions.values() for name in c.replications}
+        return [name for name in self.plan.methods if name in planned]
 
     @property
     def conditions(self) -> list[PlannedCondition]:
@@ -218,13 +220,14 @@ class Folder:
                 f"{self.path} holds estimates from another design, such as {self.foreign[0]}; "
                 "choose another folder"
             )
+        dropped = self._recorded.methods.keys() - self.plan.methods.keys() if self._recorded else ()
         while self._request and not (self._recorded and adds_nothing(self._recorded, self.plan)):
             if self._take_turn(self._request.to_json()):
                 break
             self._open()
         for path in self.damaged:
             self._set_aside(path)
-        replaced = {self.path / parquet.method_folder(m) for m in self.replaces}
+        replaced = {self.path / parquet.method_folder(m) for m in (*self.replaces, *dropped)}
         for path in self.foreign:
             if path.parent in replaced:
                 keep_summary(self.path)

@@ -67,8 +67,8 @@ class Plan:
                 c.levels,
                 c.derived,
                 estimands,
-                dict.fromkeys(methods, int(replications.get(c.key, design.replications))),
-                {m: _fingerprint(stems[m], c, reads[m]) for m in methods},
+                dict.fromkeys(estimands, int(replications.get(c.key, design.replications))),
+                {m: _fingerprint(stems[m], c, reads[m]) for m in estimands},
             )
             for c, estimands in zip(study.conditions, study.estimands, strict=True)
         }
@@ -123,7 +123,7 @@ def _parsed(lines: Iterable[bytes]) -> Iterator[PlannedCondition]:
 def identities(design: Design) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     """What decides the data, and what decides each method's results, as they are stored."""
     data = design.identity() | {"random_numbers": provenance.random_numbers()}
-    return _plain(data), {name: _plain(design.method_identity(name)) for name in design.methods}
+    return _plain(data), {name: _plain(design.method_identity(name)) for name in design.variants}
 
 
 def _plain(value: Any) -> Any:

@@ -17,20 +17,32 @@ from simstudy.store.plan import Plan
 
 def grant(folder: Path, request: Plan) -> None:
     """Note that the user has run this request's design into `folder`."""
-    for table in [request.design["population"], *request.design["methods"].values()]:
-        if names_a_file(table):
+    for table in tables_for(request.design, request.design["methods"]):
+        if functions_named(table):
             with suppress(OSError):  # then `--design` will be asked for
                 files.write(_note(folder, request, table), b"")
 
 
+def tables_for(design: dict[str, Any], methods: Iterable[str]) -> list[dict[str, Any]]:
+    """The tables of a stored design from which its data and these methods are made again."""
+    shared = {"model": design["analysis"].get("model")}
+    return [design["population"], shared, *(design["methods"][name] for name in methods)]
+
+
 def ungranted(folder: Path, plan: Plan, tables: Iterable[dict[str, Any]]) -> list[str]:
     """The functions in `tables` that did not come into `folder` by this user's own run."""
-    return [t["use"] for t in tables if names_a_file(t) and not _note(folder, plan, t).exists()]
+    unknown = (table for table in tables if not _note(folder, plan, table).exists())
+    return list(dict.fromkeys(use for table in unknown for use in functions_named(table)))
 
 
-def names_a_file(table: dict[str, Any]) -> bool:
-    """Whether `use` is "file.py:function", not a built-in name or something given in Python."""
-    return Path(str(table["use"]).rpartition(":")[0].strip()).suffix in registry.LANGUAGES
+def functions_named(table: Any) -> list[str]:
+    """Each "file.py:function" that is a `use` or a `model`, at any depth."""
+    if isinstance(table, list):
+        return [use for item in table for use in functions_named(item)]
+    if not isinstance(table, dict):
+        return []
+    own = [table.get("use"), table.get("model")]
+    return [*filter(registry.names_a_function, own), *functions_named([*table.values()])]
 
 
 def _note(folder: Path, plan: Plan, table: dict[str, Any]) -> Path:
