@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.readers.screening import missing_codes
-from simstudy.readers.summaries import summary_row
+from simstudy.readers.summaries import summaries_in
 
 KINDS = {
     "continuous": lambda z: (50 + 10 * z).round(2),
@@ -34,7 +34,7 @@ def drawn(kind: str, n: int, width: int, rng: np.random.Generator) -> np.ndarray
 def has_summary(scores: np.ndarray, identifiers: np.ndarray) -> bool:
     table = pd.DataFrame(np.c_[identifiers, np.arange(len(scores)) % 2, scores]).rename(columns=str)
     columns = dict(zip(table.columns[2:], scores.T, strict=True))
-    return summary_row(table, columns) is not None
+    return summaries_in(table, columns) is not None
 
 
 def outcomes(kind: str, n: int, width: int, rng: np.random.Generator) -> dict[str, bool]:

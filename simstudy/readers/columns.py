@@ -59,10 +59,16 @@ def place(table: pd.DataFrame | pd.Series, position: int) -> str:
     return f"row {position + 1} ({table.index.name or 'index'} {table.index[position]})"
 
 
-def skipping(table: pd.DataFrame, first: int, last: int) -> str:
-    """The option that leaves out the rows at these positions, and those between."""
+def skipping(table: pd.DataFrame, *spans: tuple[int, int]) -> str:
+    """The option that leaves out the rows from each first position to its last."""
     lines = table.index if table.index.name in NUMBERED else range(1, len(table) + 1)
-    return f"--skip {lines[first]}-{lines[last]}"
+    ranges = []
+    for first, last in spans:
+        # A row of text goes on for as many further lines as its cells have line breaks.
+        row = table.iloc[last].dropna() if table.index.name == "line" else ()
+        breaks = sum(len(re.findall(r"\r\n|\r|\n", cell)) for cell in row)
+        ranges.append(f"{lines[first]}-{lines[last] + breaks}")
+    return f"--skip {','.join(ranges)}"
 
 
 def declared_missing(table: pd.DataFrame, name: str) -> tuple[str, ...]:
@@ -71,7 +77,7 @@ def declared_missing(table: pd.DataFrame, name: str) -> tuple[str, ...]:
     return tuple(value.strip() for own, _, value in items if tidy_text(own) in ("", name))
 
 
-def _number(text: str) -> float:
+def number_in(text: str) -> float:
     """NaN for a word."""
     with suppress(ValueError):
         return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
@@ -112,7 +118,7 @@ def column(table: pd.DataFrame, name: str) -> pd.Series:
     elif isinstance(stored.dtype, pd.ArrowDtype):
         stored = _arrow(stored).to_pandas().set_axis(table.index)
     if declared := declared_missing(table, name):
-        stored = stored.mask(stored.isin([*declared, *map(_number, declared)]))
+        stored = stored.mask(stored.isin([*declared, *map(number_in, declared)]))
     return stored.rename(name)
 
 
@@ -135,7 +141,7 @@ def numbers(table: pd.DataFrame, name: str, finite: bool = True) -> np.ndarray:
 
 
 def _among(values: np.ndarray, declared: tuple[str, ...]) -> np.ndarray:
-    codes = np.array([*map(_number, declared)])
+    codes = np.array([*map(number_in, declared)])
     with np.errstate(over="ignore"):  # Stata stores -99.9 in single precision
         return np.isin(values, np.r_[codes, codes.astype(np.float32)])
 
@@ -150,9 +156,9 @@ def _not_numbers(table: pd.DataFrame, name: str, text: pa.ChunkedArray) -> str:
         last = max(0, words.index(False) - 1) if is_header else at
         reason += (
             f". If it stands for a missing value, give --na {cell!r:.60}; "
-            f"if the row holds no data, {skipping(table, at, last)}"
+            f"if the row holds no data, {skipping(table, (at, last))}"
         )
-    return f"column '{name}', {place(table, at)}: '{cell:.60}' {reason}"
+    return f"column '{name}', {place(table, at)}: '{tidy_text(cell):.60}' {reason}"
 
 
 def levels(
@@ -169,7 +175,7 @@ def levels(
     That is `order`, which may leave levels out; or else that of a categorical column, of numbers
     or of the alphabet, with a level called "reference" in front. `first` comes before them all.
     A labelled code is named by its label, and can be asked for by either. `keep_na` is as for
-    `labels`, and `one_spelling` refuses levels such as "male" and "Male".
+    `labels`, and `one_spelling` warns of levels such as "male" and "Male".
     """
     codes, values, found = labels(table, name, keep_na)
     known = {_text(v): label for v, label in zip(values, found, strict=True) if label}
@@ -185,8 +191,8 @@ def levels(
             raise InputError(f"column '{name}': {message}")
         return alike.pop()
 
-    if one_spelling and not order:
-        _refuse_two_spellings(name, found)
+    if one_spelling and not order and (pair := two_spellings(found)):
+        warnings.warn(f"column '{name}' has {pair}; they are two levels", stacklevel=1)
     by_default = sorted(filter(None, found), key=lambda n: n.lower() != "reference")
     names = [*map(named, order)] or by_default
     names = list(dict.fromkeys(names if first is None else [named(first), *names]))
@@ -221,7 +227,7 @@ def labels(
         words = {text.lower() for text in found if text not in missing and not is_numeral(text)}
         if keep_na and words - {"true", "false"} and "NA" not in declared:
             missing.remove("NA")
-    is_code = _among(np.array([_number(str(value)) for value in values]), declared)
+    is_code = _among(np.array([number_in(str(value)) for value in values]), declared)
     for i, value in enumerate(values):
         if value != value or is_code[i] or found[i] in missing:
             found[i] = ""
@@ -243,7 +249,7 @@ def _rank(value: Any) -> tuple[Any, ...]:
     text = _text(value)
     if isinstance(value, int | float):
         return 0, value, text
-    if is_numeral(text) and not np.isnan(number := _number(text)):
+    if is_numeral(text) and not np.isnan(number := number_in(text)):
         return 0, number, text
     return 1, re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold()), text
 
@@ -254,15 +260,14 @@ def _text(value: Any) -> str:
 
 
 def _same_value(a: str, b: str) -> bool:
-    return _number(a) == _number(b) or a.lower() == b.lower() in ("true", "false")
+    return number_in(a) == number_in(b) or a.lower() == b.lower() in ("true", "false")
 
 
-def _refuse_two_spellings(name: str, found: Sequence[str]) -> None:
-    """Raise for labels that differ only in capitals, in the width of letters or in a full stop."""
+def two_spellings(found: Sequence[str]) -> str | None:
+    """Two labels that differ only in capitals, in the width of letters or in a full stop."""
     spellings: dict[str, str] = {}
     for level in filter(None, found):
         plain = unicodedata.normalize("NFKC", level).casefold().removesuffix(".")
         if (other := spellings.setdefault(plain, level)) != level:
-            raise InputError(
-                f"column '{name}' has both '{other}' and '{level}': are they one level?"
-            )
+            return f"both '{other}' and '{level}'"
+    return None

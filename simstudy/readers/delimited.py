@@ -24,6 +24,8 @@ from simstudy.readers.options import FileOptions
 
 _HEAD_CHARACTERS = 1_000_000
 _PADDING = re.compile(r"(?<![^\r\n ]) +| +(?![^\r\n])")
+# A cell in quotes whose own quotes all follow a backslash, as R's write.table has them.
+_ESCAPING_CELL = re.compile(r'(?<![^\s;,|])"(?:[^"]*\\")+[^"]*(?<!\\)"(?![^\s;,|])')
 _LINE_END = r"\r\n|\r|\n"
 _OPEN_QUOTE = 'line {}: a quote (") is not closed, and takes in the rows below; close or delete it'
 
@@ -62,6 +64,8 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def read_delimited(path: Path, options: FileOptions) -> pd.DataFrame:
     text = _without_lines(read_text(path, options.encoding), options.skipped)
+    if '\\"' in text:
+        text = _ESCAPING_CELL.sub(lambda cell: cell[0].replace('\\"', '""'), text)
     head = text[:_HEAD_CHARACTERS]
     if not head.strip():
         raise InputError("--skip leaves no lines" if options.skip else "the file is empty")
@@ -114,12 +118,17 @@ def _best_shape(head: str, names: tuple[str, ...]) -> tuple[_HeadShape, bool]:
         return (shape.fitting, shape.header.words) if names else shape.header[:2]
 
     shape = max((_shape(head, delimiter, names) for delimiter in "\t;,|"), key=merit)
-    if shape.fitting if names else len(shape.names) > 1:
+    is_split = shape.fitting if names else len(shape.names) > 1
+    if is_split and (names or shape.header.over_numbers):
         return shape, False
     spaced, aligned = _shape(head, " ", names), _shape(_PADDING.sub("", head), " ", names)
     # Two spaces in a row are either padding or an empty cell.
-    is_aligned = spaced.names.count("") > 1 or aligned.fitting > spaced.fitting
+    is_aligned = (
+        spaced.names.count("") > 1 or aligned.fitting > spaced.fitting or not spaced.fitting
+    )
     best = max(shape, aligned if is_aligned else spaced, key=merit)
+    if is_split and not best.header.over_numbers:  # a table of words, with spaces in them
+        return shape, False
     return best, is_aligned and best is aligned
 
 

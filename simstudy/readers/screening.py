@@ -1,38 +1,84 @@
-"""Numbers that are no data: codes for missing values, and summaries under the last case.
+"""Numbers that are no data: codes for missing values, and summaries of the cases.
 
 Both are refused rather than left out, since only the user can be sure.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from simstudy.core.errors import InputError
-from simstudy.readers.columns import declared_missing, place, skipping
-from simstudy.readers.summaries import FEWEST_CASES, summary_row
+from simstudy.readers.columns import (
+    Levels,
+    declared_missing,
+    levels,
+    number_in,
+    place,
+    skipping,
+    two_spellings,
+)
+from simstudy.readers.summaries import FEWEST_CASES, summaries_in
 
 _CODE = re.compile(r"-9|-?(9+[789]|99+\.9+|88+|77+)|-66+")
 
 
 def screen(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> None:
     """Raise if the numbers of these columns hold a summary or a code."""
-    if (found := summary_row(table, columns)) is not None:
-        at, what = found
+    if found := summaries_in(table, columns):
         raise InputError(
-            f"{place(table, at)} is a summary ({what}), not a row of data. Delete the summaries, "
-            f"or give {skipping(table, at, -1)}. If it is a case after all, move it to the top"
+            f"{place(table, found.at)} is a summary ({found.what}), not a row of data. Delete the "
+            f"summaries, or give {skipping(table, *found.spans)}. "
+            "If it is a case after all, move it elsewhere among the cases"
         )
     for name, values in columns.items():
-        if "" not in declared_missing(table, name) and (codes := missing_codes(values)):
-            at = int(np.isin(values, codes).argmax())
-            listed = ",".join(f"{code:.7g}" for code in codes)
-            raise InputError(
-                f"column '{name}', {place(table, at)}: {values[at]:.7g} lies apart from the other "
-                f"values, like a code for a missing one. If it is, give --na {listed}; "
-                f"if it is a score, say that the column has no codes with --na '{name}='"
-            )
+        _refuse_codes(table, name, values, missing_codes(values), "score")
+
+
+def screened_levels(
+    table: pd.DataFrame,
+    name: str,
+    first: object = None,
+    order: Sequence[object] = (),
+    keep_na: bool = True,
+) -> Levels:
+    """The `levels` that divide people. Unless `order` names them, doubtful ones are refused."""
+    found = levels(table, name, first, order, keep_na=keep_na, one_spelling=False)
+    if order:
+        return found
+    if pair := two_spellings(found.names):
+        raise InputError(f"column '{name}' has {pair}: are they one level?")
+    values = np.array([*map(number_in, found.names), np.nan])
+    if codes := _codes_among_levels(values[:-1]):
+        _refuse_codes(table, name, values[found.codes], codes, "level")
+    return found
+
+
+def _codes_among_levels(values: np.ndarray) -> list[float]:
+    """The only negative levels, and those far above the rest. A word's value is NaN.
+
+    Gaps between labels mean little, so 99 is no code among schools numbered up to 40.
+    """
+    is_code = np.array([*map(_is_code, values)], bool)
+    others = np.nan_to_num(values[~is_code])
+    if not len(others):
+        return []
+    apart = np.where(values < 0, others.min() >= 0, values > 5 * abs(others).max())
+    return values[is_code & apart].tolist()
+
+
+def _refuse_codes(
+    table: pd.DataFrame, name: str, values: np.ndarray, codes: list[float], kind: str
+) -> None:
+    if codes and "" not in declared_missing(table, name):
+        at = int(np.isin(values, codes).argmax())
+        listed = ",".join(f"{code:.7g}" for code in codes)
+        raise InputError(
+            f"column '{name}', {place(table, at)}: {values[at]:.7g} lies apart from the other "
+            f"values, like a code for a missing one. If it is, give --na {listed}; "
+            f"if it is a {kind}, say that the column has no codes with --na '{name}='"
+        )
 
 
 def missing_codes(values: np.ndarray) -> list[float]:

@@ -1,9 +1,11 @@
-"""Rows under the last case that hold its totals, means or other statistics."""
+"""Rows that hold totals, means or other statistics: under the cases, above or among them."""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,8 @@ _LAST_ROWS = 12  # the most that a block of summaries is taken to have
 _RECENT_ROWS = 200  # those above it that show what a case looks like
 _LEADING = 3  # the columns in which a label is sought
 FEWEST_CASES = 4
-_MOST_SORTED = 20_000  # rows, for the quantiles
+_MOST_SORTED = 20_000  # rows, for the quantiles and for subtotals that have no label
+_MOST_SUSPECTS = 5  # of such subtotals
 _QUANTILES = ("minimum", "median", "maximum")
 _BY_CHANCE = 1e-5
 _STATISTIC = re.compile(
@@ -25,9 +28,108 @@ _STATISTIC = re.compile(
 )
 _STATISTIC_WORD = re.compile(rf"\b{_STATISTIC.pattern}\b", re.IGNORECASE)
 _SHORT_STATISTIC = re.compile(r"(n|m|mdn|s\.?d|se|var|min|max)[.:]?", re.IGNORECASE)
+_SUBTOTAL = re.compile(rf"(.+) ({_STATISTIC.pattern}|min|max|varp?|stddevp)", re.IGNORECASE)
 
 
-def summary_row(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple[int, str] | None:
+class Summaries(NamedTuple):
+    """Rows that are no cases."""
+
+    at: int  # the position of one of them
+    what: str  # what shows that it is a summary
+    spans: list[tuple[int, int]]  # the first and last position of each run to leave out
+
+
+def summaries_in(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> Summaries | None:
+    """The first summaries that are found. Notes above and below the numbers are passed over."""
+    filled = np.flatnonzero(np.any([np.isfinite(values) for values in columns.values()], axis=0))
+    if not len(filled):
+        return None
+    first, last = filled[[0, -1]].tolist()
+    if labelled := _labelled_subtotals(table, columns, (first, last)):
+        return labelled
+    leading = table.iloc[:, :_LEADING]
+
+    def part(rows: slice) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+        return leading.iloc[rows], {name: values[rows] for name, values in columns.items()}
+
+    if found := _last_summary(*part(slice(last + 1))):
+        return Summaries(*found, [(found[0], -1)])
+    if found := _first_subtotal(leading, columns):
+        return Summaries(*found, [(found[0], found[0])])
+    # Upside down, summaries above the cases are summaries under them.
+    upwards = slice(None, first - 1 if first else None, -1)
+    if _opens_without_a_case(table, first) and (found := _last_summary(*part(upwards))):
+        at = len(table) - 1 - found[0]
+        return Summaries(at, found[1].replace("rows above", "rows below"), [(0, at)])
+    return None
+
+
+def _opens_without_a_case(table: pd.DataFrame, first: int) -> bool:
+    """Whether the first cell of row `first` is neither a number, an identifier nor a group."""
+    label, *below = _as_text(table.iloc[first : first + 3 * _LAST_ROWS, 0])
+    return not any(map(str.isdigit, label)) and label not in below[_LAST_ROWS:]
+
+
+def _labelled_subtotals(
+    table: pd.DataFrame, used: Mapping[str, np.ndarray], ends: tuple[int, int]
+) -> Summaries | None:
+    """Excel's `ctl Total` beside the rows of `ctl`, and its `Grand Total`, in any column.
+
+    One of them is at an end of the numbers, and no other row has its label.
+    """
+    for name, cells in table.items():
+        if name in used or cells.dtype.kind not in "OU":
+            continue
+        for end in ends:
+            match = _SUBTOTAL.fullmatch(_as_text(cells.iloc[end : end + 1])[0][:200])
+            if not match:
+                continue
+            texts = _as_text(cells)
+            counts = Counter(texts)
+            possible = (f"{group} {match[2]}" for group in ("Grand", *counts))
+            subtotals = {label for label in possible if counts[label] == 1}
+            if match[0] in subtotals:
+                rows = [at for at, text in enumerate(texts) if text in subtotals]
+                return Summaries(rows[0], f"'{texts[rows[0]]}'", [(at, at) for at in rows])
+    return None
+
+
+def _first_subtotal(
+    table: pd.DataFrame, columns: Mapping[str, np.ndarray]
+) -> tuple[int, str] | None:
+    """A row among the cases with the sums of all rows above it; or their means, if it is set off.
+
+    Some case in a long table is bound to lie near the means, so those alone prove nothing.
+    """
+    x = np.array([values[:_MOST_SORTED] for values in columns.values()])
+    present = np.isfinite(x)
+    x = np.where(present, x, 0)
+    with np.errstate(all="ignore"):
+        sums = x.cumsum(axis=1) - x
+        means = sums / (present.cumsum(axis=1) - present)
+        has_sums, has_means = (
+            ((abs(x - above) <= 0.0051 + 1e-6 * abs(x)) | ~present).all(axis=0)
+            for above in (sums, means)
+        )
+    suspects = np.flatnonzero((has_sums | has_means) & x.any(axis=0))
+    for at in suspects[suspects >= FEWEST_CASES][:_MOST_SUSPECTS].tolist():
+        marked = any(_is_set_off(table[name], at) for name in table if name not in columns)
+        scores = [values[: at + 1] for values in columns.values() if np.isfinite(values[at])]
+        filled = [(values, _running_moments(values, at)[0]) for values in scores]
+        if (marked or has_sums[at]) and (
+            statistic := _statistic(filled, at, "" if marked else None)
+        ):
+            return at, f"the {statistic} of the rows above"
+    return None
+
+
+def _is_set_off(cells: pd.Series, at: int) -> bool:
+    """Whether a cell is blank or names a statistic, unlike all above it and the one below."""
+    texts = _as_text(cells.iloc[: at + 2])
+    return texts.count(texts[at]) == 1 and bool(not texts[at] or _STATISTIC_WORD.search(texts[at]))
+
+
+def _last_summary(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple[int, str] | None:
     """The first of the last rows that summarises those above it, and what shows that it does.
 
     A label such as Total is enough. So are numbers that equal one statistic of the rows above,
@@ -35,7 +137,7 @@ def summary_row(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple
     hold a statistic that is not known here; then most of its numbers are unlike any case's.
     """
     start = max(min(len(table) - 1, 2), len(table) - _LAST_ROWS)
-    if start < 1 or not columns:
+    if start < 1:
         return None
     marks = _marks(table, start, columns)
     moments = [_running_moments(values, start) for values in columns.values()]
@@ -46,11 +148,11 @@ def summary_row(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple
             continue
         if marks[k] and _STATISTIC.fullmatch(marks[k] or ""):
             return at, f"'{marks[k]}'"
-        if at >= FEWEST_CASES and (statistic := _statistic(filled, at, marks[k] is not None)):
+        if at >= FEWEST_CASES and (statistic := _statistic(filled, at, marks[k])):
             return at, f"the {statistic} of the rows above"
         if marks[k] is not None and at >= 2 * FEWEST_CASES and len(filled) > 1:
             scores = [values for values, _ in filled]
-            if _holds_group_means(table, scores, at):
+            if _holds_group_means(table.drop(columns=list(columns), errors="ignore"), scores, at):
                 return at, "the means of a group"
             if 2 * sum(_is_unlike(values[at], values[:at]) for values in scores) > len(scores):
                 return at, "set off from the cases, and unlike them"
@@ -58,9 +160,9 @@ def summary_row(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple
 
 
 def _holds_group_means(table: pd.DataFrame, scores: list[np.ndarray], at: int) -> bool:
-    """Whether row `at` has the means of the rows that share one of its first cells."""
-    for i in range(min(_LEADING, table.shape[1])):
-        *above, label = _as_text(table.iloc[: at + 1, i])
+    """Whether row `at` has the means of the rows that share one of its cells in `table`."""
+    for _, cells in table.items():
+        *above, label = _as_text(cells.iloc[: at + 1])
         members = np.flatnonzero(np.array(above) == label)
         if label and len(members) >= FEWEST_CASES:
             pairs = ((pd.Series(values[members]).mean(), values[at]) for values in scores)
@@ -110,7 +212,7 @@ def _only_gap(index: pd.Index) -> int:
     """The position of the row below the only empty line, or -1."""
     if index.name not in ("line", "sheet row"):
         return -1
-    gaps = np.flatnonzero(np.diff(index) > 1)
+    gaps = np.flatnonzero(abs(np.diff(index)) > 1)
     return int(gaps[0]) + 1 if len(gaps) == 1 else -1
 
 
@@ -137,13 +239,18 @@ def _running_moments(values: np.ndarray, start: int) -> np.ndarray:
         return np.c_[n, origin + total / n, np.maximum(squares - total**2 / n, 0)]
 
 
-def _statistic(filled: list[tuple[np.ndarray, np.ndarray]], at: int, marked: bool) -> str | None:
+def _statistic(
+    filled: list[tuple[np.ndarray, np.ndarray]], at: int, mark: str | None
+) -> str | None:
     """The statistic that row `at` holds, given each column's values and its moments above."""
     chances: dict[str, list[float]] = {}
     for values, moments in filled:
         for name, chance in _matches(values[at], values[:at], *moments):
             chances.setdefault(name, []).append(chance)
     for name, each in chances.items():
+        # Max and Min are people too, so such a label speaks only for its own statistic.
+        is_other = str(mark).lower() in {"min", "max"} - {name[:3]}
+        marked = mark is not None and not is_other
         by_chance = math.comb(len(filled), len(each)) * math.prod(each)
         if (marked and len(each) == len(filled) > 1) or (
             2 * len(each) >= len(filled) and by_chance < (0.1 if marked else _BY_CHANCE)

@@ -14,9 +14,9 @@ from simstudy.core.errors import InputError, located
 from simstudy.core.expressions import as_typed
 from simstudy.core.sample import ONE_GROUP, Moments, Rows, Sample, moments_of
 from simstudy.readers import read_table
-from simstudy.readers.columns import Levels, levels, numbers
+from simstudy.readers.columns import Levels, numbers
 from simstudy.readers.options import FileOptions
-from simstudy.readers.screening import screen
+from simstudy.readers.screening import screen, screened_levels
 from simstudy.real_data import moment_tables
 from simstudy.sem.table import ParameterTable
 
@@ -66,7 +66,7 @@ class Source:
         whole = Levels(ONE_GROUP, np.zeros(len(frame), int))
         with located(name):
             groups = whole if reading.group is None else _groups(frame, reading.group, reading)
-            cohorts = whole if reading.by is None else levels(frame, reading.by)
+            cohorts = whole if reading.by is None else screened_levels(frame, reading.by)
             if not cohorts.names:
                 raise InputError(f"column '{reading.by}' is empty")
         return cls(name, frame, reading, groups, cohorts)
@@ -133,7 +133,7 @@ def as_name(text: str, filler: str = "_") -> str:
 
 
 def _groups(frame: pd.DataFrame, column: str, reading: Reading) -> Levels:
-    groups = levels(frame, column, reading.reference, reading.order)
+    groups = screened_levels(frame, column, reading.reference, reading.order)
     if len(groups.names) < 2:
         found = f"only one group, '{groups.names[0]}'" if groups.names else "no values"
         raise InputError(f"column '{column}' has {found}; comparing groups takes two or more")

@@ -3,9 +3,13 @@
 Many formats have no place for a mark of who wrote them, so the digest and name of each file
 written are recorded, and a file may be replaced only while it is as recorded. A results folder
 has a record of its own, which travels with it. Files elsewhere are recorded in the user's cache.
+
+A report or figure that is older than its folder's record may have been edited or not. It is
+replaced, but a copy is kept.
 """
 
 import os
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +21,7 @@ from simstudy.store import files
 
 RECORD = ".written"
 REPORT, FIGURES = "report.html", "figures"  # where they go in a results folder by default
+_FOUND = b" (found)"  # ends the entry of a file that is older than the record
 
 
 def save(path: str | Path, content: bytes) -> Path:
@@ -32,17 +37,28 @@ def save_all(contents: Mapping[Path, bytes]) -> list[Path]:
     for path, content in contents.items():
         _record(path.resolve(), content)  # first, so that a kill leaves no unrecorded file
         if path in changed:
+            _keep_unless_recorded(path.resolve())
             files.write(path.resolve(), content)
     return list(contents)
 
 
 def check_replaceable(path: str | Path) -> None:
     """Refuse a file that has something to lose. Call it before long work, to fail early."""
-    content = _content(Path(path))
-    if content and not _is_recorded(Path(path).resolve(), content):
+    content, resolved = _content(Path(path)), Path(path).resolve()
+    if content and not (_is_recorded(resolved, content) or _is_older(resolved, content)):
         raise InputError(
             f"{path} would be overwritten, but it has been edited or simstudy has no record of "
             "writing it; delete it, or choose another name"
+        )
+
+
+def _keep_unless_recorded(path: Path) -> None:
+    content = _content(path)
+    if content and not _is_recorded(path, content) and _is_older(path, content):
+        copy = path.with_stem(f"{path.stem}-old-{xxh3_128_hexdigest(content)[:8]}")
+        files.write(copy, content)
+        warnings.warn(
+            f"{path} may have been edited, so the old one is kept as {copy.name}", stacklevel=1
         )
 
 
@@ -67,8 +83,13 @@ def _lists(record: Path, entry: bytes) -> bool:
 
 
 def _is_recorded(path: Path, content: bytes) -> bool:
-    entry, records = _entry(path, content), _records(path)
-    return any(_lists(record, entry) for record in records) or path in _unrecorded(records[0])
+    return any(_lists(record, _entry(path, content)) for record in _records(path))
+
+
+def _is_older(path: Path, content: bytes) -> bool:
+    """Whether the file is as it was before its results folder had a record."""
+    record = _records(path)[0]
+    return path in _unrecorded(record) or _lists(record, _entry(path, content) + _FOUND)
 
 
 def _unrecorded(record: Path) -> list[Path]:
@@ -85,6 +106,6 @@ def _record(path: Path, content: bytes) -> None:
     if not _lists(record, entry):
         with suppress(OSError):  # a file that is not recorded is merely safe from replacement
             record.parent.mkdir(parents=True, exist_ok=True)
-            entries = [_entry(old, old.read_bytes()) for old in _unrecorded(record)] + [entry]
+            found = [_entry(old, old.read_bytes()) + _FOUND for old in _unrecorded(record)]
             with record.open("ab") as file:
-                file.write(b"\n".join([*entries, b""]))
+                file.write(b"\n".join([*found, entry, b""]))

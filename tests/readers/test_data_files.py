@@ -1,5 +1,6 @@
 """Whole analyses of awkward files give the clean result, or a message whose option leads to it."""
 
+import io
 import json
 import re
 import shlex
@@ -247,3 +248,54 @@ def test_another_encoding_is_an_option(tmp_path):
     assert levels(read_table(tmp_path / "a.csv", encoding="cp1251"), "город").names == ("Москва",)
     (tmp_path / "b.csv").write_bytes("größe,note\n1,".encode() + b"\x81\xff\n")
     assert numbers(read_table(tmp_path / "b.csv", encoding="utf-8"), "größe") == [1]
+
+
+def test_a_code_in_the_group_column_points_to_na(tmp_path):
+    CLEAN.assign(group=np.resize([1, 2, 1, 2, -999], len(CLEAN))).to_csv(tmp_path / "a.csv")
+    assert re.search("line 6.*--na -999", fit(tmp_path / "a.csv", "--group", "group").stderr)
+    with pytest.raises(InputError, match="--na -999"):
+        simstudy.fit(tmp_path / "a.csv", MODEL, by="group")
+
+
+def test_summarize_takes_methods_that_differ_in_capitals():
+    rows = pd.DataFrame({"method": ["ML", "ml"] * 2, "estimate": [1.0, 2, 3, 6]})
+    with pytest.warns(UserWarning, match="both 'ML' and 'ml'"):
+        found = simstudy.summarize(rows, true=0).frame
+    assert dict(zip(found.method, found.bias, strict=True)) == {"ML": 2, "ml": 4}
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_the_suggested_skip_covers_a_row_with_line_breaks(tmp_path, end):
+    header, body = CLEAN.to_csv(index=False, lineterminator="\n").split("\n", 1)
+    questions = ",".join(f'"How, {name}?\nreally"' for name in CLEAN)
+    (tmp_path / "a.csv").write_text(f"{header}\n{questions}\n{body}", newline=end)
+    lines = f"2-{2 + CLEAN.shape[1]}"
+    assert fit(tmp_path / "a.csv").stderr.endswith(f"--skip {lines}\n")
+    assert_same(fit(tmp_path / "a.csv", "--skip", lines), simstudy.fit(CLEAN, MODEL))
+
+
+@pytest.mark.parametrize("names", ["a,b", "a,b,c,d"])
+def test_the_padding_of_aligned_columns_is_not_counted_as_cells(tmp_path, names):
+    (tmp_path / "a.dat").write_text("     4.046     4.585    14.712\n" * 5)
+    with pytest.raises(InputError, match="line 1 has 3 cells"):
+        read_table(tmp_path / "a.dat", names=names)
+
+
+@pytest.mark.parametrize("delimiter", " \t,;")
+@pytest.mark.parametrize("escaped", ['\\"', '""'])
+@pytest.mark.parametrize("note", ['said "no" twice', 'tall 5"', '"a", "b"; "c"', "C:\\data\\"])
+def test_quotes_may_be_doubled_or_escaped_as_by_write_table(tmp_path, delimiter, escaped, note):
+    cell = '"' + note.replace('"', escaped) + '"'
+    rows = [['"x"', '"note"', '"group"'], *([f"{i}.5", cell, '"ctl"'] for i in range(4))]
+    (tmp_path / "a.txt").write_text("\n".join(map(delimiter.join, rows)))
+    table = read_table(tmp_path / "a.txt")
+    assert numbers(table, "x").tolist() == [0.5, 1.5, 2.5, 3.5]
+    assert (set(table.note), set(table.group)) == ({note}, {"ctl"})
+
+
+@pytest.mark.filterwarnings("ignore:.*has the status")
+def test_a_csv_of_several_tables_names_each(tmp_path):
+    rows = CLEAN.assign(group=np.resize(["ctl", "trt"], len(CLEAN)))
+    blocks = simstudy.fit(rows, MODEL, group="group").save(tmp_path / "a.csv").read_text()
+    titles = [set(pd.read_csv(io.StringIO(block)).Table) for block in blocks.split("\n\n")]
+    assert titles[-2:] == [{"Parameters of group 1: ctl"}, {"Parameters of group 2: trt"}]

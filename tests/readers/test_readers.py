@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from simstudy import InputError
 from simstudy.readers import read_table
 from simstudy.readers.columns import levels, numbers
+from simstudy.readers.screening import screened_levels
 
 CLEAN = pd.DataFrame(
     {
@@ -179,7 +180,7 @@ def test_categorical_column_keeps_its_order():
 
 def test_levels_that_differ_only_in_case_are_questioned():
     with pytest.raises(InputError, match="both 'Male' and 'male'"):
-        levels(pd.DataFrame({"g": ["male", "Male", "female"]}), "g")
+        screened_levels(pd.DataFrame({"g": ["male", "Male", "female"]}), "g")
 
 
 @given(

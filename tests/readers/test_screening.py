@@ -1,5 +1,7 @@
 """Summary rows and codes for missing values are refused, and clean data are not."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 from simstudy import InputError
 from simstudy.readers import read_table
 from simstudy.readers.columns import numbers
-from simstudy.readers.screening import missing_codes, screen
+from simstudy.readers.screening import missing_codes, screen, screened_levels
 
 SCORES = ["a", "b", "c", "d"]
 LIKERT = [1, 2, 2, 3, 3, 3, 4, 4, 5]
@@ -113,3 +115,90 @@ def test_a_code_may_be_declared_a_score_and_other_codes_are_still_found():
     table = screened(rows, na=["a=", -99])
     assert (numbers(table, "a")[0], np.isnan(numbers(table, "b")[1])) == (999, True)
     assert numbers(screened(rows, na=""), "b")[1] == -99
+
+
+def with_subtotals(statistic, word, above=False):
+    """As Excel's Subtotal command leaves a sheet, with the groups in the last column."""
+    rows = people(3).assign(group=np.repeat(["ctl", "trt"], 20))
+
+    def summary(cases, label):
+        return cases[SCORES].agg([statistic]).round(2).assign(group=f"{label} {word}")
+
+    blocks = [part for g, cases in rows.groupby("group") for part in (cases, summary(cases, g))]
+    table = pd.concat([*blocks, summary(rows, "Grand")])
+    return table[::-1] if above else table
+
+
+def follow_advice(path):
+    """The table once every `--skip` that the errors suggest is given, and how many those were."""
+    skips = []
+    while len(skips) < 5:
+        try:
+            return screened(path, skip=",".join(skips)), len(skips)
+        except InputError as error:
+            skips.append(re.search(r"is a summary.*--skip ([\d,-]+)\.", str(error))[1])
+    pytest.fail(f"{skips} did not help")
+
+
+@pytest.mark.parametrize("above", [False, True])
+@pytest.mark.parametrize(
+    ("statistic", "word"),
+    [("sum", "Total"), ("mean", "Average"), ("max", "Max"), ("std", "StdDev")],
+)
+def test_one_error_covers_all_of_excels_subtotals(tmp_path, statistic, word, above):
+    with_subtotals(statistic, word, above).to_csv(tmp_path / "a.csv", index=False)
+    table, errors = follow_advice(tmp_path / "a.csv")
+    assert (len(table), set(table.group), errors) == (40, {"ctl", "trt"}, 1)
+
+
+def test_subtotals_in_another_language_are_found_by_their_numbers():
+    with pytest.raises(InputError, match=r"row 21 .* summary \(the sum of the rows above"):
+        screened(with_subtotals("sum", "Ergebnis"))
+
+
+@pytest.mark.parametrize("at", [0, 15, 40])
+@pytest.mark.parametrize("notes", [0, 13])
+@pytest.mark.parametrize(
+    ("statistic", "label"), [("sum", "Total"), ("sum", "Summe"), ("mean", "Mean"), ("mean", "")]
+)
+def test_a_summary_is_found_above_among_or_far_from_the_end(tmp_path, at, notes, statistic, label):
+    rows = people(4)
+    summary = rows[: at or None].agg([statistic]).round(2).set_axis([label])
+    text = pd.concat([rows[:at], summary, rows[at:]]).to_csv(index_label="id", lineterminator="\n")
+    (tmp_path / "a.csv").write_text(text + "a note,,,,\n" * notes)
+    with pytest.raises(InputError, match=rf"line {at + 2}\) is a summary"):
+        screened(tmp_path / "a.csv")
+    scores = numbers(follow_advice(tmp_path / "a.csv")[0], "a")
+    assert scores[~np.isnan(scores)].tolist() == rows.a.tolist()
+
+
+@settings(derandomize=True, max_examples=40)
+@given(st.integers(0, 10**6), st.booleans())
+def test_labels_that_only_resemble_subtotals_pass(seed, likert):
+    rows = people(seed, likert)
+    rows.insert(0, "name", ["Max", *(f"p{i}" for i in range(38)), "Lee Min"])
+    rows["scale"] = ["Math", "Math Total"] * 20
+    assert len(screened(rows)) == 40
+
+
+@pytest.mark.parametrize(
+    ("names", "code"),
+    [
+        ("1 2 -999", "-999"),
+        ("1 -9", "-9"),
+        ("0 1 99", "99"),
+        ("ctl trt -99", "-99"),
+        ("12 35 99", None),
+        ("97 98 99", None),
+        ("-9 -3 3", None),
+        ("ctl trt", None),
+    ],
+)
+def test_a_code_is_no_group(names, code):
+    rows = pd.DataFrame({"g": names.split() * 3})
+    if code:
+        with pytest.raises(InputError, match=f"column 'g', row .*--na {code};"):
+            screened_levels(rows, "g")
+        assert code not in screened_levels(read_table(rows, na=code), "g").names
+    found = screened_levels(read_table(rows, na="g=" if code else None), "g")
+    assert set(found.names) == set(names.split())

@@ -16,7 +16,6 @@ SUFFIXES = {
     "excel": ".xlsx",
     "word": ".docx",
 }
-_ONE_BY_ONE = {".txt": plain.text, ".md": plain.markdown, ".csv": sheets.csv}
 
 
 def suffix_of(format: str) -> str:
@@ -57,6 +56,8 @@ def _written(tables: Sequence[TableLayout], suffix: str) -> str | bytes:
         from simstudy.display.formats.latex import latex
 
         return "\n\n".join(map(latex, tables))
-    if suffix in _ONE_BY_ONE:
-        return "\n\n".join(map(_ONE_BY_ONE[suffix], tables))
+    if suffix in (".txt", ".md"):
+        return "\n\n".join(map(plain.text if suffix == ".txt" else plain.markdown, tables))
+    if suffix == ".csv":
+        return "\n\n".join(sheets.csv(table, titled=len(tables) > 1) for table in tables)
     return html.page(tables) if suffix == ".html" else sheets.excel(tables)

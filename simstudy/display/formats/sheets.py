@@ -33,8 +33,8 @@ def _with_se_columns(table: TableLayout) -> TableLayout:
     return replace(table, columns=columns, rows=rows)
 
 
-def csv(table: TableLayout) -> str:
-    """One row of headings and no title, so that programs can read it. Footnotes get a column."""
+def csv(table: TableLayout, titled: bool) -> str:
+    """One row of headings, so that programs can read it. Footnotes and a title get columns."""
     table = _with_se_columns(table)
     headings = [flat_heading(column) for column in table.columns]
     rows: list[list[Cell]] = [[*headings, "Notes"] if table.footnotes else [*headings]]
@@ -42,6 +42,8 @@ def csv(table: TableLayout) -> str:
         marked = zip(headings, map(marks, row), strict=True)
         notes = " ".join(f"{h}: {table.footnotes[m]}" for h, found in marked for m in found)
         rows.append([*row, notes] if table.footnotes else [*row])
+    if titled:
+        rows = [[*rows[0], "Table"], *([*row, table.title] for row in rows[1:])]
     text = io.StringIO()
     csv_writer(text, lineterminator="\n").writerows(map(_csv_field, row) for row in rows)
     return text.getvalue().removesuffix("\n")

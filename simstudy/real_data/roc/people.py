@@ -10,8 +10,8 @@ from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Status
 from simstudy.core.sample import ONE_GROUP, Rows, Sample
 from simstudy.core.streams import Streams
-from simstudy.readers.columns import Levels, cells, column, levels, numbers, place
-from simstudy.readers.screening import screen
+from simstudy.readers.columns import Levels, cells, column, numbers, place
+from simstudy.readers.screening import screen, screened_levels
 from simstudy.roc_models.data import CurveLayout, Scores
 from simstudy.roc_models.method import ROC
 from simstudy.roc_models.ordinal import MOST_CATEGORIES
@@ -94,7 +94,7 @@ def scores_of(
 
 def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
     """The negative level, then the positive one."""
-    found = levels(table, name, keep_na=False).names
+    found = screened_levels(table, name, keep_na=False).names
     shown = ", ".join(f"'{level}'" for level in found[:6]) + (", ..." if len(found) > 6 else "")
     if len(found) < 2:
         raise InputError(f"column '{name}' needs two classes, but holds {shown or 'nothing'} only")
@@ -113,7 +113,7 @@ def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
             f"column '{name}' holds {shown}: which is the positive class? "
             "Name it with --positive (in Python, positive=...)"
         )
-    names, codes = levels(table, name, first=positive, keep_na=False)
+    names, codes = screened_levels(table, name, first=positive, keep_na=False)
     return Levels(names[::-1], np.where(codes < 0, codes, 1 - codes))
 
 
@@ -138,7 +138,7 @@ def _check_positive(table: pd.DataFrame, scores: dict[str, np.ndarray]) -> None:
 def _strata(table: pd.DataFrame, name: str | None, first: object = None) -> Levels:
     if name is None:
         return Levels(ONE_GROUP, np.zeros(len(table), int))
-    found = levels(table, name, first)
+    found = screened_levels(table, name, first)
     if len(found.names) < 2:
         raise InputError(f"column '{name}' needs at least two levels, not {len(found.names)}")
     return found
