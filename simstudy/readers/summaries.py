@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from simstudy.readers.grid import tidy_text
 from simstudy.readers.numerals import BLANKS, is_numeral
@@ -45,6 +46,7 @@ def summaries_in(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> Summ
     if not len(filled):
         return None
     first, last = filled[[0, -1]].tolist()
+    table = pd.DataFrame(table, copy=False)  # without `attrs`, which every slice would copy
     if labelled := _labelled_subtotals(table, columns, (first, last)):
         return labelled
     leading = table.iloc[:, :_LEADING]
@@ -77,11 +79,12 @@ def _labelled_subtotals(
 
     One of them is at an end of the numbers, and no other row has its label.
     """
-    for name, cells in table.items():
-        if name in used or cells.dtype.kind not in "OU":
+    for name, dtype in table.dtypes.items():
+        if name in used or dtype.kind not in "OU":
             continue
+        cells = table[name]
         for end in ends:
-            match = _SUBTOTAL.fullmatch(_as_text(cells.iloc[end : end + 1])[0][:200])
+            match = _SUBTOTAL.fullmatch(_as_text(cells.array[end : end + 1])[0][:200])
             if not match:
                 continue
             texts = _as_text(cells)
@@ -101,26 +104,34 @@ def _first_subtotal(
 
     Some case in a long table is bound to lie near the means, so those alone prove nothing.
     """
-    x = np.array([values[:_MOST_SORTED] for values in columns.values()])
-    present = np.isfinite(x)
-    x = np.where(present, x, 0)
-    with np.errstate(all="ignore"):
-        sums = x.cumsum(axis=1) - x
-        means = sums / (present.cumsum(axis=1) - present)
-        has_sums, has_means = (
-            ((abs(x - above) <= 0.0051 + 1e-6 * abs(x)) | ~present).all(axis=0)
-            for above in (sums, means)
-        )
-    suspects = np.flatnonzero((has_sums | has_means) & x.any(axis=0))
-    for at in suspects[suspects >= FEWEST_CASES][:_MOST_SUSPECTS].tolist():
+    rows = np.arange(FEWEST_CASES, min(len(table), _MOST_SORTED))
+    summing = _matching_rows(columns, rows, means=False)
+    suspects = np.union1d(summing, _matching_rows(columns, rows, means=True))
+    for at in suspects[:_MOST_SUSPECTS].tolist():
         marked = any(_is_set_off(table[name], at) for name in table if name not in columns)
         scores = [values[: at + 1] for values in columns.values() if np.isfinite(values[at])]
         filled = [(values, _running_moments(values, at)[0]) for values in scores]
-        if (marked or has_sums[at]) and (
+        if (marked or at in summing) and (
             statistic := _statistic(filled, at, "" if marked else None)
         ):
             return at, f"the {statistic} of the rows above"
     return None
+
+
+def _matching_rows(columns: Mapping[str, np.ndarray], rows: np.ndarray, means: bool) -> np.ndarray:
+    """Those `rows` whose numbers, not all 0, are the sums or means above them to two decimals."""
+    nonzero = np.zeros(len(rows), bool)
+    for values in columns.values():
+        if not len(rows):
+            break
+        x = values[: rows[-1] + 1]
+        present = np.isfinite(x)
+        x = np.where(present, x, 0)
+        with np.errstate(all="ignore"):
+            above = x.cumsum()[rows - 1] / (present.cumsum()[rows - 1] if means else 1)
+            matches = (abs(x[rows] - above) <= 0.0051 + 1e-6 * abs(above)) | ~present[rows]
+        rows, nonzero = rows[matches], (nonzero | (x[rows] != 0))[matches]
+    return rows[nonzero]
 
 
 def _is_set_off(cells: pd.Series, at: int) -> bool:
@@ -216,7 +227,7 @@ def _only_gap(index: pd.Index) -> int:
     return int(gaps[0]) + 1 if len(gaps) == 1 else -1
 
 
-def _as_text(cells: pd.Series) -> list[str]:
+def _as_text(cells: pd.Series | ExtensionArray) -> list[str]:
     """Blank where a cell is missing, or of a kind that cannot label a row."""
     try:
         values = cells.tolist()
