@@ -10,12 +10,10 @@ from simstudy.cli import options, run
 @click.command()
 @click.argument("design")
 @click.option("--solve", metavar="FACTOR", default="n", show_default=True, help="What to find.")
-@click.option("--target", default=0.8, show_default=True, help="The power to reach.")
+@click.option("--target", default=0.8, show_default=True, help="The power or rate to reach.")
 @click.option("--between", type=(float, float), metavar="LOW HIGH", help="Where to search.")
 @click.option("--step", type=float, help="Allow only multiples of this.")
-@click.option(
-    "--estimand", metavar="NAME", help="The estimand or model test, if there are several."
-)
+@click.option("--estimand", metavar="NAME", help="The estimand, model test or outcome, if several.")
 @click.option("--method", metavar="NAME", multiple=True, help="Only this method. May be repeated.")
 @options.only
 @click.option(

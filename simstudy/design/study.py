@@ -9,6 +9,7 @@ from simstudy.design.design import Design
 from simstudy.design.estimands import Estimands, check_stated, estimands_at
 from simstudy.design.factors import Condition
 from simstudy.design.function_checks import try_functions
+from simstudy.design.outcome_checks import check_outcomes
 from simstudy.design.varying import Varying
 
 
@@ -42,6 +43,7 @@ def prepare(design: Design, only: Mapping[str, Any] | None = None, trial: bool =
             _check_factors_used(design, population, conditions)
         if trial:
             try_functions(design, conditions[0])
+        check_outcomes(design, conditions, study.estimands, trial)
         return study
 
 

@@ -13,9 +13,11 @@ from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.design.files import load_design
 from simstudy.execution.run import run
-from simstudy.performance.columns import MEASURES, RATES
+from simstudy.performance.columns import MEASURES, RATES, is_logical
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from simstudy.performance.summary import Summary
 
 _ROUNDED_TO = 100
@@ -34,7 +36,8 @@ def run_until(
     """Add replications to each condition until every method and estimand reaches `target_mcse`.
 
     Args:
-        measure: The measure whose Monte Carlo standard error is meant.
+        measure: The measure whose Monte Carlo standard error is meant. The rates of logical
+            outcomes count as rejection rates, and where there are outcomes, `mean` is theirs.
         replications: How many every condition starts with; by default the design's, up to 500.
         max_replications: A condition that would need more is left as it is, with a warning.
         **options: Those of `run`, but for `shard`.
@@ -53,7 +56,8 @@ def run_until(
         summary = run(design, replications=counts, **options)
         assert summary
         options["replace"] = ()
-        needed = {k: n for k, n in _needed(summary, measure, target_mcse).items() if k in counts}
+        found = _needed(summary, list(design.factors), measure, target_mcse)
+        needed = {key: counted for key, counted in found.items() if key in counts}
         short = {key: (have, need) for key, (have, need) in needed.items() if need > have}
         more = {
             key: min(_ROUNDED_TO * math.ceil(need / _ROUNDED_TO), _GROWTH * have, max_replications)
@@ -67,22 +71,39 @@ def run_until(
     return summary
 
 
-def _needed(summary: "Summary", measure: str, target: float) -> dict[str, tuple[int, float]]:
+def _needed(
+    summary: "Summary", factors: list[str], measure: str, target: float
+) -> dict[str, tuple[int, float]]:
     """For each condition that has the measure: the replications that it has, and that it needs."""
-    rows = summary.frame[summary.frame[measure].notna()]
-    mcse = rows[f"{measure}_mcse"].to_numpy()
-    if measure in RATES:  # with two more of each outcome, lest a run of one kind look precise
-        n = rows[RATES[measure]].to_numpy()
-        rate = (rows[measure].to_numpy() * n + 2) / (n + 4)
-        mcse = np.sqrt(rate * (1 - rate) / n)
+    rows, mcse = _targeted(summary.frame, measure)
     excess = np.where(np.isnan(mcse), _GROWTH, (mcse / target) ** 2)
     # Aim a little beyond the target, or half of the conditions would need another round.
     rows = rows.assign(_need=rows.n_attempted * np.where(excess > 1, 1.03 * excess, 0))
     needed: dict[str, tuple[int, float]] = {}
-    for *levels, have, need in rows[[*summary.factors, "n_attempted", "_need"]].to_numpy(object):
-        key = Condition(dict(zip(summary.factors, levels, strict=True)), {}).key
+    for *levels, have, need in rows[[*factors, "n_attempted", "_need"]].to_numpy(object):
+        key = Condition(dict(zip(factors, levels, strict=True)), {}).key
         needed[key] = max(needed.get(key, (have, need)), (have, need), key=lambda pair: pair[1])
     return needed
+
+
+def _targeted(frame: "pd.DataFrame", measure: str) -> tuple["pd.DataFrame", np.ndarray]:
+    """The rows that must reach the target, and their Monte Carlo standard errors.
+
+    A set's is never above the largest of its members'. A rate's is taken with two more events of
+    each kind, lest a run of one kind look precise.
+    """
+    is_outcome, logical = (frame.kind == "outcome").to_numpy(), is_logical(frame).to_numpy()
+    by_mean = logical & (measure in ("mean", "rejection_rate"))
+    value = np.where(by_mean, frame["mean"], frame[measure])
+    n = np.where(by_mean, frame.n_used, frame[RATES.get(measure, "n_used")])
+    is_rate = by_mean | (measure in RATES)
+    kept = ~np.isnan(value) & (frame.kind != "set").to_numpy()
+    if measure == "mean" and is_outcome.any():
+        kept &= is_outcome
+    with np.errstate(all="ignore"):
+        rate = (value * n + 2) / (n + 4)
+        mcse = np.where(is_rate, np.sqrt(rate * (1 - rate) / n), frame[f"{measure}_mcse"])
+    return frame[kept], mcse[kept]
 
 
 def _warn_of_shortfall(needs: list[float], unmeasured: int, measure: str) -> None:

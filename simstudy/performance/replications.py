@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from simstudy.core.errors import InputError, unknown
-from simstudy.core.estimates import OWN_LEVEL, Estimates, Status, is_level, limits
+from simstudy.core.estimates import OWN_LEVEL, Estimates, Status, Test, is_level, limits
 from simstudy.core.interfaces import Estimand
 from simstudy.core.settings import Settings
 from simstudy.performance.columns import same
@@ -18,6 +18,9 @@ from simstudy.performance.statistics import Among
 
 ABSENT = -1
 """The status of a replication that this method has no result for, though another has."""
+
+NAMELESS = ""
+"""Stands for a method's estimands where it has no result that would tell what they are."""
 
 UNKNOWN = Estimand(np.nan)
 """What an estimate or a test aims at, unless the design says."""
@@ -40,7 +43,7 @@ class Choices(Settings):
 class Key(NamedTuple):
     method: str
     estimand: str
-    kind: str  # "estimate", "test" or "outcome"
+    kind: str  # "estimate", "test", "outcome" or "set"
 
 
 class Inference(NamedTuple):
@@ -89,11 +92,15 @@ class Replications:
         return np.broadcast_to(deviations, self.status.shape)
 
     @property
-    def shown_true(self) -> np.ndarray:
-        """The summary's `true`. There is none where the null holds in only some replications."""
+    def is_mixed(self) -> np.ndarray:
+        """(conditions,): whether the null holds in only some replications."""
         holds = same(self.true, self.null)
-        is_mixed = holds.any(axis=1) & (~holds & ~np.isnan(self.true)).any(axis=1)
-        return np.where(is_mixed, np.nan, self.mean_true)
+        return holds.any(axis=1) & (~holds & ~np.isnan(self.true)).any(axis=1)
+
+    @property
+    def shown_true(self) -> np.ndarray:
+        """The summary's `true`, which says whether a rate is Type I error or power."""
+        return np.where(self.is_mixed, np.nan, self.mean_true)
 
     @cached_property
     def succeeded(self) -> np.ndarray:
@@ -119,11 +126,25 @@ class Replications:
         rejected = np.where(own, self.p <= alpha, found.rejected)
         return found._replace(tested=found.tested | own, rejected=rejected)
 
+    def p_value(self) -> np.ndarray:
+        """The method's own, or else from the chi-square or the standard error."""
+        if self.kind == "test":
+            df = self._chi_square_df()
+            found = Test(self.estimate, np.where(df > 0, df, np.nan)).p_value()
+            return found if self.p is None else np.where(np.isnan(self.p), found, self.p)
+        se = np.full_like(self.estimate, np.nan) if self.se is None else self.se
+        own = self.df, self.lower, self.upper, self.p
+        return Estimates((), self.estimate, se, self.status, *own).p_value(self.null)
+
+    def _chi_square_df(self) -> np.ndarray:
+        df = np.broadcast_to(np.nan, self.status.shape) if self.df is None else self.df
+        if self.p is None:
+            return df
+        # A statistic that comes with p values need not be a chi-square.
+        return np.where(np.isnan(self.p).all(axis=1, keepdims=True), df, np.nan)
+
     def _chi_square(self, alpha: float) -> Inference:
-        nothing = np.broadcast_to(np.nan, self.status.shape)
-        df = nothing if self.df is None else self.df
-        if self.p is not None:  # a statistic that comes with p values need not be a chi-square
-            df = np.where(np.isnan(self.p).all(axis=1, keepdims=True), df, np.nan)
+        nothing, df = np.broadcast_to(np.nan, self.status.shape), self._chi_square_df()
         tested = (df > 0) & ~np.isnan(self.estimate)
         return Inference(nothing, nothing, tested, chi_square_rejects(self.estimate, df, alpha))
 

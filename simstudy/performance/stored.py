@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.core.errors import located
 from simstudy.core.estimates import Estimates
-from simstudy.performance.measures import Columns, measure
+from simstudy.design.outcomes import Declared
+from simstudy.performance.measures import Columns, SummaryChoices
+from simstudy.performance.outcomes import Derived, derive, stacked_outcome
 from simstudy.performance.replications import (
     ABSENT,
+    NAMELESS,
     UNKNOWN,
-    Choices,
     Key,
     Replications,
     form,
     replications_of,
 )
+from simstudy.performance.sets import measure_with_sets
 from simstudy.store.plan import PlannedCondition
 from simstudy.store.reading import Batch, StoredEstimates
-
-NAMELESS = ""
-"""Stands for a method's estimands where it has no result that would tell what they are."""
 
 _STACKED_REPLICATIONS = 50_000  # few enough for the arrays to stay in the processor's cache
 
@@ -32,10 +33,11 @@ class _Condition(NamedTuple):
     position: int
     planned: PlannedCondition
     results: dict[str, Estimates]
+    derived: Derived
 
 
 def measure_batch(
-    batch: Batch, start: int, choices: Choices
+    batch: Batch, start: int, choices: SummaryChoices, declared: Declared
 ) -> list[tuple[np.ndarray, Key, Columns]]:
     """The columns for the conditions of `batch`, with their positions, counted from `start`."""
     parts: list[tuple[np.ndarray, Key, Columns]] = []
@@ -43,13 +45,23 @@ def measure_batch(
     for position, (planned, stored) in enumerate(batch, start):
         results = _lined_up(stored, list(planned.replications))
         length = max(map(len, results.values()))
-        forms = length, *((method, form(found)) for method, found in results.items())
-        alike[forms].append(_Condition(position, planned, results))
+        derived = _derived(declared, planned, results, choices.alpha)
+        forms = length, derived.form, *((method, form(found)) for method, found in results.items())
+        alike[forms].append(_Condition(position, planned, results, derived))
         if length * len(alike[forms]) >= _STACKED_REPLICATIONS:
             parts += _measured(alike.pop(forms), choices)
     for conditions in alike.values():
         parts += _measured(conditions, choices)
     return parts
+
+
+def _derived(
+    declared: Declared, planned: PlannedCondition, results: dict[str, Estimates], alpha: float
+) -> Derived:
+    if not declared:
+        return Derived()
+    with located(f"at {planned.condition}"):
+        return derive(declared, planned.condition.values, results, planned.estimands, alpha)
 
 
 def _lined_up(
@@ -87,7 +99,8 @@ def stack_of(
     planned: PlannedCondition, stored: Mapping[str, StoredEstimates]
 ) -> dict[Key, Replications]:
     """One condition's results, with the methods' replications lined up."""
-    return _stack([_Condition(0, planned, _lined_up(stored, list(planned.replications)))])
+    results = _lined_up(stored, list(planned.replications))
+    return _stack([_Condition(0, planned, results, Derived())])
 
 
 def _stack(conditions: Sequence[_Condition]) -> dict[Key, Replications]:
@@ -99,13 +112,22 @@ def _stack(conditions: Sequence[_Condition]) -> dict[Key, Replications]:
             for name in names:
                 aims = [c.planned.estimands[method].get(name, UNKNOWN) for c in conditions]
                 stack[Key(method, name, kind)] = replications_of(results, name, kind, aims)
+    for key in conditions[0].derived.outcomes:
+        stack[key] = stacked_outcome([c.derived.outcomes[key] for c in conditions])
     return stack
 
 
 def _measured(
-    conditions: Sequence[_Condition], choices: Choices
+    conditions: Sequence[_Condition], choices: SummaryChoices
 ) -> Iterator[tuple[np.ndarray, Key, Columns]]:
     positions = np.array([condition.position for condition in conditions])
-    for key, columns in measure(_stack(conditions), choices).items():
+    stack, sets = _stack(conditions), conditions[0].derived.sets
+    stated = {
+        key: np.array(
+            [c.planned.estimands[key.method].get(key.estimand, UNKNOWN).true for c in conditions]
+        )
+        for key in sets
+    }
+    for key, columns in measure_with_sets(stack, sets, stated, choices).items():
         planned = [condition.planned.replications[key.method] for condition in conditions]
         yield positions, key, columns | {"n_planned": np.array(planned)}

@@ -11,12 +11,13 @@ import pandas as pd
 
 from simstudy.core import memory
 from simstudy.core.errors import InputError, located
+from simstudy.design.outcomes import Declared
 from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.foreign import summarize_table
 from simstudy.performance.foreign_columns import ForeignColumns
 from simstudy.performance.measures import SummaryChoices
-from simstudy.performance.replications import UNKNOWN, Choices, Key
-from simstudy.performance.stored import NAMELESS, measure_batch
+from simstudy.performance.replications import NAMELESS, UNKNOWN, Key
+from simstudy.performance.stored import measure_batch
 from simstudy.performance.summary import FILE_NAME, Summary, renew
 from simstudy.performance.variants import analysis_factors, variants_of
 from simstudy.readers import read_table
@@ -132,7 +133,9 @@ def _summarize_folder(path: Path, choices: SummaryChoices, mapper: Callable[...,
         )
     _check_memory(folder)
     conditions = pd.DataFrame([p.levels for p in folder.conditions], columns=list(factors))
-    parts = _named(_measured(folder.batches(), choices, mapper), folder.conditions)
+    parts = _named(
+        _measured(folder.batches(), choices, Declared.of(design), mapper), folder.conditions
+    )
     del folder  # a large plan is freed as soon as the last part is read
     frame = assemble(parts, conditions, methods, choices, list(analysis_factors(design)))
     if not frame.n_attempted.any():
@@ -148,10 +151,12 @@ def _check_memory(folder: Folder) -> None:
 
 
 def _measured(
-    batches: list[Batch], choices: Choices, mapper: Callable[..., Any]
+    batches: list[Batch], choices: SummaryChoices, declared: Declared, mapper: Callable[..., Any]
 ) -> Iterator[SummaryRows]:
     starts = list(accumulate((len(batch.located) for batch in batches[:-1]), initial=0))
-    for parts in mapper(measure_batch, batches, starts, [choices] * len(batches)):
+    for parts in mapper(
+        measure_batch, batches, starts, [choices] * len(batches), [declared] * len(batches)
+    ):
         yield from map(SummaryRows._make, parts)
 
 

@@ -23,7 +23,7 @@ from simstudy.power_analysis.axis import Axis, axis_for, problem_at
 from simstudy.power_analysis.search import PROBE, Answer, PowerSearch
 
 _TOLERATED_LEVEL = 1.2  # times alpha: .06 at .05
-_NOTED_FAILURES = 0.01
+NOTED_FAILURES = 0.01
 
 
 class Question(Settings):
@@ -47,6 +47,8 @@ class Problem(NamedTuple):
         return design.condition(self.levels | {self.question.solve: value} | changed)
 
     def estimand(self, design: Design, condition: Condition) -> Estimand:
+        if self.key.method not in design.methods_at(condition):
+            raise InputError(f"methods.{self.key.method}: `when` leaves it out at {condition}")
         return estimands_at(design, condition)[self.key.method].get(self.key.estimand, UNKNOWN)
 
     def axis(self, design: Design) -> Axis:
@@ -126,13 +128,26 @@ def solve(design: Design, problem: Problem) -> dict[str, Any]:
             weak, strong = (simulator.rejections(v, PROBE) for v in (axis.weakest, axis.strongest))
             axis = axis.turned() if weak > strong else axis
         search = PowerSearch(axis, simulator.rejections, question.target, question.mcse)
-        answer = search.solve(_start(axis, design.levels[question.solve]))
+        answer = search.solve(start(axis, design.levels[question.solve]))
         level, null = _level(simulator, answer.value) if answer.reached else (_Rate(0, 0), "")
     busiest = max(simulator.seen.values(), key=lambda counts: counts["attempted"])
     holds = _holds(level, question.choices.alpha)
-    notes = [_about_search(answer, axis, question), _about_failures(busiest)]
+    notes = [about_search(answer, axis, question), _about_failures(busiest)]
     if answer.reached:
         notes.append(_about_level(level, null, holds))
+    return solution(answer, axis) | {
+        "type1_error": level.value,
+        "type1_error_mcse": level.mcse,
+        "null_at": null,
+        "holds_level": holds,
+        "failure_rate": 1 - busiest["tested"] / busiest["attempted"],
+        "n_attempted": simulator.spent,
+        "note": " ".join(filter(None, notes)),
+    }
+
+
+def solution(answer: Answer, axis: Axis) -> dict[str, Any]:
+    """The columns that say where the target is reached."""
     beyond = math.copysign(math.inf, axis.strongest - axis.weakest)
     lower, upper = sorted(beyond if math.isnan(v) else v for v in (answer.lower, answer.upper))
     return {
@@ -142,13 +157,6 @@ def solve(design: Design, problem: Problem) -> dict[str, Any]:
         "reached": answer.reached,
         "power": answer.power,
         "power_mcse": answer.power_mcse,
-        "type1_error": level.value,
-        "type1_error_mcse": level.mcse,
-        "null_at": null,
-        "holds_level": holds,
-        "failure_rate": 1 - busiest["tested"] / busiest["attempted"],
-        "n_attempted": simulator.spent,
-        "note": " ".join(filter(None, notes)),
     }
 
 
@@ -162,10 +170,10 @@ def _effect_grows(design: Design, problem: Problem, axis: Axis) -> bool:
     return weak < strong
 
 
-def _start(axis: Axis, levels: list[Any]) -> float:
-    """The strongest of the design's levels, brought into range."""
+def start(axis: Axis, levels: list[Any], pick: Any = max) -> float:
+    """The strongest of the design's levels, or with `min` the weakest, brought into range."""
     low, high = sorted([axis.weakest, axis.strongest])
-    return max((min(max(level, low), high) for level in levels), key=axis.position)
+    return pick((min(max(level, low), high) for level in levels), key=axis.position)
 
 
 def _level(simulator: _Simulator, value: float) -> tuple[_Rate, str]:
@@ -206,14 +214,16 @@ def _holds(level: _Rate, alpha: float) -> bool | None:
     return bool(bdtrc(level.events - 1, level.total, tolerated) > 0.05) if level.total else None
 
 
-def _about_search(answer: Answer, axis: Axis, question: Question) -> str:
-    there = f"power is {answer.power:.3f} at {question.solve} = {answer.value:g}"
+def about_search(answer: Answer, axis: Axis, question: Question, what: str = "power") -> str:
+    there = f"{what} is {answer.power:.3f} at {question.solve} = {answer.value:g}"
     if not answer.reached:
         limit = f"Beyond that, {axis.obstacle}." if axis.obstacle else "--between widens the range."
         doubt = "out of reach" if math.isnan(answer.lower) else "probably just out of reach"
         return f"The target is {doubt}: {there}. {limit}"
     if not answer.settled:
-        return "The search did not settle, so the interval is rough: power is flat or uneven here."
+        return (
+            f"The search did not settle, so the interval is rough: {what} is flat or uneven here."
+        )
     if answer.value == axis.weakest:
         return f"The target is reached at the start of the range: {there}."
     return ""
@@ -221,7 +231,7 @@ def _about_search(answer: Answer, axis: Axis, question: Question) -> str:
 
 def _about_failures(counts: Counter[str]) -> str:
     failed = 1 - counts["tested"] / counts["attempted"]
-    if failed < _NOTED_FAILURES:
+    if failed < NOTED_FAILURES:
         return ""
     return f"{failed:.1%} of replications failed or gave no test; they count as not rejecting."
 

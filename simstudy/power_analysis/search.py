@@ -5,7 +5,7 @@ rest to either side, where they give the slope and curvature of a local probit r
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -48,11 +48,11 @@ class PowerSearch:
     """`rejections(value, n)` simulates n new replications and counts those that reject."""
 
     axis: Axis
-    rejections: Callable[[float, int], int]
+    rejections: Callable[[float, int], float]
     target: float
     mcse: float  # wanted for the power at the answer
     _tried: dict[float, int] = field(default_factory=Counter)
-    _rejected: dict[float, int] = field(default_factory=Counter)
+    _rejected: dict[float, float] = field(default_factory=lambda: defaultdict(float))
 
     def solve(self, start: float) -> Answer:
         centre, reach = self._bisect(start)

@@ -1,5 +1,6 @@
 """Solve for the sample size, or the smallest effect, that reaches a target power."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -14,9 +15,11 @@ from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Estimates, Status
 from simstudy.core.interfaces import Level
 from simstudy.design.design import Design
-from simstudy.design.factors import Condition, find_level
+from simstudy.design.factors import Condition, find_level, restricted
 from simstudy.design.files import load_design
 from simstudy.design.function_checks import try_functions
+from simstudy.design.study import prepare
+from simstudy.design.variants import named
 from simstudy.display.displayed import Displayed
 from simstudy.execution import memory_needs
 from simstudy.execution.simulate import simulate
@@ -24,6 +27,7 @@ from simstudy.execution.workers import Workers, local_workers, worker_count
 from simstudy.performance.columns import apart
 from simstudy.performance.replications import UNKNOWN, Choices, Key, replications_of
 from simstudy.power_analysis.problem import Problem, Question, solve
+from simstudy.power_analysis.rates import OutcomeSimulator, solve_rate
 
 _TRIAL = range(10)
 _RESULTS = [
@@ -43,6 +47,7 @@ class PowerAnalysis(Displayed):
 
     frame: pd.DataFrame
     title: str
+    is_of_outcome: bool = False  # if so, `power` holds the outcome's rate
 
     _most_rows = None
 
@@ -51,6 +56,8 @@ class PowerAnalysis(Displayed):
         notes = {note: f"[{n}]" for n, note in enumerate(filter(None, self.frame.note.unique()), 1)}
         table = self.frame.drop(columns=_UNSHOWN).round({"power": 3, "type1_error": 3})
         table["note"] = table["note"].map(notes)
+        if self.is_of_outcome:
+            table = table.rename(columns={"power": apart("rate", table.columns)})
         footnotes = (f"{mark} {note}" for note, mark in notes.items())
         return [self.title, table.dropna(axis="columns", how="all"), *footnotes]
 
@@ -78,14 +85,15 @@ def power(
 ) -> PowerAnalysis:
     """The weakest value of one factor at which a test has the target power. Nothing is stored.
 
-    Power is the share of all replications that reject: one that fails does not.
+    Power is the share of all replications that reject: one that fails does not. An outcome's
+    rate is that among the replications in which it has a value, and may fall to the target.
 
     Args:
         solve: The factor: a sample size, or one that sets an effect.
         between: Where to search. By default, sizes up to 100 times the design's largest, and
             effects from none to 4 times its largest.
         step: Allow only its multiples. By default, sizes are whole and effects are continuous.
-        estimand: The estimand or model test, if there are several.
+        estimand: The estimand, model test or outcome, if there are several.
         method: The methods to solve for; all by default.
         only: The levels to keep of the other factors.
         null_at: Levels at which the null hypothesis is true, if the true values do not show it.
@@ -102,7 +110,8 @@ def power(
         null_at=_null_levels(design, null_at or {}),
         choices=Choices(alpha=alpha, drop_improper=drop_improper),
     )
-    _check(design, question, only or {})
+    is_of_outcome = estimand in design.outcomes
+    _check(design, question, only or {}, is_of_outcome)
     count = memory_needs.workers_that_fit(memory_needs.of_design(design, only), count)
     with local_workers(design, count, here=workers == 1) as pool:
         here = pool if pool.own_code else Workers(design)
@@ -111,8 +120,9 @@ def power(
             rows = _solved(pool if len(problems) > 1 else here, problems, progress)
         except pool.death:
             raise InputError("a worker died, by a crash or for lack of memory") from None
-    title = f"The {solve} for power {target:g} at alpha = {alpha:g}, with its 95% interval"
-    return PowerAnalysis(_frame(problems, rows, solve), title)
+    aim = f"a rate of {target:g}" if is_of_outcome else f"power {target:g} at alpha = {alpha:g}"
+    title = f"The {solve} for {aim}, with its 95% interval"
+    return PowerAnalysis(_frame(problems, rows, solve), title, is_of_outcome)
 
 
 def _problems(
@@ -123,17 +133,55 @@ def _problems(
     estimand: str,
 ) -> list[Problem]:
     """What there is to solve. Finding that out calls users' functions."""
-    conditions = design.conditions(only)
-    try_functions(design, conditions[0])
-    keys = _tests(design, conditions, methods, estimand, question)
-    others = [{k: v for k, v in c.levels.items() if k != question.solve} for c in conditions]
-    combinations = {Condition(levels, {}).key: levels for levels in others}.values()
-    problems = [Problem(question, levels, key) for levels in combinations for key in keys]
+    conditions, levels = design.conditions(only), design.analysis_levels
+    with located("method"):
+        chosen = named(design.variants, methods or design.methods)
+    kept = restricted(levels, {name: v for name, v in (only or {}).items() if name in levels})
+    chosen = [name for name in chosen if design.variants[name].is_among(kept)]
+    combinations: dict[str, list[Condition]] = defaultdict(list)
+    for condition in conditions:
+        combinations[Condition(_others(condition, question), {}).key].append(condition)
+    if estimand in design.outcomes:
+        prepare(design, only)
+        keys = [_outcomes(design, alike, estimand, question) for alike in combinations.values()]
+    else:
+        try_functions(design, conditions[0])
+        tests = _tests(design, conditions, chosen, estimand, question)
+        keys = [
+            [k for k in tests if _running(design, k.method, alike)]
+            for alike in combinations.values()
+        ]
+    problems = [
+        Problem(question, _others(alike[0], question), key)
+        for alike, found in zip(combinations.values(), keys, strict=True)
+        for key in found
+        if key.method in chosen
+    ]
+    if not problems:
+        raise InputError(f"estimand: these methods have no '{estimand}' at these levels")
     problems[0].axis(design)  # a bad range is refused before the search
     return problems
 
 
-def _check(design: Design, question: Question, only: Mapping[str, Any]) -> None:
+def _others(condition: Condition, question: Question) -> dict[str, Level]:
+    return {name: level for name, level in condition.levels.items() if name != question.solve}
+
+
+def _running(design: Design, method: str, conditions: list[Condition]) -> list[Condition]:
+    """The conditions that a method's `when` does not leave out."""
+    return [condition for condition in conditions if method in design.methods_at(condition)]
+
+
+def _outcomes(design: Design, alike: list[Condition], name: str, question: Question) -> list[Key]:
+    """The methods under which an outcome is listed, at one combination of the other levels."""
+    simulator = OutcomeSimulator(design, question.choices)
+    found = [key for c in (alike[0], alike[-1]) for key in simulator.outcomes(c, len(_TRIAL))]
+    return [key for key in dict.fromkeys(found) if key.estimand == name]
+
+
+def _check(
+    design: Design, question: Question, only: Mapping[str, Any], is_of_outcome: bool
+) -> None:
     name = question.solve
     if name not in design.levels:
         raise InputError(f"solve: {unknown('factor', name, design.levels)}")
@@ -141,7 +189,9 @@ def _check(design: Design, question: Question, only: Mapping[str, Any]) -> None:
         raise InputError(f"solve: the levels of {name} are not numbers")
     if name in only:
         raise InputError(f"only: {name} is solved for; --between limits its range")
-    if question.target <= question.choices.alpha:
+    if is_of_outcome and question.null_at:
+        raise InputError("null_at: an outcome is no test, so it has no level to check")
+    if not is_of_outcome and question.target <= question.choices.alpha:
         raise InputError("target: the power must be above alpha")
 
 
@@ -163,17 +213,16 @@ def _null_levels(design: Design, given: Mapping[str, Level]) -> dict[str, Level]
 def _tests(
     design: Design,
     conditions: list[Condition],
-    methods: str | Sequence[str],
+    methods: list[str],
     estimand: str,
     question: Question,
 ) -> list[Key]:
     """What to solve for in each method. Only its results tell what a user's function estimates."""
-    methods = [methods] if isinstance(methods, str) else methods
-    if absent := set(methods) - design.methods.keys():
-        raise InputError(f"method: {unknown('method', min(absent), design.methods)}")
-    keys, known = [], []
-    for method in methods or design.methods:
-        results = _trial(design, conditions, method)
+    keys, known = [], list(design.outcomes)
+    for method in methods:
+        if not (running := _running(design, method, conditions)):
+            continue
+        results = _trial(design, running, method)
         known += [*results.names, *results.tests]
         usual = [name for name in results.names or results.tests if name == question.solve]
         names = [estimand] if estimand else usual or list(results.names or results.tests)
@@ -215,7 +264,9 @@ def _solved(pool: Workers, problems: list[Problem], progress: bool) -> list[dict
         while todo or running:
             while todo and len(running) < pool.slots:
                 number, problem = todo.pop()
-                running[pool.submit(solve, problem)] = number
+                running[
+                    pool.submit(solve_rate if problem.key.kind == "outcome" else solve, problem)
+                ] = number
             for call in wait(running, return_when=FIRST_COMPLETED).done:
                 rows[running.pop(call)] = call.result()
                 bar.update()
