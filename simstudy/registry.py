@@ -50,8 +50,9 @@ def methods_of(command: str) -> dict[str, Entry]:
 
 
 def name_of(part: object) -> str:
-    """The name of a built-in population or method. For any other, "module:Class"."""
-    path = f"{type(part).__module__}:{type(part).__qualname__}"
+    """The name of a built-in population or method, or of its class. For any other, "module:Class"."""
+    kind = part if isinstance(part, type) else type(part)
+    path = f"{kind.__module__}:{kind.__qualname__}"
     names = {entry.path: name for name, entry in (POPULATIONS | METHODS).items()}
     return names.get(path, path)
 

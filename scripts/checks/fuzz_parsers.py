@@ -14,7 +14,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from simstudy import InputError, load_design
+from simstudy.core.expansion import expand_list
 from simstudy.core.expressions import number
+from simstudy.core.model_expansion import expand_model
 from simstudy.design.estimands import estimands_at
 from simstudy.design.files import SHIPPED
 from simstudy.sem.defaults import parameter_table
@@ -35,10 +37,44 @@ ODD = [
     "[]",
     "{}",
     "nan",
+    *"{}:",
+    "{1:9999}",
+    "{a}",
+    " for i in 1:9999",
+    " if ",
+    "group",
 ]
+VARYING = '''
+seed = 1
+replications = 10
+[factors]
+items = [4, 6]
+k = [2, 3]
+[population]
+groups = "k"
+size = "100*group"
+model = """
+f =~ (l{i} - 0.1*(group > 1 and i > items - 2))*x{i}  for i in 1:items
+x{i} ~~ 0.5*x{i}  for i in 1:items if i > 0
+f ~~ 1*f; f ~ shift{group}*1
+"""
+random = { "l{1:items}" = "runif(0.6, 0.8)", "shift{1:k}" = "rnorm(0, 1)" }
+missing = { variables = "x{2:items}", rate = 0.1, groups = "{2:k}" }
+[analysis]
+model = """
+f =~ x1 + c(a{1:k})*x2 + x{3:items}
+mean := (a{1:k})/{k}
+"""
+factors = { robust = ["ml", "mlr"] }
+[methods.ml]
+estimator = "{robust}"
+when = "items > 4 or robust == 'ml'"
+wald = { "t{g} for g in 2:k" = ["a{g}"] }
+'''
 DESIGNS = [
     (SHIPPED / f"{name}.toml").read_text() for name in ("mipi", "mediation", "mipi-realistic")
-]
+] + [VARYING] * 2
+VALUES = {"a": 2, "b": "x", "items": 5, "k": 2}
 scratch = TemporaryDirectory()
 
 
@@ -54,6 +90,14 @@ def population(text):
     population_model(text, 2)
 
 
+def expanded_model(text):
+    parameter_table(expand_model(text, VALUES, 2), 2)
+
+
+def expanded_list(text):
+    expand_list(text, VALUES)
+
+
 def design(text):
     path = Path(scratch.name, "design.toml")
     path.write_text(text, encoding="utf-8")
@@ -67,9 +111,18 @@ def extremes():
     """Long repeats of every piece, at each limit on length."""
     for piece in [*ODD, "a+", "a*", "(a", "a-", "a^", "sqrt(", "1.", " ", "a", "'a'==", "c(a,"]:
         yield expression, piece * (9_999 // len(piece)) + "1"
+        yield expanded_list, "x" + piece * (9_999 // len(piece))
         for head in ("", "y ~ ", "d := "):
-            for read in (model, population):
+            for read in (model, population, expanded_model):
                 yield read, head + piece * (199_990 // len(piece)) + "x"
+    for body in (
+        "y ~ x{i} LOOPS",
+        "y ~ x{1:j} LOOPS",
+        "d{i} := a{1:j} LOOPS",
+        "y ~ x LOOPS if i < 0",
+    ):
+        for end in (200, 20_000, 10**14):
+            yield expanded_model, body.replace("LOOPS", f"for i in 1:{end} for j in 1:{end}")
     names = "+".join(f"x{i}" for i in range(140))
     yield model, f"{names} ~~ {names}"
     yield model, "y ~ d0*x\n" + "\n".join(f"d{i + 1} := d{i}" for i in range(10_000))
@@ -83,7 +136,7 @@ def mutations(rng, seconds):
         if rng.random() < 0.5:
             text, read = (
                 rng.choice(re.findall(r'model = """(.*?)"""', text, re.S)),
-                rng.choice([model, population]),
+                rng.choice([model, population, expanded_model]),
             )
         words = re.findall(r"[\w.]+|.", text, re.S)
         for _ in range(rng.randint(1, 3)):

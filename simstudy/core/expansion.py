@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
@@ -11,13 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.core.errors import InputError
-from simstudy.core.expressions import NAME, Expression, parse
+from simstudy.core.expressions import CONSTANTS, NAME, Expression, parse
 from simstudy.core.interfaces import Level, Values
 from simstudy.core.statements import MAX_LENGTH, Place
 
 MAX_REPEATS = 50_000
+GROUP = "group"
 
 BRACES = re.compile(r"\{[^{}]*\}")
+WORD = re.compile(r"(?:\{[^{}]*\}|[\w.])+")  # a name or a number, which may have braces
 # A clause follows an operand, so a variable may still be called `if`.
 _CLAUSE = re.compile(rf"""(?<=[\w)"'])\s+(?:for\b|if\b)(?:(?<=for)\s+({NAME})\s+in\b)?""")
 _BARE_NAME = re.compile(rf"""\{{[^{{}}]*\}}|"[^"]*"|'[^']*'|(?<![\w.}}]){NAME}(?![\w.{{(])""")
@@ -60,7 +63,10 @@ class Formula(NamedTuple):
 
 
 def _cause(error: InputError) -> str:
-    return str(error).partition("\n")[0]
+    cause = str(error).partition("\n")[0]
+    if cause.startswith(f"unknown name '{GROUP}'"):
+        return f"`{GROUP}` can be read only in a population's modifiers and sizes"
+    return cause
 
 
 class Range(NamedTuple):
@@ -136,6 +142,10 @@ class Template:
     loops: tuple[tuple[Place, Range], ...] = ()  # each counter's name, and its numbers
     condition: Formula | None = None
 
+    @property
+    def varies(self) -> bool:
+        return bool(self.loops or self.condition or re.search("[{}]", self.body.text))
+
     def formulas(self) -> Iterator[tuple[Formula, set[str]]]:
         """Each expression in its braces and clauses, with the counters that it may read."""
         counters: set[str] = set()
@@ -190,16 +200,6 @@ def masked(text: str) -> str:
     return BRACES.sub(lambda match: "_" * len(match[0]), text)
 
 
-def bare_names(expression: str) -> set[str]:
-    """The names that stand outside braces and quotes, and are not functions."""
-    return {word for word in _BARE_NAME.findall(expression) if word[0] not in "{\"'"}
-
-
-def varies(text: str) -> bool:
-    """Whether a statement or an item has braces or a clause."""
-    return "{" in text or "}" in text or bool(_CLAUSE.search(text))
-
-
 @lru_cache(maxsize=4096)
 def template(place: Place) -> Template:
     """Parse the clauses, or raise an InputError that points at the mistake."""
@@ -217,6 +217,17 @@ def template(place: Place) -> Template:
         else:
             keyword.fail("expected a counter and a range, as in: for i in 1:items")
     return Template(place.part(0, starts[0]), tuple(loops), condition)
+
+
+def item_template(text: str, known: Collection[str]) -> Template:
+    """An option, a key or a list's item. One such as "test if equal" is a name, with no clause."""
+    place = Place.whole(text)
+    if "{" in text or re.search(r"\sif\b.*[<>=]", text):
+        return template(place)
+    with suppress(InputError):
+        if not (parsed := template(place)).loops and parsed.names() <= {*known, *CONSTANTS}:
+            return parsed
+    return Template(place)
 
 
 @lru_cache(maxsize=4096)
@@ -283,7 +294,7 @@ def expand_text(text: str, values: Values) -> str:
 def expand_items(items: str | Iterable[str], scope: Scope) -> Iterator[tuple[str, Scope]]:
     """Each plain item, with the scope in which it was written."""
     for item in [items] if isinstance(items, str) else items:
-        parsed = template(Place.whole(item))
+        parsed = item_template(item, scope.values)
         for inner in parsed.scopes(scope):
             yield from ((text, inner) for text in spellings(parsed.body, inner))
 
@@ -301,7 +312,7 @@ def expand_table(table: Mapping[str, Any], values: Values) -> dict[str, Any]:
     expanded: dict[str, Any] = {}
     outer = Scope(values)
     for key, setting in table.items():
-        parsed = template(Place.whole(key))
+        parsed = item_template(key, values)
         for scope in parsed.scopes(outer):
             names, settings = spellings(parsed.body, scope), [setting]
             if isinstance(setting, str):

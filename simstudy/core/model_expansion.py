@@ -7,22 +7,20 @@ from functools import lru_cache
 
 from simstudy.core.errors import InputError
 from simstudy.core.expansion import (
+    GROUP,
+    WORD,
     Scope,
     Template,
     as_operand,
-    bare_names,
     masked,
+    pieces,
     spellings,
     template,
-    varies,
 )
 from simstudy.core.interfaces import Level, Values
 from simstudy.core.statements import MAX_LENGTH, Place, split, statements
 
-GROUP = "group"
-
 _OPERATOR = re.compile(r"=\s*~|~\s*\*\s*~|~\s*~|<~|:\s*=|==|[~|<>]")
-_WORD = re.compile(r"(?:\{[^{}]*\}|[\w.])+")
 _RANGE = re.compile(r"""\{(?:[^{}:"']|"[^"{}]*"|'[^'{}]*')*:[^{}]*\}""")
 _TOKEN = re.compile(r"(?<![\w.])[0-9.]+[eE][-+]?[0-9]+|[\w.]+|\S")
 _VECTOR = re.compile(r"c\s*\((.*)\)")
@@ -33,11 +31,14 @@ def templates(text: str) -> tuple[Template, ...]:
     """A model's statements with their clauses."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"a model may have {MAX_LENGTH:,} characters, not {len(text):,}")
-    return tuple(map(template, statements(text)))
+    found = tuple(map(template, statements(text)))
+    for statement in found:
+        pieces(statement.body)  # raises at a mistake in its braces
+    return found
 
 
 def model_varies(text: str) -> bool:
-    return any(varies(place.text) for place in statements(text))
+    return any(statement.varies for statement in templates(text))
 
 
 def expand_model(text: str, values: Values, groups: int = 0) -> str:
@@ -114,14 +115,15 @@ def _modifier(modifier: Place, scope: Scope, groups: int) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _reads_group(modifier: Place) -> bool:
-    return GROUP in bare_names(modifier.text) | Template(modifier).names()
+    unquoted = re.sub(r""""[^"]*"|'[^']*'""", "", modifier.text)
+    return GROUP in {*WORD.findall(unquoted), *Template(modifier).names()}
 
 
 def _repeated(place: Place, scope: Scope, is_expression: bool = False) -> list[str]:
     """The text for each number of its ranges. Those of different names advance together."""
     parts: list[list[str]] = []
     start = 0
-    for word in _WORD.finditer(place.text):
+    for word in WORD.finditer(place.text):
         if "{" in word[0]:
             parts.append([place.text[start : word.start()]])
             parts.append(spellings(place.part(*word.span()), scope, _in_model))

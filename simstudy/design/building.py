@@ -10,9 +10,8 @@ from pydantic_core import to_jsonable_python
 
 from simstudy import registry
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.core.expansion import as_text
+from simstudy.core.expansion import GROUP, as_text
 from simstudy.core.interfaces import Level, Method, Options, Population
-from simstudy.core.model_expansion import GROUP
 from simstudy.core.settings import Settings
 from simstudy.design import written
 from simstudy.design.variants import Variant, crossed
@@ -47,7 +46,8 @@ class Builder:
             kind, options = self._as_written("population", given, "sem", registry.POPULATIONS)
             has_groups = GROUP not in self.known
             reads = written.names_read(options, [*self.known, GROUP])
-            if not written.is_varying(options) and not written.is_by_group(options, has_groups):
+            varies = written.is_varying(options, self.known)
+            if not varies and not written.is_by_group(options, has_groups):
                 return self._unvaried(given, kind, options)
             reads &= {*self.known}
             return VaryingPopulation(
@@ -64,7 +64,7 @@ class Builder:
             reads = written.names_read(options, known)
             with located("when"):
                 deciding = written.names_in_expression(when or "true", known)
-            if not (when or written.is_varying(options)):
+            if not (when or written.is_varying(options, known)):
                 yield Variant(name, {}), self._unvaried(given, kind, options)
                 return
             read = {factor: levels[factor] for factor in levels if factor in reads | deciding}

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from simstudy.core.errors import InputError, unknown
-from simstudy.core.expansion import varies
 from simstudy.core.interfaces import Method
 from simstudy.design.agreement import differing
 from simstudy.design.design import Design, draw
@@ -103,7 +102,7 @@ def _check_returned(design: Design, methods: list[str], first: Condition) -> Non
     parts = design.built_methods.values()
     known = [name for method in parts for name in method.at(first.values, generator).estimands()]
     given = dict.fromkeys(design.null, "null") | dict.fromkeys(design.true, "true")
-    given = {name: place for name, place in given.items() if not varies(name)}
+    given = {name: place for name, place in given.items() if "{" not in name}
     known += [*design.outcomes, *design.sets]
     if given.keys() <= {*known}:
         return

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from simstudy import registry
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Estimates
-from simstudy.core.expansion import Formula, holds
+from simstudy.core.expansion import GROUP, Formula, holds
 from simstudy.core.expressions import CONSTANTS
 from simstudy.core.interfaces import (
     DataShape,
@@ -24,7 +24,7 @@ from simstudy.core.interfaces import (
     Values,
 )
 from simstudy.core.memory import Need
-from simstudy.core.model_expansion import GROUP, as_written
+from simstudy.core.model_expansion import as_written
 from simstudy.core.sample import Sample
 from simstudy.core.settings import listed
 from simstudy.core.statements import Place, canonical, statements
@@ -214,7 +214,7 @@ class VaryingPopulation(Varying, Population):
             return super().names()
         if written.functions_in(recipe.options):
             return set(recipe.known)
-        return super().names() | (written.words_in(recipe.options) & {*recipe.known})
+        return super().names() | written.may_read(recipe.options, recipe.known)
 
     def at(self, values: Values) -> Generator:
         return self.recipe(values).at(values)

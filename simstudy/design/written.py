@@ -3,28 +3,29 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from simstudy.core.errors import InputError, located
 from simstudy.core.expansion import (
     BRACES,
+    GROUP,
+    WORD,
     Formula,
     Range,
     Scope,
     Template,
     as_operand,
-    bare_names,
     expand_items,
     expand_table,
+    item_template,
     masked,
     pieces,
     spellings,
-    template,
-    varies,
 )
 from simstudy.core.expressions import NAME, count
 from simstudy.core.interfaces import Values
-from simstudy.core.model_expansion import GROUP, expand_model, expand_sum, modifiers_in, templates
+from simstudy.core.model_expansion import expand_model, expand_sum, modifiers_in, templates
 from simstudy.core.statements import Place
 from simstudy.user_functions import calling
 from simstudy.user_functions.files import traceback_of
@@ -77,13 +78,15 @@ def is_model(path: str) -> bool:
     return path == "model" or bool(re.fullmatch(r"compare\..+\.model", path))
 
 
-def templates_in(options: Mapping[str, Any]) -> Iterator[tuple[str, Template]]:
+def templates_in(
+    options: Mapping[str, Any], known: Collection[str]
+) -> Iterator[tuple[str, Template]]:
     """The statements and items that have braces or clauses, each with its place."""
     for path, setting in settings_in(options):
         if isinstance(setting, str):
             with located(path):
-                found = templates(setting) if is_model(path) else [template(Place.whole(setting))]
-            yield from ((path, one) for one in found if varies(one.body.statement))
+                found = templates(setting) if is_model(path) else [item_template(setting, known)]
+            yield from ((path, one) for one in found if one.varies)
 
 
 def functions_in(options: Mapping[str, Any]) -> dict[str, ModelFunction]:
@@ -98,7 +101,9 @@ def names_read(options: Mapping[str, Any], known: Collection[str]) -> set[str]:
             for name in function.call.reads:
                 Formula.at(Place.whole(name)).check(known)
         names.update(function.call.reads)
-    for path, found, counters in _with_counters_of_keys(options):
+    for path, found in templates_in(options, known):
+        # What stands under the key "t{i} for i in 1:3" may read its counter.
+        counters = re.findall(r"\sfor\s+(\S+)\s+in\b", path)
         with located(path):
             found.check([*known, *counters])
         names |= found.names()
@@ -114,8 +119,8 @@ def names_in_expression(text: str, known: Collection[str]) -> set[str]:
     return set(formula.expression.names)
 
 
-def is_varying(options: Mapping[str, Any]) -> bool:
-    return any(templates_in(options)) or bool(functions_in(options))
+def is_varying(options: Mapping[str, Any], known: Collection[str]) -> bool:
+    return any(templates_in(options, known)) or bool(functions_in(options))
 
 
 def is_meant_to_vary(key: str, setting: Any, known: Collection[str], call: Call) -> bool:
@@ -128,27 +133,22 @@ def is_meant_to_vary(key: str, setting: Any, known: Collection[str], call: Call)
     except InputError:
         return False
     if key == "model" or key not in call.options:
-        return bool(reads) or (key == "estimands" and is_varying({key: setting}))
+        return bool(reads) or (key == "estimands" and is_varying({key: setting}, known))
     braces = BRACES.findall(repr([text for _, text in settings_in({key: setting})]))
     is_format = all(re.fullmatch(rf"\{{{NAME}(:.*)?\}}", found) for found in braces)
     return bool(reads and braces) and not (is_format and reads <= {*call.reads})
 
 
-def _with_counters_of_keys(options: Mapping[str, Any]) -> Iterator[tuple[str, Template, set[str]]]:
-    """What stands under the key "t{i} for i in 1:3" may read its counter."""
-    for path, found in templates_in(options):
-        yield path, found, set(re.findall(r"\sfor\s+(\S+)\s+in\b", path))
-
-
-def words_in(options: Mapping[str, Any]) -> set[str]:
-    """The names outside braces in a population's modifiers, and in its other options."""
+def may_read(options: Mapping[str, Any], known: Collection[str]) -> set[str]:
+    """The `known` names that a plain population's expressions may have: `l{i}` may be `l1`."""
     words: set[str] = set()
     for path, setting in settings_in(options):
         if isinstance(setting, str):
             with located(path):
                 texts = [*modifiers_in(setting)] if is_model(path) else [setting]
-            words = words.union(*map(bare_names, texts))
-    return words
+            words = words.union(*map(WORD.findall, texts))
+    patterns = {BRACES.sub("*", word) for word in words}
+    return {name for pattern in patterns for name in known if fnmatchcase(name, pattern)}
 
 
 def _counts_groups(options: Mapping[str, Any]) -> bool:
@@ -159,7 +159,7 @@ def is_by_group(options: Mapping[str, Any], has_groups: bool) -> bool:
     """Whether a population counts its groups, or may read `group` in a modifier or a size."""
     by_group = {key: options[key] for key in ("model", "size", "groups") if key in options}
     return _counts_groups(options) or (
-        has_groups and "model" in options and GROUP in words_in(by_group)
+        has_groups and "model" in options and bool(may_read(by_group, [GROUP]))
     )
 
 
@@ -252,9 +252,8 @@ def _expanded(key: str, setting: Any, scope: Scope, is_expression: bool) -> Any:
             found = _expanded(key, item, scope, is_expression)
             items += found if isinstance(item, str) and isinstance(found, list) else [found]
         return [item for item in items if item != ""]
-    if not isinstance(setting, str) or not varies(setting):
+    if not isinstance(setting, str) or not (parsed := item_template(setting, scope.values)).varies:
         return setting
-    parsed = template(Place.whole(setting))
     if key == "score":
         return expand_sum(Place.whole(setting), scope)
     if key in _NAME_LISTS and is_expression:
