@@ -50,7 +50,7 @@ def methods_of(command: str) -> dict[str, Entry]:
 
 
 def name_of(part: object) -> str:
-    """The name of a built-in population or method, or of its class. For any other, "module:Class"."""
+    """The name of a built-in population or method, or its class. For others, "module:Class"."""
     kind = part if isinstance(part, type) else type(part)
     path = f"{kind.__module__}:{kind.__qualname__}"
     names = {entry.path: name for name, entry in (POPULATIONS | METHODS).items()}

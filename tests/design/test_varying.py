@@ -259,7 +259,7 @@ def test_a_model_function_is_not_run_unasked_and_its_edits_are_noticed(tmp_path)
         simstudy.replay(out.rename(tmp_path / "received"), replication=1)
     code.write_text("def model(items):\n    return 'f =~ x{1:items}; x1 ~~ x2'\n")
     with pytest.raises(InputError, match=r"mine\.py has been edited"):
-        run(path, tmp_path / "received")
+        run(path, tmp_path / "received", only={"items": 4})
 
 
 def test_a_function_gets_levels_and_expanded_options_but_keeps_its_own_braces():
