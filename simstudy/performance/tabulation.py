@@ -206,7 +206,7 @@ def _notes(view: View, cells: pd.DataFrame, placed: list[str], chosen: TableOpti
         notes += [f"The largest Monte Carlo standard error is {_two_digits(cells.mcse.max())}."]
     if view.summary.design.get("common_random_numbers") and cells.n_conditions.max() > 1:
         notes += ["Conditions share their random numbers, so the SE of a mean is an upper bound."]
-    return notes + view.summary.notes
+    return notes + view.summary_notes
 
 
 def _footnotes(view: View, cells: pd.DataFrame, placed: list[str], band: float) -> dict[str, str]:

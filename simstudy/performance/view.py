@@ -1,6 +1,7 @@
 """The part of a summary that one table or plot shows, with the order and names of things."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -387,6 +388,16 @@ class View:
             "Some methods or estimands exist in only some of the conditions, so their results "
             f"compare with the others' only at fixed {listed(by) or 'levels'}."
         ]
+
+    @property
+    def summary_notes(self) -> list[str]:
+        """Those that apply here. The first, on alpha, would make outcomes look like tests."""
+        notes = self.summary.notes
+        if not self.only_outcomes:
+            return notes
+        formulas = " ".join((self.summary.design.get("outcomes") or {}).values())
+        level = f"Outcomes read {100 * (1 - self.summary.alpha):g}% intervals."
+        return [level, *notes[1:]] if re.search(r"\b(lower|upper)\s*\(", formulas) else notes[1:]
 
     def band(self, measure: str, width: float = 0.5) -> tuple[float, float, float]:
         """Bradley's band for a Type I error rate or a coverage: lower, nominal and upper."""

@@ -84,7 +84,7 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
     if summary.design.get("common_random_numbers"):
         notes += ["Conditions share their random numbers, so Monte Carlo error may be overstated."]
     title = chosen.title or f"{view.subject(placed)}: variance explained by the factors"
-    return Table(title, columns, rows, notes=notes + summary.notes, frame=frame)
+    return Table(title, columns, rows, notes=notes + view.summary_notes, frame=frame)
 
 
 _METHOD = (

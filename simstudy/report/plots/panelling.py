@@ -60,4 +60,4 @@ def draw_target(axes: Axes, view: View, band: float) -> list[str]:
 
 def caption(view: View, placed: Sequence[str], first: str, notes: Sequence[str]) -> str:
     failed = ["Failed replications are left out."] if view.rows.n_failed.any() else []
-    return " ".join([f"{first}.", *view.fixed_note(placed), *notes, *failed, *view.summary.notes])
+    return " ".join([f"{first}.", *view.fixed_note(placed), *notes, *failed, *view.summary_notes])
