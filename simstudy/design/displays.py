@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.quantiles import probability_of
 from simstudy.core.settings import Names, Settings
 from simstudy.design.factors import RESULT_COLUMNS
 
@@ -15,9 +16,6 @@ DIMENSIONS = ("method", "estimand", "true", "hypothesis")
 
 NAMED_RATES = {"type1_error": "null", "power": "alternative"}
 """Names for the rejection rate under one hypothesis."""
-
-QUANTILE = re.compile(r"quantile_(0\.\d+)")
-"""The name of a quantile as a measure, with its probability."""
 
 PLOT_OPTIONS = {
     "power": ("x", "lines", "panels"),
@@ -122,6 +120,6 @@ def check_declared(
                     raise InputError("its name is that of its file: use letters, digits and '_'")
                 options = kind(**given)
                 options.check(factors)
-                named = {name for name in options.measure if not QUANTILE.fullmatch(name)}
+                named = {name for name in options.measure if not probability_of(name)}
                 if strange := named - set(measures):
                     raise InputError(unknown("measure", min(strange), measures))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, quantile_name, same
+from simstudy.core.quantiles import quantile_name
+from simstudy.design.variants import Variant
+from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, same
 from simstudy.performance.measures import Columns, SummaryChoices
 from simstudy.performance.replications import Key
-from simstudy.performance.variants import Variant
 
 
 class SummaryRows(NamedTuple):

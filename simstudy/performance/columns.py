@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.core.errors import InputError, unknown
-from simstudy.design.displays import QUANTILE
+from simstudy.core.quantiles import probability_of, quantile_name
 
 MEASURES = {
     "bias": "Bias",
@@ -71,16 +71,6 @@ RATES = {
 
 OF_REJECTIONS = ("rejection_rate", "rejection_difference")
 """The measures that mean one thing where the null hypothesis holds, and another elsewhere."""
-
-
-def quantile_name(probability: float) -> str:
-    return f"quantile_{np.format_float_positional(probability, 12)}"
-
-
-def probability_of(measure: str) -> float | None:
-    """That of a measure which is a quantile."""
-    found = QUANTILE.fullmatch(measure)
-    return float(found[1]) if found else None
 
 
 def measures_in(columns: Iterable[str]) -> dict[str, str]:

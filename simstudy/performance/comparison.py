@@ -9,10 +9,11 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from simstudy.core.errors import InputError, located
+from simstudy.core.quantiles import probability_of
 from simstudy.design.displays import Published
 from simstudy.display.displayed import ROWS, Displayed
 from simstudy.performance.averages import average
-from simstudy.performance.columns import RATES, apart, probability_of
+from simstudy.performance.columns import RATES, apart
 from simstudy.performance.foreign_columns import key_column
 from simstudy.performance.published import cells_of, parsed
 from simstudy.performance.summary import Summary

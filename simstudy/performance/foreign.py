@@ -10,13 +10,13 @@ import pandas as pd
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Status
 from simstudy.design.factors import RESULT_COLUMNS
+from simstudy.design.variants import Variant
 from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.columns import apart, same
 from simstudy.performance.foreign_columns import ForeignColumns, key_column, with_row_numbers
 from simstudy.performance.measures import SummaryChoices, measure
 from simstudy.performance.replications import ABSENT, Key, Replications
 from simstudy.performance.summary import Summary
-from simstudy.performance.variants import variants_of
 from simstudy.readers.columns import NUMBERED, column, numbers
 from simstudy.readers.screening import screen
 
@@ -48,7 +48,7 @@ def summarize_table(
     keys = _keys(table, roles, factors)
     rows = values.join(_places(keys, roles, factors)).rename_axis(None)
     methods = [*map(str, keys[roles["method"]].cat.categories)] if "method" in roles else ["method"]
-    variants = variants_of({}, methods)
+    variants = {method: Variant(method, {}) for method in methods}
     choices = choices.completed(variants)
     if "replication" not in roles and (choices.reference is not None or choices.all_succeeded):
         raise InputError("pairing methods needs the replications' numbers; see --replication")

@@ -8,10 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from simstudy.core.estimates import Status
-from simstudy.performance.columns import quantile_name, same
+from simstudy.core.quantiles import quantile_name
+from simstudy.design.variants import Variant
+from simstudy.performance.columns import same
 from simstudy.performance.replications import ABSENT, Choices, Inference, Key, Replications
 from simstudy.performance.statistics import Among, Figure, Spread, count, dot
-from simstudy.performance.variants import Variant, references
+from simstudy.performance.variants import references
 
 Columns = dict[str, np.ndarray]
 _Figures = dict[str, Figure | np.ndarray]

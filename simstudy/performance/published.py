@@ -10,17 +10,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.quantiles import probability_of, quantile_name
 from simstudy.design.displays import Published
 from simstudy.design.factors import find_level
-from simstudy.performance.columns import (
-    RATES,
-    check_measure,
-    is_logical,
-    measures_in,
-    probability_of,
-    quantile_name,
-    same,
-)
+from simstudy.performance.columns import RATES, check_measure, is_logical, measures_in, same
 from simstudy.performance.foreign_columns import with_row_numbers
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import UNREAD

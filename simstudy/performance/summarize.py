@@ -12,6 +12,7 @@ import pandas as pd
 from simstudy.core import memory
 from simstudy.core.errors import InputError, located
 from simstudy.design.outcomes import Declared
+from simstudy.design.variants import stored_variants
 from simstudy.performance.assembly import SummaryRows, assemble
 from simstudy.performance.foreign import summarize_table
 from simstudy.performance.foreign_columns import ForeignColumns
@@ -19,7 +20,7 @@ from simstudy.performance.measures import SummaryChoices
 from simstudy.performance.replications import NAMELESS, UNKNOWN, Key
 from simstudy.performance.stored import measure_batch
 from simstudy.performance.summary import FILE_NAME, Summary, renew
-from simstudy.performance.variants import analysis_factors, variants_of
+from simstudy.performance.variants import analysis_factors
 from simstudy.readers import read_table
 from simstudy.readers.options import file_options
 from simstudy.store.folder import Folder
@@ -123,7 +124,7 @@ def _summarize_file(
 def _summarize_folder(path: Path, choices: SummaryChoices, mapper: Callable[..., Any]) -> Summary:
     folder = Folder(path)
     factors, design, provenance = folder.factors, folder.design, folder.provenance
-    methods = variants_of(design, folder.methods)
+    methods = stored_variants(design)
     choices = choices.completed(methods, design.get("quantiles") or ())
     if folder.plan.history[-1]["simstudy"] == "0.1.0" and "model" in folder.design["population"]:
         warnings.warn(

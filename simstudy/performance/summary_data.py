@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from simstudy.performance.columns import share_stored
-from simstudy.performance.variants import analysis_factors
 
 if TYPE_CHECKING:  # its module is slow to import
     from simstudy.core.interfaces import Level
@@ -31,6 +30,8 @@ class SummaryData:
     @cached_property
     def analysis_factors(self) -> "dict[str, list[Level]]":
         """The factors that are crossed with the methods, on the same data sets."""
+        from simstudy.performance.variants import analysis_factors  # slow to import
+
         return analysis_factors(self.design)
 
     @property

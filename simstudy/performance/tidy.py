@@ -14,11 +14,12 @@ from simstudy.core.estimates import Status
 from simstudy.core.settings import Names, Settings
 from simstudy.design.factors import restricted
 from simstudy.design.outcomes import Declared
+from simstudy.design.variants import stored_variants
 from simstudy.performance.assembly import labels_of
 from simstudy.performance.outcomes import derive
 from simstudy.performance.replications import ABSENT, NAMELESS, Key, Replications
 from simstudy.performance.stored import _lined_up, stack_of
-from simstudy.performance.variants import analysis_factors, variants_of
+from simstudy.performance.variants import analysis_factors
 from simstudy.store.folder import Folder
 from simstudy.store.plan import PlannedCondition
 from simstudy.store.reading import StoredEstimates
@@ -60,16 +61,15 @@ def read_estimates(
         only=only, method=method, estimand=estimand, replications=replications, alpha=alpha
     )
     source = Folder(Path(folder).expanduser())
-    analysis, variants = analysis_factors(source.design), variants_of(source.design, source.methods)
+    analysis, variants = analysis_factors(source.design), stored_variants(source.design)
     names = list(dict.fromkeys(variant.method for variant in variants.values()))
     wanted = chosen.only | ({"method": chosen.method} if chosen.method else {})
     kept = restricted(source.factors | analysis | {"method": [*names]}, wanted)
 
-    def is_kept(levels: Mapping[str, Any]) -> bool:
-        return all(level in kept[name] for name, level in levels.items())
-
-    methods = {name for name, v in variants.items() if is_kept(v.levels | {"method": v.method})}
-    conditions = [planned for planned in source.conditions if is_kept(planned.levels)]
+    methods = {
+        name for name, v in variants.items() if v.method in kept["method"] and v.is_among(kept)
+    }
+    conditions = [p for p in source.conditions if all(v in kept[f] for f, v in p.levels.items())]
     declared = Declared.of(source.design)
     levels, keys, parts, seen = [], [], [], set()
     # Asked for all conditions, the folder also checks that they can be used together.

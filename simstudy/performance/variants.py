@@ -1,29 +1,12 @@
-"""Methods at the levels of analysis factors, and which of them is compared with which."""
+"""The analysis factors of a stored design, and which method is compared with which."""
 
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.design.factors import find_level
-
-
-class Variant(NamedTuple):
-    """A method, at one level of each analysis factor that it reads."""
-
-    method: str
-    levels: dict[str, Any]
-
-
-def variants_of(design: Mapping[str, Any], stored: Iterable[str]) -> dict[str, Variant]:
-    """What each of the names under which estimates are `stored` stands for."""
-    known = design.get("variants") or {}
-    return {
-        name: Variant(known[name]["method"], known[name]["levels"])
-        if name in known
-        else Variant(name, {})
-        for name in stored
-    }
+from simstudy.design.variants import Variant
 
 
 def analysis_factors(design: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core.errors import InputError
+from simstudy.core.quantiles import probability_of
 from simstudy.design.displays import NAMED_RATES, DisplayOptions
 from simstudy.design.factors import restricted
 from simstudy.performance.averages import (
@@ -26,7 +27,6 @@ from simstudy.performance.columns import (
     check_measure,
     hypothesis,
     measures_in,
-    probability_of,
 )
 from simstudy.performance.summary_data import SummaryData
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.quantiles import probability_of
 from simstudy.design.displays import DisplayOptions, TableOptions
 from simstudy.display.tables import Table, Tables
-from simstudy.performance.columns import probability_of
 from simstudy.performance.summary import Summary
 from simstudy.performance.tabulation import table_of
 from simstudy.performance.view import OF_FITS, NothingToShow, View, first_estimands, is_model_test

@@ -12,11 +12,11 @@ import jinja2
 from markupsafe import Markup
 
 from simstudy.core.errors import InputError
+from simstudy.core.quantiles import probability_of
 from simstudy.display.formats import html
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
 from simstudy.performance import headline
-from simstudy.performance.columns import probability_of
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import View, folder_of, one_per_fit, with_unread
 from simstudy.report import ademp, declared
