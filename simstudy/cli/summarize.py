@@ -59,6 +59,10 @@ def _shown(summary: "Summary") -> str:
         others = [m for m in others if frame.n_paired[frame.method == m].any()]
     paired = [name for name in ("rejection_difference", "relative_precision") if name in found]
     tables = [table(summary, name, method=others, mcse=True) for name in paired if others]
+    is_compared = (frame.kind == "outcome") & frame.method.isin(others)
+    if "mean_difference" in found and frame.mean_difference[is_compared].notna().any():
+        outcomes = frame.estimand[is_compared].unique().tolist()
+        tables.append(table(summary, "mean_difference", method=others, estimand=outcomes))
     return "\n\n".join(map(str, [summary, *tables]))
 
 
