@@ -44,7 +44,7 @@ def _probabilities(_context: click.Context, _option: click.Parameter, given: Any
 def _shown(summary: "Summary") -> str:
     """Every measure where they fit on a page; otherwise the main ones, and the comparisons."""
     from simstudy.performance.columns import measures_in
-    from simstudy.report.declared import table
+    from simstudy.report.declared import main_estimands, table
 
     frame = summary.frame
     found = [name for name in measures_in(frame) if frame[name].notna().any()]
@@ -58,7 +58,11 @@ def _shown(summary: "Summary") -> str:
     if summary.reference is not None:
         others = [m for m in others if frame.n_paired[frame.method == m].any()]
     paired = [name for name in ("rejection_difference", "relative_precision") if name in found]
-    tables = [table(summary, name, method=others, mcse=True) for name in paired if others]
+    tables = [
+        table(summary, name, method=others, **main_estimands(summary, name))
+        for name in paired
+        if others
+    ]
     is_compared = (frame.kind == "outcome") & frame.method.isin(others)
     if "mean_difference" in found and frame.mean_difference[is_compared].notna().any():
         outcomes = frame.estimand[is_compared].unique().tolist()

@@ -41,11 +41,11 @@ class SummaryData:
     @cached_property
     def fullest_first(self) -> pd.DataFrame:
         """The methods and estimands, in the order of the conditions that have the most."""
-        frame = self.frame
-        if self.factors:
-            sizes = frame.groupby(list(self.factors), sort=False).method.transform("size")
-            frame = frame[["method", "estimand"]].iloc[(-sizes.to_numpy()).argsort(kind="stable")]
-        return frame[["method", "estimand"]].drop_duplicates()
+        names = self.frame[["method", "estimand", "kind"]]
+        if not self.is_crossed:
+            sizes = self.frame.groupby(list(self.factors), sort=False).method.transform("size")
+            names = names.iloc[(-sizes.to_numpy()).argsort(kind="stable")]
+        return names.drop_duplicates()
 
     @cached_property
     def is_crossed(self) -> bool:

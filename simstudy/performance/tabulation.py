@@ -143,7 +143,7 @@ def _grid(
             "move a factor to the rows"
         )
     where = zip(_keys(named, rows), _keys(named, columns), strict=True)
-    numbers = dict(zip(where, _numbers(cells, chosen), strict=True))
+    numbers = dict(zip(where, _numbers(view, cells, chosen), strict=True))
     body: list[list[Cell]] = [
         [*map(view.text, rows, row), *(numbers.get((row, column), "") for column in across)]
         for row in down
@@ -152,14 +152,15 @@ def _grid(
     return stub + [tuple(map(view.named, columns, column)) for column in across], body
 
 
-def _numbers(cells: pd.DataFrame, chosen: TableOptions) -> Iterator[Number]:
+def _numbers(view: View, cells: pd.DataFrame, chosen: TableOptions) -> Iterator[Number]:
+    rates = {*RATES, view.measure} if view.is_rate else RATES
     digits = {
         measure: _digits(measure, mcse, chosen.mcse) if chosen.digits is None else chosen.digits
         for measure, mcse in cells.groupby("measure").mcse
     }
     for measure, value, mcse, marks in cells[["measure", "value", "mcse", "marks"]].to_numpy():
         se = mcse if chosen.mcse else None
-        yield Number(value, digits[measure], measure in RATES, se, marks, UNSIGNED in marks)
+        yield Number(value, digits[measure], measure in rates, se, marks, UNSIGNED in marks)
 
 
 def _keys(cells: pd.DataFrame, names: list[str]) -> list[tuple[Any, ...]]:

@@ -24,8 +24,10 @@ from simstudy.performance.averages import (
 from simstudy.performance.columns import (
     COUNTS,
     OF_REJECTIONS,
+    RATES,
     check_measure,
     hypothesis,
+    is_logical,
     measures_in,
 )
 from simstudy.performance.summary_data import SummaryData
@@ -45,6 +47,7 @@ RATE_NAMES = {"null": "Type I error", "alternative": "Power", "unknown": "Reject
 _RATE_LABELS = {name: RATE_NAMES[h] for name, h in NAMED_RATES.items()}
 _ALWAYS = ("method", "estimand", "kind", "true", "null", *COUNTS)
 _NEVER_AVERAGED = ("method", "estimand", "hypothesis")
+_FEW_TRUTHS = 12
 _OF_OUTCOMES = ("mean", "empirical_se", "mean_difference")
 _UNNAMED = ("", "estimate", "test")
 _HEADINGS = {
@@ -136,8 +139,17 @@ class View:
 
     @property
     def truth(self) -> str:
-        """The dimension that keeps null and non-null conditions apart. Outcomes test nothing."""
-        return "true" if self.only_outcomes else "hypothesis"
+        """The dimension that keeps null and non-null conditions apart in a plot."""
+        fits = self.only_outcomes and self.count(["estimand", "true"]) <= _FEW_TRUTHS
+        return "true" if fits else "hypothesis"
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether the measure is a proportion, as the mean of a logical outcome is."""
+        if self.measure != "mean" or not self.only_outcomes:
+            return self.measure in RATES
+        frame = self.summary.frame
+        return bool(self.rows.estimand.isin(frame.estimand[is_logical(frame)]).all())
 
     def repeated(self, names: Iterable[str]) -> "View":
         """With a method's rows at every level of those of `names` that it does not read."""
@@ -216,7 +228,9 @@ class View:
             split = {"rejection_rate": [*NAMED_RATES, "rejection_rate"]}
             return [shown for measure in self.measures for shown in split.get(measure, [measure])]
         if name != "true":
-            return self.summary.fullest_first[name].dropna().unique().tolist()
+            names = self.summary.fullest_first
+            sets = names[name][names.kind == "set"] if name == "estimand" else ()
+            return list(dict.fromkeys([*sets, *names[name].dropna()]))
         levels = true_values(self.summary).dropna().unique().tolist()
         negative = all(level <= 0 for level in levels if level != NOT_NULL)
         return sorted(levels, key=abs if negative else None)

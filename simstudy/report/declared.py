@@ -147,10 +147,9 @@ def usual_tables(summary: Summary) -> Declared:
     if "rows_left_out" in frame and frame.rows_left_out.any():
         measures += ["rows_left_out"]
     usual: Declared = {measure: {"measure": measure} for measure in measures}
-    if sets := frame.estimand[frame.kind == "set"].unique().tolist():
-        of_sets = [m for m in measures if m not in OF_FITS]
-        usual = {f"sets_{m}": {"measure": m, "estimand": sets} for m in of_sets} | usual
     usual |= {name: {"measure": name} for name in frame if probability_of(name)}
+    for name in usual.keys() - set(OF_FITS):
+        usual[name] |= _sets_instead(summary, name)
     if outcomes := frame.estimand[frame.kind == "outcome"].unique().tolist():
         usual["outcomes"] = {"measure": "mean", "estimand": outcomes}
     if tests := frame.estimand[is_model_test(summary)].unique().tolist():
@@ -158,6 +157,14 @@ def usual_tables(summary: Summary) -> Declared:
         usual["model_tests"] = {"measure": "rejection_rate", "estimand": tests, "columns": columns}
         usual["model_tests"]["title"] = "Rejection rates of the model tests"
     return usual
+
+
+def _sets_instead(summary: Summary, measure: str) -> dict[str, Any]:
+    """The options that keep a table of many estimands to the design's sets and a few others."""
+    sets = summary.frame.estimand[summary.frame.kind == "set"].nunique()
+    if sets and (few := main_estimands(summary, measure, sets + USUAL_ESTIMANDS)):
+        return few | {"note": "Sets and the first estimands are shown; --estimand gives others."}
+    return {}
 
 
 def usual_plots(summary: Summary) -> Declared:

@@ -221,3 +221,31 @@ def test_failed_replications_keep_their_rows(tmp_path):
     failed = rows[rows.status == "error"]
     assert failed.groupby("n", sort=False).size().tolist() == frame.n_failed.tolist()
     assert failed.estimate.isna().all()
+
+
+def _draw_items(items, broken, rng):
+    return rng.standard_normal((1 if broken else 10, items))
+
+
+def _item_means(x):
+    if len(x) == 1:
+        raise ValueError("too few rows")
+    return {f"m{j}": {"estimate": mean, "se": 1.0} for j, mean in enumerate(x.mean(axis=0), 1)}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_condition_in_which_all_fits_failed_has_each_of_its_rows_once(tmp_path):
+    design = simstudy.Design(
+        seed=1,
+        replications=10,
+        factors={"items": [2, 3], "broken": [False, True]},
+        population=_draw_items,
+        methods={"means": _item_means},
+        true={"m{1:items}": 0},
+        outcomes={"high": "m1 > 0"},
+        sets={"every": "m{1:items}"},
+    )
+    frame = simstudy.run(design, tmp_path, workers=1, progress=False).frame
+    names = frame.groupby(["broken", "items"]).estimand.agg(sorted)
+    assert names[True].tolist() == names[False].tolist()
+    assert (frame.n_failed == 10 * frame.broken).all()

@@ -11,7 +11,6 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from simstudy.design.displays import PlotOptions
 from simstudy.display.formats.typography import typeset
-from simstudy.performance.columns import RATES
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import NOT_NULL, NothingToShow, View
 from simstudy.report.plots import style
@@ -164,7 +163,7 @@ def _draw(
 ) -> tuple[style.Plot, list[str]]:
     """The figure, and what its caption must say about the targets drawn in it."""
     by_estimand = "estimand" in layout.panels
-    same_y = view.measure in RATES or not by_estimand or _alike(view)
+    same_y = view.is_rate or not by_estimand or _alike(view)
     same_x = layout.x != "true" or not by_estimand
     figure, panels = grid(view, layout.panels, sharey=same_y, sharex=same_x)
     names = [view.described(layout.lines, key) for key, _ in view.parts(cells, layout.lines)]
@@ -183,16 +182,16 @@ def _draw(
             x = x + (position - (len(lines) - 1) / 2) * room
             name = view.described(layout.lines, key)
             look = style.series(names.index(name)) | {"label": typeset(name)}
-            draw(axes, Series(x, *_with_interval(line, view.measure), room, look))
+            draw(axes, Series(x, *_with_interval(line, view), room, look))
         notes = draw_target(axes, here, options.band) or notes
     label_axes(figure, view.heading(layout.x), view.measure_name())
     style.legend(figure)
     return figure, notes
 
 
-def _with_interval(line: pd.DataFrame, measure: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    y, margin = line[measure].to_numpy(), Z * line[f"{measure}_mcse"].to_numpy()
-    least, most = (0, 1) if measure in RATES else (-np.inf, np.inf)
+def _with_interval(line: pd.DataFrame, view: View) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    y, margin = line[view.measure].to_numpy(), Z * line[f"{view.measure}_mcse"].to_numpy()
+    least, most = (0, 1) if view.is_rate else (-np.inf, np.inf)
     return y, np.maximum(y - margin, least), np.minimum(y + margin, most)
 
 
