@@ -16,8 +16,8 @@ from simstudy.performance.averages import average
 from simstudy.performance.columns import RATES, apart
 from simstudy.performance.foreign_columns import key_column
 from simstudy.performance.published import cells_of, parsed
+from simstudy.performance.rows import with_unread
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import with_unread
 from simstudy.readers import read_table
 from simstudy.readers.columns import column
 from simstudy.readers.options import file_options

@@ -10,16 +10,10 @@ from simstudy.display.displayed import Part
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.performance.columns import COUNTS
+from simstudy.performance.rows import first_estimands, is_undeclared_test, one_per_fit, with_unread
 from simstudy.performance.summary_data import SummaryData
 from simstudy.performance.tabulation import DEFAULT_COLUMNS, table_of
-from simstudy.performance.view import (
-    NothingToShow,
-    View,
-    first_estimands,
-    is_undeclared_test,
-    one_per_fit,
-    with_unread,
-)
+from simstudy.performance.view import NothingToShow, View
 
 MAX_ROWS = 24
 

@@ -15,8 +15,8 @@ from simstudy.design.displays import Published
 from simstudy.design.factors import find_level
 from simstudy.performance.columns import RATES, check_measure, is_logical, measures_in, same
 from simstudy.performance.foreign_columns import with_row_numbers
+from simstudy.performance.rows import UNREAD
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import UNREAD
 
 
 def parsed(published: Published) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from simstudy.core import memory
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Status
 from simstudy.core.settings import Names, Settings
@@ -24,6 +25,7 @@ from simstudy.store.folder import Folder
 from simstudy.store.plan import PlannedCondition
 from simstudy.store.reading import StoredEstimates
 
+_ROW_BYTES = 170
 _Columns = dict[str, np.ndarray]
 
 
@@ -70,6 +72,7 @@ def read_estimates(
         name for name, v in variants.items() if v.method in kept["method"] and v.is_among(kept)
     }
     conditions = [p for p in source.conditions if all(v in kept[f] for f, v in p.levels.items())]
+    _check_memory(source, conditions, methods, chosen)
     declared = Declared.of(source.design)
     levels, keys, parts, seen = [], [], [], set()
     # Asked for all conditions, the folder also checks that they can be used together.
@@ -89,6 +92,19 @@ def read_estimates(
         raise InputError(unknown("estimand", missing[0], sorted(seen)))
     labels = pd.DataFrame(levels).join(labels_of(keys, variants, list(analysis)))
     return _frame(labels, parts)
+
+
+def _check_memory(
+    source: Folder, conditions: list[PlannedCondition], methods: set[str], chosen: _Selection
+) -> None:
+    rows = sum(
+        min(source.stored(planned, method), chosen.replications or np.inf)
+        * (len(chosen.estimand) or len(planned.estimands[method]))
+        for planned in conditions
+        for method in methods.intersection(planned.replications)
+    )
+    cure = "Choose a part with only, method, estimand or replications"
+    memory.require(_ROW_BYTES * rows, f"a frame of {rows:,} rows", cure)
 
 
 def _parts(

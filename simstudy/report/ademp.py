@@ -9,8 +9,9 @@ from simstudy import registry
 from simstudy.display.formats.typography import typeset
 from simstudy.display.tables import Table
 from simstudy.performance.columns import measures_in
+from simstudy.performance.rows import true_values
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import View, listed, span, true_values, uncapitalised
+from simstudy.performance.view import View, listed, span, uncapitalised
 
 MAX_LEVELS = 12
 

@@ -18,8 +18,9 @@ from simstudy.design.displays import DisplayOptions
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
 from simstudy.performance.averages import numbered
+from simstudy.performance.rows import first_estimands
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import NothingToShow, View, first_estimands
+from simstudy.performance.view import NothingToShow, View
 from simstudy.report.sums_of_squares import Term, type_two
 
 MAX_PARAMETERS = 1000

@@ -10,9 +10,10 @@ from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.quantiles import probability_of
 from simstudy.design.displays import DisplayOptions, TableOptions
 from simstudy.display.tables import Table, Tables
+from simstudy.performance.rows import first_estimands, is_model_test
 from simstudy.performance.summary import Summary
 from simstudy.performance.tabulation import table_of
-from simstudy.performance.view import OF_FITS, NothingToShow, View, first_estimands, is_model_test
+from simstudy.performance.view import OF_FITS, NothingToShow, View
 
 if TYPE_CHECKING:
     from simstudy.design.design import Design

@@ -10,8 +10,9 @@ from simstudy.design.displays import DisplayOptions
 from simstudy.display.formats.typography import typeset
 from simstudy.display.layout import Number
 from simstudy.performance.columns import RATES
+from simstudy.performance.rows import is_model_test
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import NothingToShow, View, is_model_test
+from simstudy.performance.view import NothingToShow, View
 
 ENOUGH_POWER = 0.8
 

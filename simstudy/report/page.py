@@ -17,8 +17,9 @@ from simstudy.display.formats import html
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
 from simstudy.performance import headline
+from simstudy.performance.rows import one_per_fit, with_unread
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import View, folder_of, one_per_fit, with_unread
+from simstudy.performance.view import View, folder_of
 from simstudy.report import ademp, declared
 from simstudy.report.anova import anova
 from simstudy.report.findings import findings

@@ -11,8 +11,9 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from simstudy.design.displays import PlotOptions
 from simstudy.display.formats.typography import typeset
+from simstudy.performance.rows import NOT_NULL
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import NOT_NULL, NothingToShow, View
+from simstudy.performance.view import NothingToShow, View
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import caption, draw_target, grid, label_axes, title
 

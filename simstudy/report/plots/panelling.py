@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 
 from simstudy.core.errors import InputError
 from simstudy.display.formats.typography import symbol_and_rest, typeset
-from simstudy.performance.view import UNREAD, View
+from simstudy.performance.rows import UNREAD
+from simstudy.performance.view import View
 from simstudy.report.plots import style
 
 MAX_PANELS = 48

@@ -12,9 +12,10 @@ from simstudy.design.displays import PlotOptions
 from simstudy.design.factors import Condition
 from simstudy.performance.measures import used_in
 from simstudy.performance.replications import Choices
+from simstudy.performance.rows import first_estimands
 from simstudy.performance.stored import stack_of
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import NothingToShow, View, first_estimands, folder_of
+from simstudy.performance.view import NothingToShow, View, folder_of
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import caption, grid, label_axes, title
 from simstudy.store.folder import Folder
