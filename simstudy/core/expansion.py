@@ -146,6 +146,10 @@ class Template:
     def varies(self) -> bool:
         return bool(self.loops or self.condition or re.search("[{}]", self.body.text))
 
+    @property
+    def repeats(self) -> bool:
+        return bool(self.loops) or any(isinstance(piece, Range) for piece in pieces(self.body))
+
     def formulas(self) -> Iterator[tuple[Formula, set[str]]]:
         """Each expression in its braces and clauses, with the counters that it may read."""
         counters: set[str] = set()

@@ -125,7 +125,7 @@ class Builder:
             options = {name: f"{{{name}}}" for name in self.factors if name in parameters} | options
             if "model" in self.analysis and "model" in parameters:
                 shared = self.analysis["model"]
-                if options.setdefault("model", shared) == shared and _is_function(shared):
+                if options.setdefault("model", shared) is shared and _is_function(shared):
                     varying = self._with_functions(place, {"model": shared})
                     options["model"] = varying["model"].call.function.use
         kind = OwnMethod if is_method else OwnPopulation

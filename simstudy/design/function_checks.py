@@ -99,7 +99,7 @@ def _check_apart(name: str, method: Method, design: Design, condition: Condition
 def _check_returned(design: Design, methods: list[str], first: Condition) -> None:
     """Every name in `[true]` and `[null]` is returned somewhere, or else is misspelt."""
     generator = design.built_population.at(first.values)
-    parts = design.built_methods.values()
+    parts = [design.built_methods[name] for name in design.methods_at(first)]
     known = [name for method in parts for name in method.at(first.values, generator).estimands()]
     given = dict.fromkeys(design.null, "null") | dict.fromkeys(design.true, "true")
     given = {name: place for name, place in given.items() if "{" not in name}

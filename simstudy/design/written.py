@@ -12,7 +12,6 @@ from simstudy.core.expansion import (
     GROUP,
     WORD,
     Formula,
-    Range,
     Scope,
     Template,
     as_operand,
@@ -132,10 +131,11 @@ def is_meant_to_vary(key: str, setting: Any, known: Collection[str], call: Call)
         reads = names_read({key: setting}, known)
     except InputError:
         return False
-    if key == "model" or key not in call.options:
-        return bool(reads) or (key == "estimands" and is_varying({key: setting}, known))
-    braces = BRACES.findall(repr([text for _, text in settings_in({key: setting})]))
-    is_format = all(re.fullmatch(rf"\{{{NAME}(:.*)?\}}", found) for found in braces)
+    found = [one for _, one in templates_in({key: setting}, known)]
+    if key in ("model", "estimands"):
+        return bool(reads) or any(one.repeats for one in found)
+    braces = [text for one in found for text in BRACES.findall(one.body.statement)]
+    is_format = all(re.fullmatch(rf"\{{{NAME}(:.*)?\}}", text) for text in braces)
     return bool(reads and braces) and not (is_format and reads <= {*call.reads})
 
 
@@ -260,8 +260,7 @@ def _expanded(key: str, setting: Any, scope: Scope, is_expression: bool) -> Any:
         items = [text for text, _ in expand_items(setting, scope)]
     else:
         items = [v for inner in parsed.scopes(scope) for v in _values(parsed, inner, is_expression)]
-    has_range = any(isinstance(piece, Range) for piece in pieces(parsed.body))
-    return items if has_range or parsed.loops or parsed.condition else items[0]
+    return items if parsed.repeats or parsed.condition else items[0]
 
 
 def _values(parsed: Template, scope: Scope, is_expression: bool) -> list[Any]:

@@ -157,9 +157,10 @@ def _shown(models: dict[str, str]) -> list[str]:
 def _limits(design: Design, conditions: list[Condition]) -> list[dict[str, dict[str, float]]]:
     """What each method's estimates tend to in each condition."""
     limits = []
-    for values in (condition.values for condition in conditions):
-        generator, methods = design.built_population.at(values), design.built_methods.items()
-        limits.append({name: method.at(values, generator).limits() for name, method in methods})
+    for condition in conditions:
+        values, methods = condition.values, design.built_methods
+        generator, names = design.built_population.at(values), design.methods_at(condition)
+        limits.append({name: methods[name].at(values, generator).limits() for name in names})
     return limits
 
 
