@@ -284,7 +284,7 @@ class Design(Settings):
     def _with_methods(
         self, conditions: list[Condition], only: Mapping[str, Any] | None
     ) -> list[Condition]:
-        running, kept = set(), []
+        running, kept = set[str](), []
         for condition in conditions:
             if names := self.methods_at(condition, only):
                 running.update(self.variants[name].method for name in names)

@@ -41,7 +41,7 @@ def functions_named(table: Any) -> list[str]:
         return [use for item in table for use in functions_named(item)]
     if not isinstance(table, dict):
         return []
-    own = [table.get("use"), table.get("model")]
+    own: list[Any] = [table.get("use"), table.get("model")]
     return [*filter(registry.names_a_function, own), *functions_named([*table.values()])]
 
 
