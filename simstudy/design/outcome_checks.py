@@ -10,6 +10,7 @@ from simstudy import registry
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.expressions import NAME, compared_texts
 from simstudy.core.interfaces import Method
+from simstudy.core.outcome_expressions import Reference
 from simstudy.design.design import Design, draw
 from simstudy.design.estimands import Estimands, estimands_at
 from simstudy.design.factors import Condition, check_name
@@ -26,7 +27,8 @@ class _Evidence:
 
     declared: Declared
     listed: set[str] = field(default_factory=set)  # places in the design
-    resolved: set[object] = field(default_factory=set)
+    resolved: set[object] = field(default_factory=lambda: {None})
+    as_values: set[Reference] = field(default_factory=set)
     absent: dict[tuple[str, object], Absent] = field(default_factory=dict)
 
     def add(self, condition: Condition, kinds: _Kinds) -> None:
@@ -35,6 +37,7 @@ class _Evidence:
             self.listed |= {f"outcomes.{name}" for _, name in found.outcomes}
             self.listed |= {f"sets.{name}" for _, name in found.sets}
         self.resolved |= found.resolved
+        self.as_values |= found.as_values
         for place, absences in found.absent.items():
             self.absent |= {(place, absent.written): absent for absent in reversed(absences)}
 
@@ -67,6 +70,12 @@ def check_outcomes(
         every = ((c, _running(design, c)) for c in design.conditions())
         for condition, planned in _distinct(design, every):
             evidence.add(condition, _planned(design, planned, own))
+    if not own and (both := evidence.as_values & evidence.resolved):
+        name = min(both).name
+        raise InputError(
+            f"outcomes: '{name}' is an estimate in some conditions, and only a value in others; "
+            f"write `{name}` for the estimate, or {{{name}}} for the value"
+        )
     if own and not (trial and _tried(design, conditions[0], own, evidence)):
         return  # a method that always failed proves nothing, and the run will show its traceback
     if problem := evidence.problem():

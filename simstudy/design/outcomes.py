@@ -1,5 +1,6 @@
 """A design's outcomes and sets in one condition: what their names refer to, and their values."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Estimates
-from simstudy.core.expansion import expand_list
+from simstudy.core.expansion import BRACES, expand_list
 from simstudy.core.expressions import CONSTANTS, parse
 from simstudy.core.interfaces import Values
 from simstudy.core.outcome_expressions import Reference, parse_outcome
@@ -27,7 +28,7 @@ class Absent(Exception):
 
     def __init__(self, written: object, kind: str, name: str, known: Iterable[str]) -> None:
         super().__init__(written, kind, name, known)
-        self.written = written
+        self.written = written  # the reference or member; None if it is known to be no mistake
 
     def __str__(self) -> str:
         return unknown(*self.args[1:])
@@ -104,6 +105,7 @@ class Evaluation:
     kinds: Mapping[str, Mapping[str, str] | None]
     read: Read
     resolved: set[object] = field(default_factory=set)  # references and members that exist here
+    as_values: set[Reference] = field(default_factory=set)  # those that are the condition's values
     absent: dict[str, list[Absent]] = field(default_factory=dict)  # by place in the design
     _computed: dict[tuple[str, str], Computed | Absent] = field(default_factory=dict)
     _begun: set[tuple[str, str]] = field(default_factory=set)
@@ -206,6 +208,7 @@ class Evaluation:
                 raise InputError(
                     f"write {{{name}}} for the condition's value, or `{name}` for the outcome"
                 )
+            self.as_values.add(reference)
             return values[name]
         if reference.method:
             method = self._beside(method, reference)
@@ -218,11 +221,24 @@ class Evaluation:
         if found:
             self.resolved.add(reference)
         else:
+            self._check_concerns(method, reference)
             into.has_empty_range = True
             into.include(Computed(methods={method: None}, is_own=True), bool(reference.method))
         if not is_range:
             return found[0]
         return np.array(np.broadcast_arrays(*map(np.atleast_1d, found)) or np.empty((0, 1)))
+
+    def _check_concerns(self, method: str, reference: Reference) -> None:
+        """An empty range is not a method's if only other methods have names of its form."""
+        items = self.declared.sets.get(reference.name, [reference.name])
+        form = "|".join(r"\d+".join(map(re.escape, BRACES.split(_tight(item)))) for item in items)
+        having = [
+            other
+            for other, kinds in self.kinds.items()
+            if any(re.fullmatch(form, _tight(name)) for name in kinds or ())
+        ]
+        if having and method not in having and (kinds := self.kinds[method]) is not None:
+            raise Absent(None, f"name for {method}", reference.name, kinds)
 
     def _one(self, reference: Reference, name: str, method: str, into: Computed) -> Any:
         kinds, quantity = self.kinds[method], reference.quantity

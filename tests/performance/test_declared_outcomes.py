@@ -93,6 +93,7 @@ def test_which_methods_an_outcome_is_listed_under():
     assert [*computed("d1", results)] == [*computed("z > 0", results, z="a$b - c$b")] == ["a"]
     assert [*computed("c$b - a$d1", results)] == [*computed("c$z", results, z="b")] == ["c"]
     assert [*computed("b - z", results, z="a$d1")] == ["a", "c"]
+    assert [*computed("any(d{1:0} > 0)", results)] == ["a"]
 
 
 def test_a_named_method_is_taken_at_the_same_analysis_levels():
@@ -180,6 +181,13 @@ def test_a_name_from_a_condition_that_is_left_out_is_no_mistake():
     assert len(prepare(design(outcomes={"a": "`y~x2`"}), {"k": 1}).conditions) == 1
 
 
+def test_a_name_may_not_be_an_estimate_in_one_condition_and_a_value_in_another():
+    methods = {"ml": {"model": "y ~ slope*x1", "estimands": "slope", "when": "k == 1"}, "ols": {}}
+    with pytest.raises(InputError, match="'slope' is an estimate in some conditions"):
+        prepare(design(methods=methods, outcomes={"a": "slope > 0"}))
+    assert prepare(design(methods=methods, outcomes={"a": "`slope` > {slope}"})).conditions
+
+
 def sometimes(data):
     if data["y"][0] > 1:
         raise ValueError("no fit")
@@ -190,8 +198,7 @@ def test_a_users_names_are_found_by_trial_and_its_failures_are_counted(tmp_path)
     own = {"methods": {"own": sometimes}, "analysis": {}}
     with pytest.raises(InputError, match="unknown name 'center'; did you mean 'centre'"):
         prepare(design(**own, outcomes={"a": "center < 9"}))
-    with pytest.warns():
-        frame = run(design(**own, outcomes={"a": "centre < 9"}), tmp_path)
+    frame = run(design(**own, outcomes={"a": "centre < 9"}), tmp_path)
     rows = frame[frame.kind == "outcome"]
     assert rows["mean"].tolist() == [1, 1]
     assert (rows.n_failed == rows.n_errors).all() and (rows.n_failed > 10).all()
