@@ -26,7 +26,8 @@ def table_of(view: View, chosen: TableOptions) -> Table:
     """The table of a view, laid out as `chosen` says."""
     rows, columns = _layout(view, chosen)
     # Across from the methods, an analysis factor has a cell for each level of each method.
-    view = view.repeated(rows if "method" in columns else columns)
+    distinct, view = len(view.rows), view.repeated(rows if "method" in columns else columns)
+    repeats = ["A method is repeated at the levels that it does not read."]
     cells = _cells(view, [name for name in rows + columns if name != "measure"], chosen.band)
     headings, body = _grid(view, cells, rows, columns, chosen)
     return Table(
@@ -34,7 +35,8 @@ def table_of(view: View, chosen: TableOptions) -> Table:
         headings,
         body,
         stub=len(rows),
-        notes=_notes(view, cells, rows + columns, chosen),
+        notes=_notes(view, cells, rows + columns, chosen)
+        + (repeats if len(view.rows) > distinct else []),
         footnotes=_footnotes(view, cells, rows + columns, chosen.band),
         number=str(chosen.number),
         frame=cells.drop(columns=["marks", "n_lost"]),
