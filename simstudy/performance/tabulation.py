@@ -120,7 +120,7 @@ def _cells(view: View, by: list[str], band: float) -> pd.DataFrame:
             + np.where(lost > 0, FAILED, "")
             + np.where(lacking & value.notna(), LACKING, "")
             + np.where(unsigned, UNSIGNED, "")
-            + np.where(averaged.uneven, UNEVEN, "")
+            + np.where(averaged["is uneven"], UNEVEN, "")
         )
         mcse = averaged[f"{measure}_mcse"]
         part = counts.assign(measure=measure, value=value, mcse=mcse, n_lost=lost, marks=marks)

@@ -17,6 +17,7 @@ from simstudy.design.factors import restricted
 from simstudy.design.outcomes import Declared
 from simstudy.design.variants import stored_variants
 from simstudy.performance.assembly import labels_of
+from simstudy.performance.columns import apart
 from simstudy.performance.outcomes import derive
 from simstudy.performance.replications import ABSENT, NAMELESS, Key, Replications
 from simstudy.performance.stored import _lined_up, stack_of
@@ -152,7 +153,7 @@ def _values(results: Replications, alpha: float) -> _Columns:
 def _frame(labels: pd.DataFrame, parts: list[_Columns]) -> pd.DataFrame:
     """`labels` has a row for each of the `parts`, which are emptied so that none is held twice."""
     which = np.repeat(np.arange(len(parts)), [len(part["status"]) for part in parts])
-    columns: dict[str, Any] = {name: labels[name].array.take(which) for name in labels}
+    columns: dict[str, Any] = {apart(n, parts[0]): labels[n].array.take(which) for n in labels}
     for name in list(parts[0]):
         columns[name] = np.concatenate([part.pop(name) for part in parts])
     columns["status"] = pd.Series([*map(str, Status)]).array.take(columns["status"])

@@ -260,11 +260,11 @@ class View:
         """The measures for each combination of `by`, in order. `by` must keep hypotheses apart.
 
         Where `<measure>_unsigned` is true, a mean would cancel, and this is a root mean square.
-        Where `uneven` is true, the mean is over fewer conditions than those beside it.
+        Where `is uneven` is true, the mean is over fewer conditions than those beside it.
         """
         by = list(dict.fromkeys([*by, *_NEVER_AVERAGED]))
         cells = average(self.summary, by, list(self.measures), self.rows)
-        cells["uneven"] = pd.Series(self.uneven(by)).groupby(numbered(self.rows, by)).any()
+        cells["is uneven"] = pd.Series(self.uneven(by)).groupby(numbered(self.rows, by)).any()
         for measure in self.measures:
             cells[f"{measure}_unsigned"] = unsigned = self._cancels(by, measure)
             if np.any(unsigned):

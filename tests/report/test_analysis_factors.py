@@ -201,8 +201,8 @@ def test_a_part_of_the_replications_can_be_chosen(folder):
         simstudy.read_estimates(folder, estimand="hihg")
 
 
-def _draw(n, rng):
-    return rng.standard_normal(n)
+def _draw(p, rng):
+    return rng.standard_normal(p)
 
 
 def _fragile(x):
@@ -213,13 +213,13 @@ def _fragile(x):
 
 @pytest.mark.filterwarnings("ignore")
 def test_failed_replications_keep_their_rows(tmp_path):
-    fields = {"seed": 1, "replications": 30, "factors": {"n": [10, 2]}, "true": {"mu": 0}}
+    fields = {"seed": 1, "replications": 30, "factors": {"p": [10, 2]}, "true": {"mu": 0}}
     design = simstudy.Design(population=_draw, methods={"fragile": _fragile}, **fields)
     frame = simstudy.run(design, tmp_path, workers=1, progress=False).frame
     rows = simstudy.read_estimates(tmp_path)
     assert (len(rows), set(rows.estimand), set(rows.true)) == (60, {"mu"}, {0})
     failed = rows[rows.status == "error"]
-    assert failed.groupby("n", sort=False).size().tolist() == frame.n_failed.tolist()
+    assert failed.groupby("p_", sort=False).size().tolist() == frame.n_failed.tolist()
     assert failed.estimate.isna().all()
 
 
