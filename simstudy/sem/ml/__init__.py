@@ -159,13 +159,18 @@ class ML(SemMethod):
         measures |= self.fit_indices(solved, sample)
         return {name: float(values[0]) for name, values in measures.items()}
 
-    def fit_indices(self, solved: SolvedML, sample: Sample) -> dict[str, np.ndarray]:
+    def _baseline(self, solved: SolvedML, sample: Sample) -> SolvedML:
+        return self._solve(baseline(solved.table), solved.data, sample, ())
+
+    def fit_indices(
+        self, solved: SolvedML, sample: Sample, worst: SolvedML | None = None
+    ) -> dict[str, np.ndarray]:
         """The indices of fit, against the model in which only covariates covary.
 
-        After MLM or MLR, the CFI, TLI and RMSEA are lavaan's robust ones.
+        After MLM or MLR, the CFI, TLI and RMSEA are lavaan's robust ones. `worst` is the fit of
+        that model, if it is at hand.
         """
-        table, data = solved.table, solved.data
-        fits = solved, self._solve(baseline(table), data, sample, ())
+        data, fits = solved.data, (solved, worst or self._baseline(solved, sample))
         misfits = [fit.misfit for fit in fits]
         if self.estimator == "mlr" and data.unseen is not None:
             # The correction for missing values needs an estimate of every covariance.
@@ -197,12 +202,15 @@ class ML(SemMethod):
             return super().results(solved, sample)
         # Each rival is fitted once, below, for both its test and its indices.
         estimates = SemMethod.results(self.model_copy(update={"compare": {}}), solved, sample)
-        indices = self.fit_indices(solved, sample)
+        worst = self._baseline(solved, sample)
+        indices = self.fit_indices(solved, sample, worst)
         added = {f"estimate:{index}": indices[index] for index in self.indices}
         for name, rival in self.rivals().items():
             fit = rival.solve(sample, ())
             estimates.tests[name] = likelihood_ratio(solved, fit)
-            differences = index_differences(solved, fit, indices, rival.fit_indices(fit, sample))
+            is_shared = _moments_of(fit.table) == _moments_of(solved.table)
+            others = rival.fit_indices(fit, sample, worst if is_shared else None)
+            differences = index_differences(solved, fit, indices, others)
             added |= {f"estimate:{name}.d_{index}": differences[index] for index in self.indices}
         return Estimates.from_columns(estimates.columns() | added)
 
@@ -268,3 +276,8 @@ class ML(SemMethod):
             meat, saturated_trace = satorra_bentler(table, theta, data, rows, means, at)
         covariance, trace = meat.sandwich(bread, wanted)
         return covariance, saturated_trace - trace
+
+
+def _moments_of(table: ParameterTable) -> tuple[object, ...]:
+    """Equal for models of the same groups that have the same baseline."""
+    return table.layout.observed, table.covariates, table.has_means
