@@ -26,6 +26,7 @@ _PUBLIC = {
     "TSLS": "sem.tsls",
     "Test": "core.estimates",
     "batched": "user_functions.function",
+    "with_true": "user_functions.data",
     "compare": "performance.comparison",
     "anova": "report.anova",
     "plot": "report.plots.kinds",

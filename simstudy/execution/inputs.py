@@ -13,7 +13,7 @@ from simstudy.core.errors import InputError
 from simstudy.design.design import Design
 from simstudy.store import provenance
 from simstudy.store.parquet import DRAWS, Inputs
-from simstudy.user_functions import watching
+from simstudy.user_functions import scratch, watching
 
 
 def declared(design: Design) -> Inputs:
@@ -28,7 +28,8 @@ def declared(design: Design) -> Inputs:
 
 
 def seen(design: Design) -> Inputs:
-    """What this process has used so far in this run."""
+    """What this process has used so far in this run. Raises if another worker overwrote it."""
+    scratch.release()
     return {
         place: draws | {_name(design, path): d for path, d in watching.read_by(place).items()}
         for place, draws in _draws(design).items()

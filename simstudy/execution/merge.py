@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations, product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simstudy.core.errors import InputError, located
-from simstudy.store.combining import combined, disagreement, unverified
+from simstudy.execution import probes
+from simstudy.store.combining import changed_input, combined, disagreement, unverified
 from simstudy.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -43,7 +44,11 @@ def merge(folders: Sequence[str | Path], out: str | Path) -> "Summary":
 
 def _check_alike(one: Folder, other: Folder) -> None:
     """Refuse folders whose designs are equal but whose inputs differ. This runs no code."""
-    change = disagreement([*one.stored_inputs(), *other.stored_inputs()])
+    stored = one.stored_inputs(), other.stored_inputs()
+    change = disagreement(map(probes.without_probes, chain(*stored)))
+    unlike = (found for pair in product(*stored) for found in probes.differences(*pair))
+    if not change and (first := next(unlike, None)):
+        change = f"{changed_input(*first)}. Was it run with other files, libraries or settings?"
     renamed = any(
         planned.fingerprints.get(method, fingerprint) != fingerprint
         for key, planned in one.plan.conditions.items()

@@ -14,7 +14,7 @@ from simstudy.core.errors import InputError
 from simstudy.design.design import Design
 from simstudy.execution.worker_process import SlowCalls
 from simstudy.store import provenance
-from simstudy.user_functions import marker, watching
+from simstudy.user_functions import marker, scratch, watching
 from simstudy.user_functions.fingerprint import with_users_code
 
 # Dask's workers may have threads, and users' code need not be safe to load or run in them.
@@ -67,10 +67,11 @@ def _software() -> tuple[str, str]:
 
 @contextmanager
 def guarded(own_code: bool) -> Iterator[None]:
-    """Run users' code in one thread at a time, and warn of its slow calls."""
+    """Run users' code in one thread at a time, warn of its slow calls, and claim its files."""
     if not own_code:
         yield
         return
     parent_is_watching = not isinstance(marker.buffer, bytearray)
-    with _ONE_THREAD, nullcontext() if parent_is_watching else _SLOW_CALLS.watched_here():
+    watched = nullcontext() if parent_is_watching else _SLOW_CALLS.watched_here()
+    with _ONE_THREAD, watched, scratch.claiming():
         yield

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
 from simstudy.design.agreement import differing
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
-from simstudy.execution import inputs
+from simstudy.execution import inputs, probes
 from simstudy.execution.pickled_design import has_own_code
 from simstudy.execution.simulate import simulate
 from simstudy.execution.workers import Workers
@@ -53,13 +54,15 @@ def recheck(folder: Folder, workers: Workers) -> None:
     _settle(folder, _changed_inputs(folder, design, now))
     for found, seen in _recomputed(folder, workers):
         _settle(folder, _changed_inputs(folder, design, seen) or found)
+    probed = _probed(folder, workers)
+    _settle(folder, _changed_probes(folder, probed))
     for place in folder.unverified:
         warnings.warn(
             f"{place}: its code cannot be compared with that of the stored results, which are from "
             "another release or version of Python. No recomputed replication differs.",
             stacklevel=1,
         )
-    folder.inputs = inputs.joined(inputs.declared(design), *folder.stored_inputs())
+    folder.inputs = inputs.joined(inputs.declared(design), *folder.stored_inputs(), probed)
 
 
 def _settle(folder: Folder, changes: dict[str, list[str]]) -> None:
@@ -81,6 +84,30 @@ def _changed_inputs(folder: Folder, design: Design, now: Inputs) -> dict[str, li
         for place in folder.places_without_inputs() & now.keys():
             changes[place].append(changed_input(place, DRAWS))
     return changes
+
+
+def _probed(folder: Folder, workers: Workers) -> Inputs:
+    """The design's first condition is always probed, so that any two of its folders share one."""
+    if not workers.own_code:
+        return {}
+    design = workers.design
+    cases: dict[str, tuple[Condition, list[str]]] = {}
+    with suppress(InputError):  # the whole grid is too large, or fails where it is not to be run
+        first = design.conditions()[0]
+        cases[first.key] = first, []
+    for planned in _spread(list(folder.conditions))[: _OWN.conditions]:
+        cases[planned.key] = (
+            planned.condition,
+            [m for m in design.built_methods if m in planned.fingerprints],
+        )
+    with suppress(*workers.death):
+        return workers.tolerating(probes.probed, list(cases.values()))
+    return {}
+
+
+def _changed_probes(folder: Folder, probed: Inputs) -> dict[str, list[str]]:
+    found = (pair for old in folder.stored_inputs() for pair in probes.differences(old, probed))
+    return {place: [changed_input(place, name)] for place, name in found}
 
 
 def _recomputed(folder: Folder, workers: Workers) -> Iterator[tuple[dict[str, list[str]], Inputs]]:
@@ -149,7 +176,10 @@ def _first_difference(
     while span[part]:
         again = simulate(design, condition, span[part], [name])[name]
         if found := differing(design.built_methods[name], again, stored.take(part)):
-            return f"in replication {span[part][found[0].position] + 1}, {found[0].description}"
+            at, description = found[0]
+            error = None if again.errors is None else again.errors[at]
+            ending = f":\n{error}\n" if error else ". "
+            return f"in replication {span[part][at] + 1}, {description}{ending}"
         if time.monotonic() > end:
             break
         part = slice(part.stop, 4 * part.stop)
@@ -157,10 +187,10 @@ def _first_difference(
 
 
 def _explained(design: Design, method: str, condition: Condition, difference: str) -> str:
-    text = f"methods.{method}: stored results cannot be repeated. At {condition}, {difference}."
+    text = f"methods.{method}: stored results cannot be repeated. At {condition}, {difference}"
     if has_own_code(design):
         text += (
-            " Something that it or the population uses has changed, such as a library, a program or"
+            "Something that it or the population uses has changed, such as a library, a program or"
             " a setting. If the method cannot repeat itself, set `repeatable = false`."
         )
-    return text
+    return text.rstrip()

@@ -20,7 +20,8 @@ class OwnSample(Sample):
     drawn: Sequence[Attempt] = ()
 
     def _part(self, at: slice) -> Sample:
-        return replace(self, replications=self.replications[at], drawn=self.drawn[at])
+        true = {name: values[at] for name, values in self.true.items()}
+        return replace(self, replications=self.replications[at], drawn=self.drawn[at], true=true)
 
     def frame(self, position: int) -> Any:
         import pandas as pd
@@ -32,6 +33,46 @@ class OwnSample(Sample):
             return pd.DataFrame(deepcopy(data))
         except (TypeError, ValueError):
             return pd.DataFrame({"data": [deepcopy(data)]})
+
+
+@dataclass(frozen=True)
+class WithTrue:
+    """What `with_true` returns."""
+
+    data: Any
+    true: Mapping[str, Any]
+
+
+def with_true(data: Any, /, **true: Any) -> WithTrue:
+    """What a generator returns if true values differ between replications: its data, and those.
+
+    Each is named as the methods name its estimate, and is a number or, from a batched generator,
+    an array of `reps` numbers. The methods are given only the data.
+    """
+    return WithTrue(data, true)
+
+
+def separated(returned: Any, reps: int) -> list[WithTrue]:
+    """A copy of each data set that a generator returned, with its true values.
+
+    `reps` is 0 unless the generator is batched.
+    """
+    given = returned if isinstance(returned, WithTrue) else WithTrue(returned, {})
+    if given.data is None:
+        raise InputError("the generator returned nothing")
+    sets = _unstacked(given.data, reps) if reps else [copied(given.data)]
+    true = {name: _true_values(name, value, reps) for name, value in given.true.items()}
+    return [WithTrue(data, {n: true[n][i] for n in true}) for i, data in enumerate(sets)]
+
+
+def _true_values(name: str, value: Any, reps: int) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or np.isinf(array).any():
+        raise InputError(f"with_true: '{name}' is {value!r:.80}, not a finite number")
+    if array.size != 1 and array.shape != (reps or 1,):
+        wanted = f"one number for each replication, ({reps},)" if reps else "one number"
+        raise InputError(f"with_true: '{name}' has shape {array.shape}, but must be {wanted}")
+    return np.full(reps or 1, array.ravel(), float)
 
 
 def copied(data: Any) -> Any:
@@ -81,12 +122,12 @@ def _stacked(sets: Sequence[Any]) -> Any:
     return np.array(sets)
 
 
-def unstacked(data: Any, reps: int) -> list[Any]:
+def _unstacked(data: Any, reps: int) -> list[Any]:
     """A copy of each data set in a batch: an array, or a dict or tuple of arrays."""
     if isinstance(data, Mapping):
-        return [dict(zip(data, row, strict=True)) for row in unstacked((*data.values(),), reps)]
+        return [dict(zip(data, row, strict=True)) for row in _unstacked((*data.values(),), reps)]
     if isinstance(data, tuple):
-        return list(zip(*(unstacked(part, reps) for part in data), strict=True))
+        return list(zip(*(_unstacked(part, reps) for part in data), strict=True))
     if is_table(data) or np.shape(data)[:1] != (reps,):
         raise InputError(
             f"a batched generator returns arrays whose first axis has length reps = {reps}, "

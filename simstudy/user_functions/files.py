@@ -13,17 +13,19 @@ import tokenize
 import traceback
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import chdir
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import find_spec, spec_from_file_location
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from simstudy.core.errors import InputError
 from simstudy.user_functions import watching
+from simstudy.user_functions.fingerprint import Fingerprint
 
 PREFIX = "simstudy_own_"
 _OURS = (str(Path(__file__).parents[1]), str(Path(importlib.__file__).parent), "<frozen importlib")
@@ -48,6 +50,7 @@ class Files:
     """The file that a design names comes first. No path is an object: workers may be on Linux."""
 
     files: tuple[File, ...]
+    folders: tuple[str, ...]  # in which its imports are looked for
 
     @classmethod
     def read(cls, path: Path, folder: Path) -> "Files":
@@ -63,7 +66,9 @@ class Files:
             for imported in _imports(tree, PurePosixPath(name).parent.parts):
                 roots = (place for place in (path.parent, folder) if (place / imported).is_file())
                 waiting += [(place, imported) for place in roots][:1]
-        return cls(tuple(found.values()))
+        return cls(
+            tuple(found.values()), tuple(p.absolute().as_posix() for p in (path.parent, folder))
+        )
 
     def loaded(self) -> "Loaded":
         """The files as run by this process, once for each run of a design."""
@@ -72,72 +77,107 @@ class Files:
         for files, loaded in list(_LOADED.items()):
             loaded.forget_imports()
             if loaded.run is not watching.run:
-                _LOADED.pop(files).unload()
-        _LOADED[self] = Loaded(self.files)
+                del _LOADED[files]
+        _LOADED[self] = Loaded(self)
         return _LOADED[self]
 
 
 class Loaded:
-    """Imports the files into a package of their own, so that two designs' files never clash."""
+    """The files as modules. They have their usual names, by which pickles and caches find them.
 
-    def __init__(self, files: Sequence[File]) -> None:
-        self.run, self.package = watching.run, f"{PREFIX}{uuid.uuid4().hex}"
-        main, *others = files
-        self._files = {_module_name(file.name): file for file in others} | {"_main": main}
-        self._beside = {name.partition(".")[0] for name in self._files}
-        spec = ModuleSpec(self.package, None, is_package=True)
-        sys.modules[self.package] = module_from_spec(spec)
-        sys.meta_path.insert(0, self)
-        here = Path.cwd()
-        try:
-            # The file's warning filters are not to hide ours.
-            with chdir(here), warnings.catch_warnings(), watching.watched(self.package):
-                self.module = importlib.import_module(f"{self.package}._main")
-                self.working_folder = None if Path.cwd() == here else Path.cwd()
-        except BaseException:
-            self.unload()
-            raise
+    Those names mean them only within `importable`, so that two designs' files never clash.
+    """
+
+    def __init__(self, files: Files) -> None:
+        self.run, self._folders = watching.run, files.folders
+        self._key = watching.LOADING + uuid.uuid4().hex
+        main = _module_name(files.files[0].name)
+        held = {_module_name(file.name): file for file in files.files}
+        paths = {Path(file.path).resolve() for file in files.files}
+        tops = {name.partition(".")[0] for name in held}
+        self._renamed = {top for top in tops if _means_another_module(top, paths)}
+        self._files = {self._own(name): file for name, file in held.items()}
+        self.names = {package for name in self._files for package in _with_parents(name)}
+        self._modules: dict[str, ModuleType] = {}
+        main, here = self._own(main), Path.cwd()
+        self._renamed.discard(main.removeprefix(PREFIX))  # a file semopy.py imports the library
+        # The file's warning filters are not to hide ours.
+        with self.importable(), chdir(here), warnings.catch_warnings(), watching.watched(self._key):
+            self.module = importlib.import_module(main)
+            self.working_folder = None if Path.cwd() == here else Path.cwd()
 
     @property
     def read(self) -> dict[str, str]:
         """The digests of the user's other files that loading these has read or imported."""
-        return self.run.read.get(self.package, {})
+        return self.run.read.get(self._key, {})
+
+    @contextmanager
+    def importable(self) -> Iterator[None]:
+        """Inside, any code can import these modules, and failing that others from their folders."""
+        if self in sys.meta_path:
+            yield
+            return
+        hidden = self._take_modules()
+        added = [folder for folder in dict.fromkeys(self._folders) if folder not in sys.path]
+        sys.modules.update(self._modules)
+        sys.meta_path.insert(0, self)
+        sys.path += added
+        try:
+            yield
+        finally:
+            sys.path[:] = [folder for folder in sys.path if folder not in added]
+            sys.meta_path.remove(self)
+            self._modules = self._take_modules()
+            sys.modules.update(hidden)
+
+    def _take_modules(self) -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in self.names if name in sys.modules}
+
+    def _own(self, name: str) -> str:
+        """A file that is named like a library hides it only from the user's `import` statements."""
+        return PREFIX + name if name.partition(".")[0] in self._renamed else name
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        package, _dot, inner = name.partition(".")
-        if package != self.package:
-            return None
-        if file := self._files.get(inner):
+        if file := self._files.get(name):
             return spec_from_file_location(
                 name, file.path, loader=_Loader(name, file, self._import)
             )
-        is_folder = any(other.startswith(f"{inner}.") for other in self._files)
-        return ModuleSpec(name, None, is_package=True) if is_folder else None
+        return ModuleSpec(name, None, is_package=True) if name in self.names else None
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        first = name.partition(".")[0]
-        if level or first not in self._beside:
-            return __import__(name, globals, locals, fromlist, level)
-        module = __import__(f"{self.package}.{name}", fromlist=fromlist)
-        return module if fromlist else sys.modules[f"{self.package}.{first}"]
+        with self.importable():  # another file's function may be the caller
+            return __import__(name if level else self._own(name), globals, locals, fromlist, level)
 
     def forget_imports(self) -> None:
         """Modules from the user's other folders are then read again, and seen to be."""
         seen = {path for read in self.run.read.values() for path in read}
         for name, module in list(sys.modules.items()):
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-            if file and str(Path(file)) in seen and not name.startswith(PREFIX):
+            if file and str(Path(file)) in seen:
                 del sys.modules[name]
-
-    def unload(self) -> None:
-        sys.meta_path.remove(self)
-        for name in [name for name in sys.modules if name.startswith(self.package)]:
-            del sys.modules[name]
 
 
 _LOADED: dict[Files, Loaded] = {}
+
+
+def is_from_files(value: Any) -> bool:
+    """Whether `value` holds a class or function of the files that this process has loaded."""
+    modules = Fingerprint(value).modules
+    return any(modules & loaded.names for loaded in _LOADED.values())
+
+
+def _means_another_module(name: str, paths: set[Path]) -> bool:
+    """Whether Python imports this name from elsewhere than `paths`."""
+    with suppress(ValueError):  # it is imported, but from nowhere, as __main__ can be
+        origin = getattr(find_spec(name), "origin", None)
+        return origin is not None and Path(origin).resolve() not in paths
+    return True
+
+
+def _with_parents(name: str) -> Iterator[str]:
+    return accumulate(name.split("."), "{}.{}".format)
 
 
 class _Loader(SourceFileLoader):

@@ -2,8 +2,8 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -53,6 +53,9 @@ class UserFunction(Protocol):
     def prepare(self, place: str) -> Path | None:
         """Load it for this `place` in a design. Returns the working folder, if it sets one."""
 
+    def importable(self) -> AbstractContextManager[None]:
+        """Surround its calls, so that any code can find its modules by name."""
+
 
 @dataclass(frozen=True)
 class FileFunction:
@@ -86,6 +89,9 @@ class FileFunction:
         loaded.run.read[place] = loaded.run.read.get(place, {}) | loaded.read
         return loaded.working_folder
 
+    def importable(self) -> AbstractContextManager[None]:
+        return self.files.loaded().importable()
+
 
 @dataclass(frozen=True)
 class LiveFunction:
@@ -106,6 +112,9 @@ class LiveFunction:
 
     def prepare(self, place: str) -> None:
         return None
+
+    def importable(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 def compiled_identity(code: Any) -> dict[str, Any]:
@@ -199,10 +208,11 @@ class OwnPart(Options):
         arguments = {"options": options, "reads": list(call.reads), "batch": call.batch}
         return call.function.identity() | arguments
 
-    def calls(
-        self, values: Values, is_probe: bool = False
-    ) -> AbstractContextManager[calling.Caller]:
+    @contextmanager
+    def calls(self, values: Values, is_probe: bool = False) -> Iterator[calling.Caller]:
         """The surroundings in which the function is called in one condition."""
-        place = self.call.place
-        folder = self.call.function.prepare(place)
-        return calling.calls(calling.subject(place, values, self.time_limit, is_probe), folder)
+        place, function = self.call.place, self.call.function
+        folder = function.prepare(place)
+        subject = calling.subject(place, values, self.time_limit, is_probe)
+        with function.importable(), calling.calls(subject, folder) as caller:
+            yield caller

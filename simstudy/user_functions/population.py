@@ -15,11 +15,11 @@ from simstudy.core.streams import BLOCK, Streams
 from simstudy.user_functions.calling import Attempt
 from simstudy.user_functions.data import (
     OwnSample,
+    WithTrue,
     columns_of,
-    copied,
     is_table,
     numbers_in,
-    unstacked,
+    separated,
 )
 from simstudy.user_functions.function import OwnPart
 
@@ -27,6 +27,7 @@ _NUMBERS_AT_ONCE = 2_000_000
 _TRIALS = 50
 _SEEDING = {"default_rng", "RandomState", "seed"}
 _PROBE = Streams(0)
+_NOTHING = WithTrue(None, {})
 
 
 class OwnPopulation(OwnPart, Population):
@@ -51,10 +52,17 @@ class OwnGenerator(Generator):
         vars(self)["true"] = {}
 
     def draw(self, streams: Streams, replications: range) -> Sample:
-        drawn = self._attempts(streams, replications)
-        return _Sample(replications=replications, streams=streams, drawn=drawn, generator=self)
+        attempts = self._attempts(streams, replications)
+        drawn = [Attempt(made.data, error, warned) for made, error, warned in attempts]
+        each = [attempt.value.true for attempt in attempts]
+        names = dict.fromkeys(name for given in each for name in given)
+        true = {name: np.array([given.get(name, np.nan) for given in each]) for name in names}
+        return _Sample(
+            replications=replications, streams=streams, drawn=drawn, true=true, generator=self
+        )
 
     def _attempts(self, streams: Streams, replications: range) -> list[Attempt]:
+        """The value of each is a `WithTrue`."""
         size = self.call.batch or 1
         attempts: list[Attempt] = []
         is_probe = streams is _PROBE  # one that crashes is then skipped in every condition
@@ -67,18 +75,17 @@ class OwnGenerator(Generator):
                 sets, error, warned = caller.attempt(
                     partial(self._data_sets, function, rng), rng, span
                 )
-                attempts += [Attempt(data, error, warned) for data in sets or [None] * size]
+                attempts += [Attempt(made, error, warned) for made in sets or [_NOTHING] * size]
         return attempts[replications.start % size :][: len(replications)]
 
     def _data_sets(self, function: Callable[..., Any], rng: np.random.Generator) -> list[Any]:
         offered = {"rng": rng, "reps": self.call.batch}
-        data = function(**{name: offered[name] for name in self.call.asks})
-        if data is None:
-            raise InputError("the generator returned nothing")
-        return unstacked(data, self.call.batch) if self.call.batch else [copied(data)]
+        returned = function(**{name: offered[name] for name in self.call.asks})
+        return separated(returned, self.call.batch)
 
     def _try(self, replication: int) -> Attempt:
-        return self._attempts(_PROBE, range(replication, replication + 1))[0]
+        [attempt] = self._attempts(_PROBE, range(replication, replication + 1))
+        return attempt._replace(value=attempt.value.data)
 
     @cached_property
     def batch(self) -> int:

@@ -5,6 +5,7 @@ seen, and is what `depends` is for.
 """
 
 import hashlib
+import math
 import os
 import re
 import site
@@ -20,7 +21,9 @@ from typing import Any
 
 from xxhash import xxh3_64
 
-from simstudy.user_functions import source
+from simstudy.user_functions import scratch, source
+
+LOADING = "<loading>"  # begins the place that stands for the loading of a file
 
 _SCRIPTS = (".py", ".r", ".sh", ".bat", ".ps1", ".jl", ".m", ".pl", ".do", ".sps", ".sas")
 _COMPILED = (".pyc", ".nbi", ".nbc")
@@ -29,6 +32,7 @@ _CACHES = (".cache", ".config", ".matplotlib", "Library/Caches")  # in the home 
 _WORD = re.compile(r""""([^"]+)"|'([^']+)'|([^\s"'<>|;&=()]+)""")
 _NOT_READERS = ("tokenize", "simstudy.user_functions.files")  # tracebacks, and code that we hold
 _SKEW_SECONDS = 2.0
+_TICK_SECONDS = 0.02  # by which a file's time may lag the clock
 
 
 @dataclass
@@ -40,6 +44,8 @@ class Run:
     read: dict[str, dict[str, str]] = field(default_factory=dict)  # digests, by place and path
     written: set[str] = field(default_factory=set)  # files that a function wrote are not inputs
     new: set[str] = field(default_factory=set)  # changed since the run began: a program's output
+    called: float = math.inf  # when a function last started a program
+    outputs: set[str] = field(default_factory=set)  # the files read that have changed since then
 
 
 class _Thread(threading.local):
@@ -99,7 +105,7 @@ def _listen() -> None:
             thread.place = None  # what we open ourselves is no event
             try:
                 if sys._getframe(1).f_globals.get("__name__") not in _NOT_READERS:
-                    for path in _EVENTS[event](*arguments) or ():
+                    for path in _EVENTS[event](place, *arguments) or ():
                         _note(place, path)
             except (OSError, TypeError, ValueError):  # a bad path is the caller's to fail on
                 pass
@@ -138,29 +144,47 @@ def _absolute(path: Any, folder: Any = None) -> str:
     return os.path.abspath(Path(os.fsdecode(folder or "."), os.fsdecode(path)))  # noqa: PTH100
 
 
-def _opened(path: Any, _mode: Any, flags: int) -> list[str]:
+def _opened(place: str, file: Any, _mode: Any, flags: int) -> list[str]:
+    path = _absolute(file)
     if flags & (os.O_WRONLY | os.O_RDWR):
-        run.written.add(_absolute(path))
-    return [_absolute(path)]
+        run.written.add(path)
+        if flags & os.O_TRUNC:
+            _claim(place, path)
+    elif path not in run.written and Path(path).stat().st_mtime > run.called - _TICK_SECONDS:
+        run.outputs.add(path)
+        _claim(place, path)
+    return [path]
 
 
-def _renamed(_old: Any, new: Any, *_: Any) -> None:
+def _claim(place: str, path: str) -> None:
+    # What a file does as it loads is the same in every worker, and a lock is meant to be shared.
+    if place.startswith(LOADING) or path.endswith(".lock") or not _is_users(path):
+        return
+    with suppress(OSError):
+        if not Path(path).is_dir():  # tempfile names the folder when it opens a file there
+            scratch.claim(place, path)
+
+
+def _renamed(_place: str, _old: Any, new: Any, *_: Any) -> None:
     run.written.add(_absolute(new))
 
 
-def _executed(code: Any) -> list[str]:
+def _executed(_place: str, code: Any) -> list[str]:
     return [_absolute(code.co_filename)] if code.co_filename.endswith(".py") else []
 
 
-def _called(_program: Any, command: Any, folder: Any = None, *_: Any) -> list[str]:
+def _called(place: str, _program: Any, command: Any, folder: Any = None, *_: Any) -> list[str]:
     """The program and its scripts. Its other arguments may as well name its output."""
+    run.called = time.time()
+    while run.outputs:  # it is likely to write where the last program did
+        _claim(place, run.outputs.pop())
     parts = [*map(os.fsdecode, command if isinstance(command, list | tuple) else [command])]
     words = ["".join(word) for part in parts for word in _WORD.findall(part)]
     scripts = [word for word in [*parts, *words] if word.lower().endswith(_SCRIPTS)]
     return [_absolute(word, folder) for word in [*parts[:1], *words[:1], *scripts]]
 
 
-def _moved(_path: Any) -> None:
+def _moved(_place: str, _path: Any) -> None:
     thread.moved = True
 
 
@@ -169,6 +193,6 @@ _EVENTS: dict[str, Any] = {
     "os.rename": _renamed,
     "exec": _executed,
     "subprocess.Popen": _called,
-    "os.system": lambda command: _called(None, command),
+    "os.system": lambda place, command: _called(place, None, command),
     "os.chdir": _moved,
 }
