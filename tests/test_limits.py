@@ -17,6 +17,8 @@ SOURCES = {
     "Conditions": ["design.design:MAX_CONDITIONS"],
     "Replications of": ["design.design:MAX_REPLICATIONS"],
     "Characters in an expression": ["core.expressions:MAX_LENGTH", "core.expressions:MAX_NESTING"],
+    "Repetitions by": ["core.expansion:MAX_REPEATS", "core.statements:MAX_LENGTH"],
+    "Combinations of analysis": ["design.variants:MAX_VARIANTS"],
     "Workers": ["execution.workers:MAX_WORKERS"],
     "Shards": ["execution.shards:MAX_SHARDS"],
     "Characters in a model": [f"sem.syntax:MAX_{x}" for x in ("LENGTH", "TERMS", "VARIABLES")],

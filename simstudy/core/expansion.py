@@ -226,7 +226,7 @@ def template(place: Place) -> Template:
 def item_template(text: str, known: Collection[str]) -> Template:
     """An option, a key or a list's item. One such as "test if equal" is a name, with no clause."""
     place = Place.whole(text)
-    if "{" in text or re.search(r"\sif\b.*[<>=]", text):
+    if "{" in text or re.search("[<>=]", text.partition(" if")[2]):
         return template(place)
     with suppress(InputError):
         if not (parsed := template(place)).loops and parsed.names() <= {*known, *CONSTANTS}:
@@ -329,4 +329,13 @@ def expand_table(table: Mapping[str, Any], values: Values) -> dict[str, Any]:
                 if name in expanded:
                     parsed.body.fail(f"'{name}' is given twice")
                 expanded[name] = one
+    return expanded
+
+
+def expand_stated(table: Mapping[str, float | str], values: Values) -> dict[str, float | str]:
+    """`[true]` or `[null]` in one condition. A plain name comes before a range that includes it."""
+    expanded: dict[str, float | str] = {}
+    for key, setting in sorted(table.items(), key=lambda item: "{" not in item[0]):
+        varies = "{" in f"{key}{setting}"
+        expanded |= expand_table({key: setting}, values) if varies else {key: setting}
     return expanded

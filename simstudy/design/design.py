@@ -200,9 +200,11 @@ class Design(Settings):
         settings: list[tuple[str, float | str]] = [("exclude", rule) for rule in self.exclude]
         settings += [(f"true.{name}", value) for name, value in self.true.items()]
         settings += [(f"null.{name}", value) for name, value in self.null.items()]
+        is_random = bool(getattr(self.built_population, "random", None))
         for place, setting in settings:
-            with located(place):
-                if "{" not in f"{place}{setting}":  # else it is checked once it is expanded
+            # Ranges, and a population's random values, are known only in a condition.
+            if "{" not in f"{place}{setting}" and not (is_random and place.startswith("true.")):
+                with located(place):
                     parse(str(setting)).check(known)
         self.check_factors_used(self.built_population.names())
 

@@ -196,7 +196,11 @@ def _sizes(options: Mapping[str, Any], values: Values, has_groups: bool) -> dict
 
     def size_of(setting: Any, number: int) -> Any:
         scope = Scope(values).counting(GROUP, number) if has_groups else Scope(values)
-        return expand_sum(Place.whole(setting), scope) if isinstance(setting, str) else setting
+        if not isinstance(setting, str):
+            return setting
+        if Template(place := Place.whole(setting)).repeats:
+            place.fail("a range gives several values; for one in each group, write n{group}")
+        return expand_sum(place, scope)
 
     plain = {key: options[key] for key in ("size", "groups") if key in options}
     if _counts_groups(options):

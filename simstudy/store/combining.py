@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.core.errors import InputError, located
-from simstudy.core.expressions import number
+from simstudy.core.expansion import expand_stated
+from simstudy.core.expressions import CONSTANTS, names_in, number
 from simstudy.core.interfaces import Level
 from simstudy.design.factors import checked_levels, derivation_order, derive, level_key
 from simstudy.design.variants import stored_variants
@@ -110,7 +111,8 @@ def adds_nothing(old: Plan, both: Plan) -> bool:
 
 def _check(old: Plan, new: Plan) -> None:
     changes = list(differences("", old.identity, new.identity))
-    if changes := changes or list(derived_differences(old, new.design["derived"])):
+    changes = changes or list(derived_differences(old, new.design["derived"]))
+    if changes := changes or list(_random_truth_differences(old, new)):
         raise Conflict(changes, [])
     methods = []
     for name, identity in new.methods.items():
@@ -216,11 +218,11 @@ def _restated(old: Plan, design: dict[str, Any]) -> dict[str, PlannedCondition]:
         return old.conditions
     restated = {}
     for planned, values in _values(old, design["derived"]):
-        true = dict.fromkeys(old.design["true"], math.nan)
-        null = dict.fromkeys(old.design["null"], 0.0)
         with located(f"at the stored condition {planned.condition}"):
-            true |= {name: number(setting, values) for name, setting in design["true"].items()}
-            null |= {name: number(setting, values) for name, setting in design["null"].items()}
+            true = dict.fromkeys(expand_stated(old.design["true"], values), math.nan)
+            null = dict.fromkeys(expand_stated(old.design["null"], values), 0.0)
+            true |= _stated(design["true"], values)
+            null |= _stated(design["null"], values)
         estimands = {
             method: {
                 n: e._replace(true=true.get(n, e.true), null=null.get(n, e.null))
@@ -230,6 +232,42 @@ def _restated(old: Plan, design: dict[str, Any]) -> dict[str, PlannedCondition]:
         }
         restated[planned.key] = planned._replace(estimands=estimands)
     return restated
+
+
+def _stated(table: dict[str, Any], values: dict[str, Level]) -> dict[str, float]:
+    """A value that reads random ones is stored with each replication, and is NaN here."""
+    random = _of_random_values(table, values)
+    return {
+        name: math.nan if name in random else number(setting, values)
+        for name, setting in expand_stated(table, values).items()
+    }
+
+
+def _of_random_values(table: dict[str, Any], values: dict[str, Level]) -> dict[str, Any]:
+    """The lines of `[true]` that read a population's random values, with the values besides."""
+    return {
+        name: [
+            "".join(str(setting).split()),
+            {n: values[n] for n in names_in(setting) & values.keys()},
+        ]
+        for name, setting in expand_stated(table, values).items()
+        if not names_in(setting) <= {*values, *CONSTANTS}
+    }
+
+
+def _random_truth_differences(old: Plan, new: Plan) -> Iterator[str]:
+    """Such true values are stored beside the estimates, so they cannot be stated anew."""
+    is_same = all(old.design[table] == new.design[table] for table in ("true", "derived"))
+    if is_same or not old.design["population"].get("random"):
+        return
+    before = _values(old, old.design["derived"])
+    after = _values(old, old.design["derived"] | new.design["derived"])
+    for (_, old_values), (_, values) in zip(before, after, strict=True):
+        was = _of_random_values(old.design["true"], old_values)
+        now = _of_random_values(new.design["true"], values)
+        if changed := [name for name in was | now if was.get(name) != now.get(name)]:
+            yield f"true.{changed[0]}: it has changed, and reads random values"
+            return
 
 
 def _without(plan: Plan, methods: set[str]) -> Plan:

@@ -95,9 +95,7 @@ class Folder:
 
     @property
     def methods(self) -> list[str]:
-        """Those that some condition has, by the names under which they are stored."""
-        planned = {name for c in self.plan.conditions.values() for name in c.replications}
-        return [name for name in self.plan.methods if name in planned]
+        return self.plan.planned_methods
 
     @property
     def conditions(self) -> list[PlannedCondition]:

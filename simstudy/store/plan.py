@@ -85,6 +85,12 @@ class Plan:
             factors[name] = [level for level in levels if level_key(level) in used]
         return factors
 
+    @cached_property
+    def planned_methods(self) -> list[str]:
+        """Those that some condition has, by the names under which they are stored."""
+        planned = {name for c in self.conditions.values() for name in c.replications}
+        return [name for name in self.methods if name in planned]
+
     def to_json(self) -> bytes:
         """JSON Lines: the request, and then each condition."""
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -139,6 +139,7 @@ def test_names_with_the_words_of_clauses_stay_names():
         ({"population": {"model": POPULATION + "f ~ shft*1"}}, "unknown name 'shft'"),
         ({"population": {"model": POPULATION + "f ~ 0*1 for k in 1:1"}}, "'k' has a value already"),
         ({"population": {"groups": "1e9*k"}}, "groups: .*50,000 times"),
+        ({"population": {"size": "10{1:k}"}}, "size: a range gives several values"),
         ({"population": {"groups": "k/2"}}, "k=3: groups: .*not a whole number"),
         ({"factors": {"items": 3, "k": 2, "x1": [1, 2]}}, "factors.x1: neither"),
         ({"analysis": {"factors": {"r": [1, 2]}}}, "analysis.factors.r: no method reads it"),
@@ -274,3 +275,16 @@ def test_a_function_gets_levels_and_expanded_options_but_keeps_its_own_braces():
     )
     found = results(study, "own[trim=0.2]", items=4, k=2)
     assert (found["estimate:trim"][0], found["estimate:columns"][0]) == (0.2, 4)
+
+
+def test_true_values_with_ranges_are_restated_unless_they_are_random(tmp_path):
+    def study(true):
+        model = POPULATION.replace("0.8", "l{i}")
+        population = {"model": model, "random": {"l{1:items}": "runif(0.7, 0.8)"}}
+        return design(population=population, true={"f=~x2": "l2/l1"} | true)
+
+    run(study({"f=~x{3:items}": 1}), tmp_path, only={"items": 4, "k": 2})
+    run(study({"f=~x{3:items}": "k"}), tmp_path, only={"items": 3, "k": 3})
+    assert Folder(tmp_path).conditions[-1].estimands["ml"]["f=~x4"].true == 2
+    with pytest.raises(InputError, match=r"true\.f=~x2: it has changed"):
+        run(study({"f=~x2": "l2"}), tmp_path, only={"items": 3, "k": 3})
