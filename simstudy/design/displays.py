@@ -111,7 +111,7 @@ def check_declared(
     tables: Mapping[str, Any], plots: Mapping[str, Any], factors: Iterable[str]
 ) -> None:
     """Find the mistakes in a design's tables and plots that can be found before it runs."""
-    measures = sorted({*RESULT_COLUMNS, *NAMED_RATES, "miss_left", "miss_right", "mean_difference"})
+    measures = sorted({*RESULT_COLUMNS, *NAMED_RATES})
     sections = {"tables": (TableOptions, tables), "plots": (PlotOptions, plots)}
     for section, (kind, declared) in sections.items():
         for name, given in declared.items():

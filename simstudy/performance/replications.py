@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import OWN_LEVEL, Estimates, Status, Test, is_level, limits
 from simstudy.core.interfaces import Estimand
 from simstudy.core.settings import Settings
@@ -34,10 +33,6 @@ class Choices(Settings):
     all_succeeded: bool = False
     reference: str | None = None
     normal_theory: bool = False
-
-    def check_reference(self, methods: Sequence[str]) -> None:
-        if self.reference is not None and self.reference not in methods:
-            raise InputError(f"reference: {unknown('method', self.reference, methods)}")
 
 
 class Key(NamedTuple):

@@ -195,7 +195,7 @@ def test_labels_are_read_as_fit_reads_them(tmp_path):
     assert summary.factors == {"version": ["1.1", "1.10"], "site": ["01", "02"], "n": [5, 50]}
     assert list(summary.frame.method.unique()) == ["NA", "ols"]
     (tmp_path / "a.csv").write_text(text.replace("ols ", "OLS"))
-    with pytest.raises(InputError, match="both 'OLS' and 'ols'"):
+    with pytest.warns(UserWarning, match="both 'OLS' and 'ols'"):
         summarize(tmp_path / "a.csv", true=0, by=by)
 
 
