@@ -44,7 +44,7 @@ class ModelFunction:
     def text(self, values: Values) -> str:
         call = self.call
         folder = call.function.prepare(call.place)
-        with calling.calls(calling.subject(call.place, values), folder):
+        with call.function.importable(), calling.calls(calling.subject(call.place, values), folder):
             try:
                 first, second = call.bound(values)(), call.bound(values)()
             except (Exception, SystemExit) as error:

@@ -45,7 +45,7 @@ def merge(folders: Sequence[str | Path], out: str | Path) -> "Summary":
 def _check_alike(one: Folder, other: Folder) -> None:
     """Refuse folders whose designs are equal but whose inputs differ. This runs no code."""
     stored = one.stored_inputs(), other.stored_inputs()
-    change = disagreement(map(probes.without_probes, chain(*stored)))
+    change = disagreement(chain(*stored))
     unlike = (found for pair in product(*stored) for found in probes.differences(*pair))
     if not change and (first := next(unlike, None)):
         change = f"{changed_input(*first)}. Was it run with other files, libraries or settings?"

@@ -17,10 +17,8 @@ from threadpoolctl import threadpool_limits
 from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition
 from simstudy.execution.simulate import simulate
-from simstudy.store.parquet import Inputs
+from simstudy.store.parquet import PROBE, Inputs
 from simstudy.user_functions.data import OwnSample, columns_of, is_table
-
-PROBE = "its result in "  # begins the name of such an input
 
 _MOST_PROBES = 8
 _SECONDS = 0.1  # for those after the first
@@ -53,13 +51,6 @@ def differences(before: Inputs, now: Inputs) -> Iterator[tuple[str, str]]:
         for name, sums in probes.items():
             if name.startswith(PROBE) and not _alike(before.get(place, {}).get(name, sums), sums):
                 yield place, name
-
-
-def without_probes(inputs: Inputs) -> Inputs:
-    return {
-        place: {name: digest for name, digest in found.items() if not name.startswith(PROBE)}
-        for place, found in inputs.items()
-    }
 
 
 def _results(

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -22,7 +21,7 @@ from simstudy.execution.workers import Processes, local_workers
 from simstudy.store import outputs
 from simstudy.store.folder import Folder
 from simstudy.store.plan import PlannedCondition
-from simstudy.user_functions.files import PREFIX
+from simstudy.user_functions.files import is_from_files
 
 FAILED = "failed"
 _NEARLY = "as stored within Monte Carlo error, as on another kind of processor"
@@ -204,7 +203,7 @@ def _data(
 
 def _portable(cell: Any) -> Any:
     """A class from a user's file exists only in the worker, so its objects come back as text."""
-    return repr(cell) if PREFIX.encode() in cloudpickle.dumps(cell) else cell
+    return repr(cell) if is_from_files(cell) else cell
 
 
 def _encoded(data: pd.DataFrame, suffix: str) -> bytes:

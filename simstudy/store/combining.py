@@ -15,7 +15,7 @@ from simstudy.core.interfaces import Level
 from simstudy.design.factors import checked_levels, derivation_order, derive, level_key
 from simstudy.design.variants import stored_variants
 from simstudy.store import provenance
-from simstudy.store.parquet import DRAWS, Inputs
+from simstudy.store.parquet import DRAWS, PROBE, Inputs
 from simstudy.store.plan import Plan, PlannedCondition
 
 _DIGEST = "[0-9a-f]{16,}"  # of a user's code, or of an option of it
@@ -154,7 +154,7 @@ def disagreement(several: Iterable[Inputs]) -> str | None:
     for inputs in several:
         for place, digests in inputs.items():
             for name, digest in digests.items():
-                if first.setdefault((place, name), digest) != digest:
+                if not name.startswith(PROBE) and first.setdefault((place, name), digest) != digest:
                     return changed_input(place, name)
     return None
 

@@ -33,6 +33,7 @@ _REPETITIVE = (
 Inputs = dict[str, dict[str, str]]
 """The digests of what results depend on: by place in the design, and then by file or `DRAWS`."""
 DRAWS = "<numpy>"
+PROBE = "its result in "  # begins the name of what `execution.probes` records and compares
 
 
 class SegmentEstimates(NamedTuple):

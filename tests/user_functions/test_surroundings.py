@@ -68,7 +68,7 @@ def test_merge_refuses_other_data_and_allows_rounding(monkeypatch, split):
 
     design, (option, first, second) = live(generate, lambda data: data.big.mean()), split
     run(design, "a", **{option: first})
-    for folder, value in ("rounded", "1e-13"), ("other", "0.01"):
+    for folder, value in ("rounded", "2e-5"), ("other", "0.01"):
         monkeypatch.setenv("SHIFT", value)
         run(design, folder, **{option: second})
     assert simstudy.merge(["a", "rounded"], "both").frame.n_used.tolist() == [20, 20]
