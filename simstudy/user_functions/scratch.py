@@ -2,6 +2,7 @@
 
 A worker claims a file before it overwrites it, and holds the claim until its task is over. One
 that finds the file claimed marks the claim, so that neither of the two stores its results.
+A file that is only written, such as a note of progress, decides no result and stops nothing.
 """
 
 import os
@@ -14,11 +15,13 @@ from xxhash import xxh3_64_hexdigest
 
 from simstudy.core.errors import InputError
 
+PROGRAM = "<program>"  # which may read any file
 _CONTESTED = b"!"
 
 _worker: int | None = None  # the process that is at work; those that it forks claim nothing
 _held: dict[str, str] = {}  # the place in the design that uses each path
 _contested: dict[str, str] = {}
+read_back: set[str] = set()  # written files that were read again, and PROGRAM if one was started
 
 
 @contextmanager
@@ -61,8 +64,10 @@ def release() -> None:
             if _CONTESTED in _claim_on(path).read_bytes():
                 shared[path] = place
             _claim_on(path).unlink()
-    if shared:
-        path = min(shared)
+    harmful = shared.keys() if PROGRAM in read_back else shared.keys() & read_back
+    read_back.clear()
+    if harmful:
+        path = min(harmful)
         raise InputError(
             f"{shared[path]}: two workers use the file {path} at once, and would get each other's "
             "results. None of those are stored. Give each call its own folder, with "

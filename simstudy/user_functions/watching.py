@@ -146,12 +146,15 @@ def _absolute(path: Any, folder: Any = None) -> str:
 
 def _opened(place: str, file: Any, _mode: Any, flags: int) -> list[str]:
     path = _absolute(file)
+    if not flags & os.O_WRONLY and path in run.written:
+        scratch.read_back.add(path)
     if flags & (os.O_WRONLY | os.O_RDWR):
         run.written.add(path)
         if flags & os.O_TRUNC:
             _claim(place, path)
     elif path not in run.written and Path(path).stat().st_mtime > run.called - _TICK_SECONDS:
         run.outputs.add(path)
+        scratch.read_back.add(path)
         _claim(place, path)
     return [path]
 
@@ -176,6 +179,7 @@ def _executed(_place: str, code: Any) -> list[str]:
 def _called(place: str, _program: Any, command: Any, folder: Any = None, *_: Any) -> list[str]:
     """The program and its scripts. Its other arguments may as well name its output."""
     run.called = time.time()
+    scratch.read_back.add(scratch.PROGRAM)
     while run.outputs:  # it is likely to write where the last program did
         _claim(place, run.outputs.pop())
     parts = [*map(os.fsdecode, command if isinstance(command, list | tuple) else [command])]

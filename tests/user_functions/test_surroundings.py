@@ -123,6 +123,7 @@ def test_workers_that_share_a_scratch_file_store_nothing_wrong(body):
 
 def test_a_log_and_files_with_unique_names_work_in_parallel():
     log = "    with open('log', 'a') as log: print(os.getpid(), file=log)\n"
+    log += "    Path('progress').write_text(str(x[0]))\n"
     own = "    Path(f'{os.getpid()}.txt').write_text('')\n"
     own += "    import tempfile; tempfile.NamedTemporaryFile('w', dir='.').close()\n"
     write(SLOW + log + own + PASSED.format("Path(f'{x[0]}.txt')"))
