@@ -14,6 +14,7 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
 from simstudy.cross_checks import least_squares, likelihood
 from simstudy.cross_checks.refit import Uncheckable, gaps_between
+from simstudy.design import building
 from simstudy.design.design import Design, draw
 from simstudy.display.displayed import Part
 from simstudy.display.tables import Table, Tables
@@ -150,15 +151,16 @@ def _check(
     design: Design, name: str, chosen: Iterator[tuple[PlannedCondition, int, Estimates]]
 ) -> tuple[list[tuple[Any, ...]], list[str]]:
     """One method's differences, and remarks on what was left unchecked."""
-    method: Any = design.built_methods.get(name)
-    if registry.name_of(method) not in _COUNTERPARTS:
+    use = building.document(design.built_methods[name])["use"] if name in design.variants else ""
+    if use not in _COUNTERPARTS:
         raise Uncheckable("only ml, 2sls and ols have a counterpart in semopy or statsmodels")
-    library, refitted = _COUNTERPARTS[registry.name_of(method)]
+    library, refitted = _COUNTERPARTS[use]
     rows, failed, unsolved, unchecked = [], 0, 0, dict[str, None]()
     for planned, replication, stored in chosen:
         if not stored.succeeded[0]:
             failed += 1
             continue
+        method: Any = design.method_at(name, planned.condition)
         sample = draw(design, planned.condition, range(replication, replication + 1))
         if (refit := refitted(method, sample, stored)) is None:
             unsolved += 1

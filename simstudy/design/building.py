@@ -168,11 +168,6 @@ def _is_function(model: Any) -> bool:
     return is_one_name and (registry.names_a_function(model) or model.startswith(IN_PYTHON))
 
 
-def method(name: str, given: Any, analysis: Mapping[str, Any], folder: Path) -> Method:
-    """The method that a table describes, outside a design."""
-    return Builder(folder, (), analysis).method_at(name, given, {})
-
-
 def analysis_document(analysis: Mapping[str, Any], levels: Levels) -> dict[str, Any]:
     """`[analysis]` as JSON."""
     document = dict(analysis) | ({"factors": levels} if levels else {})

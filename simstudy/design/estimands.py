@@ -9,11 +9,10 @@ import numpy as np
 from simstudy import registry
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Estimates
-from simstudy.core.expansion import expand_list, expand_text
+from simstudy.core.expansion import expand_table
 from simstudy.core.expressions import names_in, number, parse
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Values
 from simstudy.core.sample import Sample
-from simstudy.design import building
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 
@@ -23,7 +22,7 @@ Estimands = dict[str, dict[str, Estimand]]
 
 def estimands_at(design: Design, condition: Condition) -> Estimands:
     """Each method's estimands in one condition. The design's own true values come first."""
-    values, place = condition.values, "population"
+    values, place, names = condition.values, "population", design.methods_at(condition)
     try:
         generator = design.built_population.at(values)
         place = "true"
@@ -32,12 +31,12 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
         null = _stated(design.null, values)
         derived = {name: Estimand(nan) for name in true if name in design.outcomes | design.sets}
         estimands = {}
-        for name, method in design.built_methods.items():
-            place = f"methods.{name}"
+        for name in names:
+            place, method = f"methods.{name}", design.built_methods[name]
             found = method.at(values, generator).estimands()
             if method.is_plain_function:  # it may return any name that the design knows
                 found = dict.fromkeys(true | null, Estimand(nan)) | found
-                if analysis := _analysis(design, generator, values):
+                if analysis := _analysis(design, name, generator, values):
                     found |= {n: aim for n, aim in analysis.estimands().items() if not aim.is_test}
             estimands[name] = _settled(derived | found, true, null)
     except InputError as error:
@@ -47,11 +46,11 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
 
 def _expanded(table: Mapping[str, float | str], values: Values) -> dict[str, float | str]:
     """`[true]` or `[null]` in one condition. A plain name comes before a range that includes it."""
-    return {
-        name: expand_text(setting, values) if isinstance(setting, str) else setting
-        for key, setting in sorted(table.items(), key=lambda item: "{" not in item[0])
-        for name in (expand_list(key, values) if "{" in key else [key])
-    }
+    expanded: dict[str, float | str] = {}
+    for key, setting in sorted(table.items(), key=lambda item: "{" not in item[0]):
+        varies = "{" in f"{key}{setting}"
+        expanded |= expand_table({key: setting}, values) if varies else {key: setting}
+    return expanded
 
 
 def _stated(
@@ -64,15 +63,16 @@ def _stated(
     }
 
 
-def _analysis(design: Design, generator: Generator, values: Values) -> Fitter | None:
+def _analysis(design: Design, name: str, generator: Generator, values: Values) -> Fitter | None:
     """The `[analysis]` model, whose true values are those of users' functions too."""
     if "model" not in design.analysis or not generator.has_model:
         return None
-    return building.method("ml", {}, design.analysis, design.folder).at(values, generator)
+    analysis = design.analysis_for(name)
+    return analysis.at(values, generator) if analysis else None
 
 
 def with_true_values(
-    estimates: Estimates, design: Design, fitter: Fitter, sample: Sample
+    estimates: Estimates, design: Design, name: str, fitter: Fitter, sample: Sample
 ) -> Estimates:
     """A method's estimates, with the true values that differ between replications."""
     if not sample.true:
@@ -81,11 +81,11 @@ def with_true_values(
     # A random parameter is not a built-in method's estimand just because they share a name.
     if estimates.true is None and (registry.is_own(method) or not generator.has_model):
         estimates = estimates.with_true(sample.true)
-        if method.is_plain_function and (analysis := _analysis(design, generator, values)):
+        if method.is_plain_function and (analysis := _analysis(design, name, generator, values)):
             estimates = estimates.with_true(analysis.true_values(sample))
     stated = {
-        name: parse(str(setting))({**values, **sample.true}) * np.ones(len(sample))
-        for name, setting in _expanded(design.true, values).items()
+        estimand: parse(str(setting))({**values, **sample.true}) * np.ones(len(sample))
+        for estimand, setting in _expanded(design.true, values).items()
         if names_in(setting) & generator.random_names
     }
     return estimates.with_true(stated)

@@ -256,9 +256,7 @@ class VaryingMethod(Varying, Method):
         return self.recipe(sample.values)(sample)
 
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
-        return self.recipe(values).estimands_in(generator, values) if self.applies(values) else {}
+        return self.recipe(values).estimands_in(generator, values)
 
     def at(self, values: Values, generator: Generator) -> Fitter:
-        if not self.applies(values):  # its model need not be possible here
-            return Fitter(self, values, generator)
         return self.recipe(values).at(values, generator)

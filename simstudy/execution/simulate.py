@@ -24,20 +24,20 @@ def simulate(
     design: Design, condition: Condition, replications: range, methods: Iterable[str] | None = None
 ) -> dict[str, Estimates]:
     """The results of the named methods (all, by default) on these replications."""
-    chosen = {name: design.built_methods[name] for name in methods or design.methods}
+    chosen = {name: design.built_methods[name] for name in methods or design.methods_at(condition)}
     population = design.built_population
     with _watched(population, "population", condition, replications):
         generator = population.at(condition.values)
-    with_rows = generator.draws_rows or any(method.needs_rows for method in chosen.values())
     parts: dict[str, list[Estimates]] = {name: [] for name in chosen}
     fitters = {name: method.at(condition.values, generator) for name, method in chosen.items()}
+    with_rows = generator.draws_rows or any(f.method.needs_rows for f in fitters.values())
     for batch in _batches(replications, generator, with_rows):
         with _watched(population, "population", condition, batch):
             sample = draw(design, condition, batch, generator)
         for name, method in chosen.items():
             with _watched(method, f"methods.{name}", condition, batch):
                 estimates = with_mishaps(fitters[name](sample), sample)
-            estimates = with_true_values(estimates, design, fitters[name], sample)
+            estimates = with_true_values(estimates, design, name, fitters[name], sample)
             parts[name].append(_failed_where(sample.invalid, estimates))
     return {name: Estimates.join(results) for name, results in parts.items()}
 

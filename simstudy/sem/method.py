@@ -18,7 +18,7 @@ from simstudy.sem.defaults import Equality, parameter_table
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator, RandomSample
 from simstudy.sem.solved import Solved
-from simstudy.sem.syntax import Term, canonical, read
+from simstudy.sem.syntax import Term, canonical, check_syntax, read
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.targets import (
     check_orientable,
@@ -50,7 +50,7 @@ class SemMethod(Method):
     @model_validator(mode="after")
     def _check_syntax(self) -> Self:
         with located("model"):
-            read(self.model)
+            check_syntax(self.model)
         if self.partial and not self.equal:
             raise InputError("partial: it lists exceptions to `equal`, which is not given")
         return self
