@@ -42,7 +42,7 @@ class Reference(NamedTuple):
         return self == Reference(self.name)
 
 
-def _lined_up(values: tuple[Any, ...]) -> None:
+def lined_up_results(values: tuple[Any, ...]) -> None:
     if len(lengths := {len(value) for value in values if np.ndim(value) == 2}) > 1:
         raise InputError(f"ranges of {min(lengths)} and {max(lengths)} items cannot be paired")
 
@@ -51,7 +51,7 @@ def _strictly(apply: Callable[..., Any], *values: Any) -> Any:
     """Missing wherever an argument is. R's `FALSE & NA` is false, which would bias a rate."""
     if any(isinstance(value, str) for value in values):
         return apply(*values)
-    _lined_up(values)
+    lined_up_results(values)
     return np.where(reduce(np.logical_or, map(np.isnan, values)), np.nan, apply(*values))
 
 
@@ -59,7 +59,7 @@ def _choose(test: Any, yes: Any, no: Any) -> Any:
     """Missing where the test is. The branch that is not taken may be."""
     if any(isinstance(value, str) for value in (test, yes, no)):
         raise InputError("in an outcome, ifelse takes numbers and not text")
-    _lined_up((test, yes, no))
+    lined_up_results((test, yes, no))
     return np.where(np.isnan(test), np.nan, np.where(test, yes, no))
 
 

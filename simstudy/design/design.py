@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StrictInt
 
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.core.expressions import CONSTANTS, NAME, compared_texts, names_in, parse
+from simstudy.core.expressions import CONSTANTS, FUNCTIONS, NAME, compared_texts, names_in, parse
 from simstudy.core.interfaces import Generator, Level, Method, Options, Population
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, Settings
@@ -198,7 +198,8 @@ class Design(Settings):
                 if strange := part.names() - {*known, *CONSTANTS}:
                     raise InputError(unknown("name", min(strange), known) + part.unknown_name_hint)
         settings: list[tuple[str, float | str]] = [("exclude", rule) for rule in self.exclude]
-        settings += [(f"true.{name}", value) for name, value in self.true.items()]
+        stated = self.true.items() - self._random_truths.items()
+        settings += [(f"true.{name}", value) for name, value in sorted(stated, key=str)]
         settings += [(f"null.{name}", value) for name, value in self.null.items()]
         is_random = bool(getattr(self.built_population, "random", None))
         for place, setting in settings:
@@ -207,6 +208,18 @@ class Design(Settings):
                 with located(place):
                     parse(str(setting)).check(known)
         self.check_factors_used(self.built_population.names())
+
+    @cached_property
+    def _random_truths(self) -> dict[str, float | str]:
+        """The lines of `[true]` that may read random parameters, and are stored by replication."""
+        if not building.document(self.built_population).get("random"):
+            return {}
+        known = {*self._value_names, *CONSTANTS, *FUNCTIONS, "and", "or", "not"}
+        return {
+            name: setting
+            for name, setting in self.true.items()
+            if isinstance(setting, str) and {*re.findall(rf"(?<![\w.]){NAME}", setting)} - known
+        }
 
     def _names_judged_by(self) -> set[str]:
         """The values that change a null hypothesis, an outcome, a set or the methods that run."""
@@ -331,7 +344,10 @@ class Design(Settings):
 
     def identity(self) -> dict[str, Any]:
         """What decides the data of a condition, besides its levels and derived values."""
-        return {
+        stated = (
+            {"true": self._random_truths, "derived": self.derived} if self._random_truths else {}
+        )
+        return stated | {
             "seed": self.seed,
             "common_random_numbers": self.common_random_numbers,
             "factors": sorted(self.factors),

@@ -108,7 +108,7 @@ def _check_returned(design: Design, methods: list[str], first: Condition) -> Non
         return
     always_failed = set(methods)
     for replications in (range(1), range(1, 5)):
-        for condition in _each_level(design, first):
+        for condition in each_level(design, first):
             sample = draw(design, condition, replications)
             generator = design.built_population.at(condition.values)
             for name in design.methods_at(condition):
@@ -126,7 +126,7 @@ def _check_returned(design: Design, methods: list[str], first: Condition) -> Non
         raise InputError(f"{given[name]}: {unknown('estimand', name, known)}")
 
 
-def _each_level(design: Design, first: Condition) -> Iterator[Condition]:
+def each_level(design: Design, first: Condition) -> Iterator[Condition]:
     """`first`, then a few conditions that between them have the other levels."""
     yield first
     seen = {*first.levels.items()}

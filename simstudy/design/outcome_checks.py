@@ -14,7 +14,7 @@ from simstudy.core.outcome_expressions import Reference
 from simstudy.design.design import Design, draw
 from simstudy.design.estimands import Estimands, estimands_at
 from simstudy.design.factors import Condition, check_name
-from simstudy.design.function_checks import _each_level
+from simstudy.design.function_checks import each_level
 from simstudy.design.outcomes import Absent, Declared, Evaluation, kinds_in
 from simstudy.design.varying import Varying
 
@@ -133,7 +133,7 @@ def _tried(design: Design, first: Condition, own: set[str], evidence: _Evidence)
     """Add what users' methods give in a few trials. False if one of them always failed."""
     always_failed = set(own)
     for replications in (range(1), range(1, 5)):
-        for condition in _each_level(design, first):
+        for condition in each_level(design, first):
             planned = _running(design, condition)
             generator = design.built_population.at(condition.values)
             sample = draw(design, condition, replications, generator)

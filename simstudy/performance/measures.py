@@ -38,7 +38,7 @@ class SummaryChoices(Choices):
         return self.model_dump(exclude={"quantiles", "references"})
 
 
-class _Scored(NamedTuple):
+class Scored(NamedTuple):
     """Replications, with the replications that are used and what they inferred."""
 
     results: Replications
@@ -69,8 +69,8 @@ def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Co
     choices = choices if isinstance(choices, SummaryChoices) else SummaryChoices(**dict(choices))
     used = used_in(stack, choices)
 
-    def scored(key: Key) -> _Scored:
-        return _Scored(stack[key], used[key], stack[key].inference(choices.alpha))
+    def scored(key: Key) -> Scored:
+        return Scored(stack[key], used[key], stack[key].inference(choices.alpha))
 
     measured = {}
     for key, results in stack.items():
@@ -110,7 +110,7 @@ def _in_every_method(usable: dict[Key, np.ndarray]) -> dict[Key, np.ndarray]:
     return {key: mask & every & by_estimand[key[1:]] for key, mask in usable.items()}
 
 
-def _counts(own: _Scored) -> _Figures:
+def _counts(own: Scored) -> _Figures:
     results = own.results
     attempted = Among(results.status != ABSENT)
     improper = results.succeeded & (results.status == Status.IMPROPER)
@@ -134,7 +134,7 @@ def _rows_left_out(results: Replications) -> _Figures:
     return {"rows_left_out": Among((results.status != ABSENT) & ~np.isnan(rows)).mean(rows)}
 
 
-def _performance(own: _Scored, normal_theory: bool) -> _Figures:
+def _performance(own: Scored, normal_theory: bool) -> _Figures:
     """Where true values vary, the measures of spread and error are those of estimate - true."""
     results, estimated, tested = own.results, Among(own.estimated), Among(own.tested)
     varies = results.true.shape[1] > 1
@@ -158,7 +158,7 @@ def _performance(own: _Scored, normal_theory: bool) -> _Figures:
     return figures | _standard_errors(results, estimated, sd, influence, normal_theory)
 
 
-def _quantiles(own: _Scored, probabilities: tuple[float, ...]) -> _Figures:
+def _quantiles(own: Scored, probabilities: tuple[float, ...]) -> _Figures:
     if not probabilities:
         return {}
     found = Among(own.estimated).quantiles(own.results.estimate, probabilities)
@@ -205,7 +205,7 @@ def _standard_errors(
     }
 
 
-def _intervals(own: _Scored, unbiased: np.ndarray) -> _Figures:
+def _intervals(own: Scored, unbiased: np.ndarray) -> _Figures:
     """`unbiased` is the true value plus the bias."""
     intervals, unknown = Among(own.with_interval), 0 * own.results.mean_true  # 0 or NaN
     return {
@@ -218,7 +218,7 @@ def _intervals(own: _Scored, unbiased: np.ndarray) -> _Figures:
     }
 
 
-def _paired(own: _Scored, other: _Scored, normal_theory: bool) -> _Figures:
+def _paired(own: Scored, other: Scored, normal_theory: bool) -> _Figures:
     """This method less the reference, over the replications in which both have the quantity."""
     rejections = 1.0 * own.inference.rejected - other.inference.rejected
     compared = own.tested & other.tested & ~_opposite_hypotheses(own.results, other.results)

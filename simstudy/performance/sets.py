@@ -19,7 +19,7 @@ import numpy as np
 from simstudy.core.estimates import Status
 from simstudy.core.inference import total
 from simstudy.performance.columns import COUNTS, hypothesis, probability_of, same
-from simstudy.performance.measures import Columns, SummaryChoices, _Scored, measure, used_in
+from simstudy.performance.measures import Columns, Scored, SummaryChoices, measure, used_in
 from simstudy.performance.replications import ABSENT, Key, Replications
 from simstudy.performance.statistics import Among, dot
 
@@ -29,8 +29,8 @@ _CLEAR_SIGN = 4  # Monte Carlo standard errors
 
 class _Member(NamedTuple):
     columns: Columns
-    own: _Scored
-    reference: _Scored | None
+    own: Scored
+    reference: Scored | None
 
 
 def measure_with_sets(
@@ -50,8 +50,8 @@ def measure_with_sets(
     measured = measure(stack, choices)
     used = used_in(stack, choices) if sets else {}
 
-    def scored(key: Key) -> _Scored:
-        return _Scored(stack[key], used[key], stack[key].inference(choices.alpha))
+    def scored(key: Key) -> Scored:
+        return Scored(stack[key], used[key], stack[key].inference(choices.alpha))
 
     def member_of(key: Key) -> _Member:
         reference = key._replace(method=choices.references.get(key.method, ""))
@@ -142,26 +142,26 @@ def _driver(member: _Member, name: str) -> tuple[np.ndarray, np.ndarray]:
     return _DRIVERS[name](own)
 
 
-def _error(own: _Scored) -> np.ndarray:
+def _error(own: Scored) -> np.ndarray:
     return own.results.estimate - own.results.true
 
 
-def _se(own: _Scored) -> np.ndarray:
+def _se(own: Scored) -> np.ndarray:
     assert own.results.se is not None
     return own.results.se
 
 
-def _with_se(own: _Scored) -> np.ndarray:
+def _with_se(own: Scored) -> np.ndarray:
     return own.estimated & (_se(own) >= 0)
 
 
-def _squares(own: _Scored, among: np.ndarray) -> np.ndarray:
+def _squares(own: Scored, among: np.ndarray) -> np.ndarray:
     """The influence on the logarithm of the variance of the errors."""
     centred = own.results.estimate - own.results.true_deviations
     return Among(among).spread(centred).standardised_squares()
 
 
-def _se_ratio(own: _Scored) -> tuple[np.ndarray, np.ndarray]:
+def _se_ratio(own: Scored) -> tuple[np.ndarray, np.ndarray]:
     """The logarithm of the mean squared SE, less that of the variance."""
     with_se, estimated = Among(_with_se(own)), Among(own.estimated)
     variances = with_se.spread(_se(own) ** 2)
@@ -169,22 +169,22 @@ def _se_ratio(own: _Scored) -> tuple[np.ndarray, np.ndarray]:
     return own.estimated, variances.deviations * weight[:, None] - _squares(own, own.estimated)
 
 
-def _attempted(own: _Scored) -> np.ndarray:
+def _attempted(own: Scored) -> np.ndarray:
     return own.results.status != ABSENT
 
 
-def _rows_left_out(own: _Scored) -> tuple[np.ndarray, np.ndarray]:
+def _rows_left_out(own: Scored) -> tuple[np.ndarray, np.ndarray]:
     rows = own.results.rows_left_out
     assert rows is not None
     return _attempted(own) & ~np.isnan(rows), rows
 
 
-def _precision(own: _Scored, other: _Scored) -> tuple[np.ndarray, np.ndarray]:
+def _precision(own: Scored, other: Scored) -> tuple[np.ndarray, np.ndarray]:
     both = own.estimated & other.estimated
     return both, _squares(other, both) - _squares(own, both)
 
 
-_DRIVERS: dict[str, Callable[[_Scored], tuple[np.ndarray, np.ndarray]]] = {
+_DRIVERS: dict[str, Callable[[Scored], tuple[np.ndarray, np.ndarray]]] = {
     "mean": lambda x: (x.estimated, x.results.estimate),
     "bias": lambda x: (x.estimated, _error(x)),
     "mse": lambda x: (x.estimated, _error(x) ** 2),
@@ -207,8 +207,8 @@ _DRIVERS: dict[str, Callable[[_Scored], tuple[np.ndarray, np.ndarray]]] = {
 }
 
 
-def _difference(name: str) -> Callable[[_Scored, _Scored], tuple[np.ndarray, np.ndarray]]:
-    def driver(own: _Scored, other: _Scored) -> tuple[np.ndarray, np.ndarray]:
+def _difference(name: str) -> Callable[[Scored, Scored], tuple[np.ndarray, np.ndarray]]:
+    def driver(own: Scored, other: Scored) -> tuple[np.ndarray, np.ndarray]:
         (here, x), (there, y) = _DRIVERS[name](own), _DRIVERS[name](other)
         return here & there, 1.0 * x - y
 

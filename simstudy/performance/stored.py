@@ -43,7 +43,7 @@ def measure_batch(
     parts: list[tuple[np.ndarray, Key, Columns]] = []
     alike: dict[Hashable, list[_Condition]] = defaultdict(list)
     for position, (planned, stored) in enumerate(batch, start):
-        results = _lined_up(stored, list(planned.replications))
+        results = lined_up_results(stored, list(planned.replications))
         length = max(map(len, results.values()))
         derived = _derived(declared, planned, results, choices.alpha)
         forms = length, derived.form, *((method, form(found)) for method, found in results.items())
@@ -64,7 +64,7 @@ def _derived(
         return derive(declared, planned.condition.values, results, planned.estimands, alpha)
 
 
-def _lined_up(
+def lined_up_results(
     stored: Mapping[str, StoredEstimates], methods: Sequence[str]
 ) -> dict[str, Estimates]:
     """Each method's results, over the replications that any method has."""
@@ -99,7 +99,7 @@ def stack_of(
     planned: PlannedCondition, stored: Mapping[str, StoredEstimates]
 ) -> dict[Key, Replications]:
     """One condition's results, with the methods' replications lined up."""
-    results = _lined_up(stored, list(planned.replications))
+    results = lined_up_results(stored, list(planned.replications))
     return _stack([_Condition(0, planned, results, Derived())])
 
 

@@ -20,7 +20,7 @@ from simstudy.performance.assembly import labels_of
 from simstudy.performance.columns import apart
 from simstudy.performance.outcomes import derive
 from simstudy.performance.replications import ABSENT, NAMELESS, Key, Replications
-from simstudy.performance.stored import _lined_up, stack_of
+from simstudy.performance.stored import lined_up_results, stack_of
 from simstudy.performance.variants import analysis_factors
 from simstudy.store.folder import Folder
 from simstudy.store.plan import PlannedCondition
@@ -121,7 +121,10 @@ def _parts(
     numbers = 1 + reduce(np.union1d, [found.replications for found in stored.values()])
     stack = stack_of(planned, stored)
     if declared:
-        lined_up, values = _lined_up(stored, list(planned.replications)), planned.condition.values
+        lined_up, values = (
+            lined_up_results(stored, list(planned.replications)),
+            planned.condition.values,
+        )
         stack |= derive(declared, values, lined_up, planned.estimands, chosen.alpha).outcomes
     for key, results in stack.items():
         kept = (results.status[0] != ABSENT) & (numbers <= (chosen.replications or np.inf))

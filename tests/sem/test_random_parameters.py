@@ -174,3 +174,17 @@ def test_a_standardised_population_has_unit_variances_but_for_those_written():
     assert_close([variances[name] for name in ("f", "x1", "a", "b", "y", "x2")], [1] * 5 + [2.36])
     f = ram.layout.index["f"]
     assert ram.residuals[0, f, f] == pytest.approx(1 - (0.25 + 0.09 + 2 * 0.5 * 0.3 * 0.4))
+
+
+def test_a_stated_truth_may_read_random_values_and_is_never_mixed_with_another(tmp_path):
+    random = {"a": "runif(0.2, 0.5)", "b": "runif(0.2, 0.5)"}
+    study = design("m ~ a*x; y ~ b*m", random, ml("y ~ total*x", estimands="total"))
+    with pytest.raises(InputError, match="direct and total effects"):
+        simstudy.check(study)
+    with pytest.raises(InputError, match="unknown name 'c'"):
+        simstudy.check(study.replace(true={"total": "a * c"}))
+    study = study.replace(true={"total": "a * b"})
+    assert_close(results(study).true[:, 0], drawn(study)["a"] * drawn(study)["b"])
+    simstudy.run(study, tmp_path, workers=1, progress=False)
+    with pytest.raises(InputError, match=r"true\.total"):
+        simstudy.run(study.replace(true={"total": "0 * a"}), tmp_path, workers=1, progress=False)
