@@ -9,7 +9,7 @@ import numpy as np
 from simstudy import registry
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Estimates
-from simstudy.core.expansion import expand_table
+from simstudy.core.expansion import expand_stated
 from simstudy.core.expressions import names_in, number, parse
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Values
 from simstudy.core.sample import Sample
@@ -44,22 +44,13 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
     return estimands
 
 
-def _expanded(table: Mapping[str, float | str], values: Values) -> dict[str, float | str]:
-    """`[true]` or `[null]` in one condition. A plain name comes before a range that includes it."""
-    expanded: dict[str, float | str] = {}
-    for key, setting in sorted(table.items(), key=lambda item: "{" not in item[0]):
-        varies = "{" in f"{key}{setting}"
-        expanded |= expand_table({key: setting}, values) if varies else {key: setting}
-    return expanded
-
-
 def _stated(
     table: Mapping[str, float | str], values: Values, random: frozenset[str] = frozenset()
 ) -> dict[str, float]:
     """A value that reads `random` ones is NaN here, and comes with each replication."""
     return {
         name: nan if names_in(setting) & random else number(setting, values)
-        for name, setting in _expanded(table, values).items()
+        for name, setting in expand_stated(table, values).items()
     }
 
 
@@ -85,7 +76,7 @@ def with_true_values(
             estimates = estimates.with_true(analysis.true_values(sample))
     stated = {
         estimand: parse(str(setting))({**values, **sample.true}) * np.ones(len(sample))
-        for estimand, setting in _expanded(design.true, values).items()
+        for estimand, setting in expand_stated(design.true, values).items()
         if names_in(setting) & generator.random_names
     }
     return estimates.with_true(stated)
@@ -96,7 +87,7 @@ def check_stated(design: Design, checked: Sequence[Condition], found: Iterable[E
     known = _names(found)
     for place, table in ("true", design.true), ("null", design.null):
         conditions = checked if any("{" in key for key in table) else checked[:1]
-        for name in dict.fromkeys(n for c in conditions for n in _expanded(table, c.values)):
+        for name in dict.fromkeys(n for c in conditions for n in expand_stated(table, c.values)):
             if name not in known and len(every := design.conditions()) > len(checked):
                 known = _names(estimands_at(design, condition) for condition in every)
             if name not in known:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from simstudy import registry
 from simstudy.core.errors import InputError
+from simstudy.design import building
 from simstudy.design.design import Design
 from simstudy.store import provenance
 from simstudy.store.parquet import DRAWS, Inputs
@@ -59,11 +60,11 @@ def changed(design: Design, before: Inputs, now: Inputs) -> Iterator[tuple[str, 
 
 
 def _draws(design: Design) -> Inputs:
-    """A digest of NumPy's other distributions, for users' code and for random group sizes."""
+    """A digest of NumPy's other distributions, for users' code, random sizes and parameters."""
     return {
         place: {DRAWS: provenance.further_random_numbers()}
         for place, part in design.parts.items()
-        if registry.is_own(part) or getattr(part, "random_sizes", False)
+        if registry.is_own(part) or {"random", "random_sizes"} & building.document(part).keys()
     }
 
 

@@ -134,6 +134,7 @@ def test_a_residual_takes_in_the_causes_that_the_analysis_lacks():
         ("y ~ .5*x2; x1 ~~ .2*x2", "y ~ x1", "y~~y", "common cause"),
         ("x2 ~ .5*x1", "x2 ~ 1*x1; x2 ~~ x1", "x2~~x1", "fixed regression"),
         (f"{ONE_FACTOR}; u =~ .3*x1 + .3*x2 + .3*x3; u ~~ 1*u", "f =~ x1 + x2 + x3", "f~~f", "mix"),
+        ("x1 ~~ .2*x2 + .1*x3 + .1*y; x2 ~~ .1*x3", "h =~ x1 + x2 + x3 + y", "h=~x2", "no latent"),
         (TWO_FACTORS, "h =~ x1 + x2 + x3 + x4 + x5 + x6", "h=~x2", "no latent variable"),
         (f"{TWO_FACTORS}; g =~ .2*x1 + .2*x2 + .2*x3", STANDARDISED, "f~~g", "mix"),
     ],

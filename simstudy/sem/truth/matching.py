@@ -64,7 +64,7 @@ def _is_outweighed(
     variances = population.implied.covariances.diagonal(0, 1, 2) + 1e-300
     shares = population.paths[:, indicators] ** 2 / variances[:, indicators, None]
     explained = (shares.sum(axis=1) * variances).sum(axis=0)
-    latent = range(len(population.layout.observed), population.layout.constant)
+    latent = np.arange(len(population.layout.observed), population.layout.constant)
     rivals = np.setdiff1d(latent, at[(loads.T @ loads)[k] | loads[:, k]])
     return bool((explained[rivals] > 1.001 * explained[at[k]]).any())
 
