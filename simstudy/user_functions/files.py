@@ -122,9 +122,12 @@ class Loaded:
         sys.modules.update(self._modules)
         sys.meta_path.insert(0, self)
         sys.path += added
+        # Python would reuse the bytecode after an edit of equal length within the same second.
+        writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             yield
         finally:
+            sys.dont_write_bytecode = writes_none
             sys.path[:] = [folder for folder in sys.path if folder not in added]
             sys.meta_path.remove(self)
             self._modules = self._take_modules()
