@@ -202,7 +202,7 @@ def test_likelihood_ratio_and_wald_tests_hold_their_level():
         assert estimates.tests[name].df[0] == df
         rate = (estimates.tests[name].p_value() < 0.05).mean()
         assert rate == pytest.approx(0.05, abs=4 * np.sqrt(0.05 * 0.95 / 4000))
-    assert estimates.names[-1] == "rmsea"
+    assert estimates.names[-2:] == ("rmsea", "lr.d_rmsea")
 
 
 @pytest.mark.parametrize(
