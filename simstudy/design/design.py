@@ -211,7 +211,7 @@ class Design(Settings):
 
     @cached_property
     def _random_truths(self) -> dict[str, float | str]:
-        """The lines of `[true]` that may read random parameters, and are stored by replication."""
+        """The lines of `[true]` that may read random parameters, whose names vary by condition."""
         if not building.document(self.built_population).get("random"):
             return {}
         known = {*self._value_names, *CONSTANTS, *FUNCTIONS, "and", "or", "not"}
@@ -344,10 +344,7 @@ class Design(Settings):
 
     def identity(self) -> dict[str, Any]:
         """What decides the data of a condition, besides its levels and derived values."""
-        stated = (
-            {"true": self._random_truths, "derived": self.derived} if self._random_truths else {}
-        )
-        return stated | {
+        return {
             "seed": self.seed,
             "common_random_numbers": self.common_random_numbers,
             "factors": sorted(self.factors),

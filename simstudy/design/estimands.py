@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from math import nan
+from math import isnan, nan
 
 import numpy as np
 
@@ -27,9 +27,13 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
         generator = design.built_population.at(values)
         place = "true"
         true = _stated(design.true, values, generator.random_names)
+        derived = {name: Estimand(nan) for name in true if name in design.outcomes | design.sets}
+        if random := [name for name in derived if isnan(true[name])]:
+            raise InputError(
+                f"'{random[0]}' is an outcome or a set, so it cannot read random values"
+            )
         place = "null"
         null = _stated(design.null, values)
-        derived = {name: Estimand(nan) for name in true if name in design.outcomes | design.sets}
         estimands = {}
         for name in names:
             place, method = f"methods.{name}", design.built_methods[name]

@@ -44,7 +44,7 @@ class _Evidence:
     def problem(self) -> str:
         """A name that exists nowhere, or else names that never exist together."""
         for (place, written), absent in self.absent.items():
-            if written not in self.resolved:
+            if written not in self.resolved and written not in self.as_values:
                 return f"{place}: {absent}"
         for (place, _), absent in self.absent.items():
             if place not in self.listed:

@@ -202,6 +202,9 @@ class Evaluation:
         """A plain name is a result, or else an outcome or a value, or else a set."""
         name, values = reference.name, {**CONSTANTS, **self._values_for(method)}
         if reference.is_bare and name[0] == "{" and name.index("}") == len(name) - 1:
+            crossed = {factor for other in self.kinds for factor in self.declared.levels(other)}
+            if lacking := crossed.intersection(parse(name[1:-1]).names) - values.keys():
+                raise Absent(None, f"analysis factor of {method}", min(lacking), values)
             return parse(name[1:-1])(values)
         if reference.is_bare and name in values and name not in self._results:
             if name in self.declared.outcomes and name != outcome:

@@ -167,10 +167,13 @@ def _quantiles(own: Scored, probabilities: tuple[float, ...]) -> _Figures:
 
 def _accuracy(results: Replications, estimated: Among, mean: Figure, median: Figure) -> _Figures:
     true = results.mean_true
+    has_both_signs = (results.true > 0).any(axis=1) & (results.true < 0).any(axis=1)
     mse = estimated.mean((results.estimate - results.true) ** 2)
     return {
         "bias": mean.minus(true),
-        "relative_bias": mean.minus(true).over(np.where(same(true, 0.0), np.nan, true)),
+        "relative_bias": mean.minus(true).over(
+            np.where(same(true, 0.0) | has_both_signs, np.nan, true)
+        ),
         "median_bias": median.minus(true),
         "mse": mse,
         "rmse": mse.root(),

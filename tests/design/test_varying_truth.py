@@ -53,3 +53,18 @@ def test_a_varying_model_is_crosschecked(tmp_path):
     checked = simstudy.crosscheck(tmp_path, 8)
     assert checked.agrees
     assert "f=~x4" in {*checked.differences["name"]}
+
+
+@pytest.mark.parametrize("cut", ["r", "{r}"])
+def test_an_outcome_that_reads_an_analysis_factor_is_of_the_methods_that_have_it(cut, tmp_path):
+    design = Design(
+        seed=1,
+        replications=20,
+        population={"size": 500, "model": "y ~ 0.3*x + 0*z", "standardized": True},
+        analysis={"factors": {"r": [0, 0.6]}},
+        methods={"ml": {"model": "y ~ b*x + {r}*z"}, "ols": {"model": "y ~ b*x"}},
+        outcomes={"high": f"b > {cut}"},
+    )
+    rows = simstudy.run(design, tmp_path, workers=1, progress=False).frame
+    rows = rows[rows.estimand == "high"]
+    assert [*zip(rows.method, rows["mean"], strict=True)] == [("ml", 1), ("ml", 0)]

@@ -131,6 +131,7 @@ def test_a_study_measures_against_each_replications_truth(more, tmp_path):
     assert abs(row.bias) < 3.5 * row.bias_mcse
     assert row.empirical_se < 0.08  # the slope's own SD is 0.23
     assert abs(row.coverage - 0.95) < 3.5 * row.coverage_mcse
+    assert np.isnan(row.relative_bias)  # the slopes have both signs
 
 
 def slope(data):
@@ -188,3 +189,9 @@ def test_a_stated_truth_may_read_random_values_and_is_never_mixed_with_another(t
     simstudy.run(study, tmp_path, workers=1, progress=False)
     with pytest.raises(InputError, match=r"true\.total"):
         simstudy.run(study.replace(true={"total": "0 * a"}), tmp_path, workers=1, progress=False)
+
+
+def test_an_outcomes_true_value_cannot_be_random():
+    study = design("y ~ a*x", {"a": "runif()"}, ml("y ~ b*x"))
+    with pytest.raises(InputError, match="'o' is an outcome or a set"):
+        simstudy.check(study.replace(outcomes={"o": "2 * b"}, true={"o": "2 * a"}))
