@@ -105,6 +105,16 @@ class Ram:
             vars(part)["implied"] = Implied(*(matrices[at] for matrices in self.implied))
         return part
 
+    def of_groups(self, groups: np.ndarray) -> "Ram":
+        """The models of these groups, which may repeat, with their implied moments."""
+        paths, residuals, *implied = (
+            matrices.take(groups, axis=-3)
+            for matrices in (self.paths, self.residuals, *self.implied)
+        )
+        ram = Ram(self.layout, self.positions, paths, residuals)
+        vars(ram)["implied"] = Implied(*implied)
+        return ram
+
     @cached_property
     def entries(self) -> np.ndarray:
         """(..., groups, entries): the values at `positions`."""

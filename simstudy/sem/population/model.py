@@ -86,9 +86,19 @@ class PopulationModel:
             numbers[:, i] = parse(text)(values)
         return self._filled(numbers)
 
+    @cached_property
+    def _kinds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct rows of `choice`, and which of them each group has."""
+        return np.unique(self.choice, axis=0, return_inverse=True)
+
     def _filled(self, numbers: np.ndarray) -> Ram:
+        """Groups that are written alike are worked out once."""
+        kinds, of_group = self._kinds
+        ram = Ram.filled(self.layout, self.positions, numbers[..., kinds])
+        return self._standardize(ram).of_groups(of_group.ravel())
+
+    def _standardize(self, ram: Ram) -> Ram:
         """Variances are linear in the residual ones: diag(C) = (T * T) s, plus what is written."""
-        ram = Ram.filled(self.layout, self.positions, numbers[..., self.choice])
         if not (at := list(self.standardized)):
             return ram
         effects, covariances = ram.implied
