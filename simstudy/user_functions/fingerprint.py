@@ -30,6 +30,7 @@ _READS = dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _READS |= dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"), ".")
 _BOOKKEEPING = {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__"}
 _BOOKKEEPING |= {"__dataclass_fields__", "__annotations__", "_abc_impl"}
+_BOOKKEEPING |= {"__annotate__", "__annotate_func__", "__annotations_cache__"}  # Python 3.14
 _PYDANTICS = ("__pydantic", "__signature__", "__class_vars__", "__private_attributes__")
 
 
