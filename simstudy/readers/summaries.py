@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -190,7 +191,13 @@ def _marks(table: pd.DataFrame, start: int, used: Mapping[str, np.ndarray]) -> l
     """
     recent = table.iloc[max(0, start - _RECENT_ROWS) :]
     start -= len(table) - len(recent)
-    leading = [_as_text(recent.iloc[:, i]) for i in range(min(_LEADING, table.shape[1]))]
+    leading = [
+        # Scores name nothing, so those above the last rows need not be written out.
+        [""] * start + _as_text(cells.array[start:])
+        if name in used and cells.dtype.kind in "fi"
+        else _as_text(cells)
+        for name, cells in islice(recent.items(), _LEADING)
+    ]
     breaks = [] if table.columns[0] in used else _not_identifiers(leading[0], start)
     gap = _only_gap(recent.index)
     marks: list[str | None] = []
@@ -255,7 +262,9 @@ def _statistic(
 ) -> str | None:
     """The statistic that row `at` holds, given each column's values and its moments above."""
     chances: dict[str, list[float]] = {}
-    for values, moments in filled:
+    for seen, (values, moments) in enumerate(filled):
+        if 2 * seen > len(filled) and not chances:  # none can be in half of the columns
+            return None
         for name, chance in _matches(values[at], values[:at], *moments):
             chances.setdefault(name, []).append(chance)
     for name, each in chances.items():
