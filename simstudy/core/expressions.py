@@ -21,7 +21,7 @@ MAX_LENGTH = 10_000
 MAX_NESTING = 50
 
 NAME = r"[^\W\d][\w.]*"
-NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NAMED, _TEXT = rf"(?P<name>{NAME})", r"""(?P<text>"[^"]*"|'[^']*')"""
 TOKEN = re.compile(rf"(?P<number>{NUMBER})|{_NAMED}|{_TEXT}|(?P<symbol>\*\*|[<>=!]=|&&|\|\||\S)")
 _TEXT_COMPARISONS = rf"(?<![\w.]){_NAMED}\s*[=!]=\s*{_TEXT}", rf"{_TEXT}\s*[=!]=\s*{_NAMED}"
