@@ -1,61 +1,50 @@
 """Multigroup maximum likelihood for structural equation models."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from simstudy.core.errors import InputError, located, unknown
-from simstudy.core.estimates import Estimates, Status, Test
-from simstudy.core.interfaces import DataShape, Estimand, Generator, Values
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Status, Test
+from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import Need
 from simstudy.core.sample import Sample
-from simstudy.core.settings import Names, Settings
 from simstudy.optimiser import Minimum
 from simstudy.sem.defaults import table_revision
-from simstudy.sem.method import Equalities, SemMethod, abridged, free_parameters
+from simstudy.sem.fit_indices import Misfit
+from simstudy.sem.method import abridged, free_parameters
 from simstudy.sem.ml.checks import check_identified, check_nested, largest_need
 from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
-from simstudy.sem.ml.fit import INDICES, Misfit, SolvedML, index_differences, likelihood_ratio
+from simstudy.sem.ml.fit import INDICES, SolvedML, added_misfit, likelihood_ratio
 from simstudy.sem.ml.moment_space import Saturated, as_if_complete, observed_satorra_bentler
 from simstudy.sem.ml.optimum import is_improper, maximise
 from simstudy.sem.ml.robust import huber_white, satorra_bentler
+from simstudy.sem.rivals import ComparingMethod
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.signs import may_leave_signs_open
 
 _Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 
 
-class Rival(Settings):
-    """Another model, by how it differs from the method's own."""
-
-    model: str | None = None
-    equal: Equalities | None = None
-    partial: Names | None = None
-
-
-class ML(SemMethod):
+class ML(ComparingMethod):
     """Normal-theory ML with divisor n and unbounded variances, as in lavaan.
 
-    `information` is "observed" by default for MLR and FIML, and otherwise "expected". Each of
-    `compare` adds a likelihood-ratio test against a nested model, and `indices` adds estimates.
-    With both, `NAME.d_cfi` and the like are the more constrained model's index less the other's.
+    `information` is "observed" by default for MLR and FIML, and otherwise "expected".
     """
+
+    index_names = INDICES
 
     estimator: Annotated[Literal["ml", "mlm", "mlr"], _Lower] = "ml"
     missing: Annotated[Literal["listwise", "fiml"], _Lower] = "listwise"
     information: Literal["expected", "observed"] | None = None
     max_iterations: int = Field(200, ge=1, le=100_000)
-    compare: dict[str, Rival] = {}
-    indices: Names = ()
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
         if self.estimator == "mlm" and self.missing == "fiml":
             raise InputError("MLM needs complete rows; with FIML use the estimator mlr")
-        if strange := set(self.indices) - set(INDICES):
-            raise InputError(f"indices: {unknown('index', min(strange), INDICES)}")
         return self
 
     @property
@@ -87,35 +76,22 @@ class ML(SemMethod):
     def has_means(self) -> bool:
         return self.meanstructure or self.missing == "fiml"
 
-    def rivals(self) -> dict[str, "ML"]:
-        return {
-            name: self.model_copy(update=rival.model_dump(exclude_none=True) | {"compare": {}})
-            for name, rival in self.compare.items()
-        }
-
     def on_moments(self) -> Self:
         plain = {"estimator": "ml", "missing": "listwise", "information": None, "indices": ()}
         search = {"meanstructure": self.has_means(), "max_iterations": 1000}
         return self.model_copy(update=plain | search)
 
-    def check(self, table: ParameterTable) -> None:
+    def check_identified(self, table: ParameterTable) -> None:
         check_identified(table)
-        for name, rival in self.rivals().items():
-            with located(f"compare.{name}"):
-                other = rival.table(table.groups)
-                check_identified(other)
-                check_nested(table, other)
+
+    def check_nested(self, first: ParameterTable, second: ParameterTable) -> None:
+        check_nested(first, second)
 
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
         if self.estimator == "ml":
             return len(free_parameters(table, tuple(names))) ** 2
         fits_saturated = self.estimator == "mlr" or self.uses_observed_information
         return 16 * (table.size + table.df * fits_saturated) ** 2
-
-    def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
-        differences = [f"{name}.d_{index}" for name in self.compare for index in self.indices]
-        indices = dict.fromkeys([*self.indices, *differences], Estimand(np.nan))
-        return super().estimands_in(generator, values) | indices
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedML:
         table = self.table(len(sample.groups))
@@ -149,9 +125,6 @@ class ML(SemMethod):
         notes = [f"Never observed, and so in neither the df nor the indices: {abridged(pairs)}."]
         return notes if solved.df[0] else [*notes, "That leaves no degree of freedom for a test."]
 
-    def with_indices(self) -> Self:
-        return self.model_copy(update={"indices": INDICES})
-
     def fit_measures(self, solved: SolvedML, sample: Sample) -> dict[str, float]:
         measures = {"chisq": solved.chisq, "df": solved.df}
         if solved.scaling[0] != 1:
@@ -159,60 +132,37 @@ class ML(SemMethod):
         measures |= self.fit_indices(solved, sample)
         return {name: float(values[0]) for name, values in measures.items()}
 
-    def _baseline(self, solved: SolvedML, sample: Sample) -> SolvedML:
-        return self._solve(baseline(solved.table), solved.data, sample, ())
+    def own_indices(self, solved: SolvedML) -> dict[str, np.ndarray]:
+        return solved.indices()
 
-    def fit_indices(
-        self, solved: SolvedML, sample: Sample, worst: SolvedML | None = None
-    ) -> dict[str, np.ndarray]:
-        """The indices of fit, against the model in which only covariates covary.
+    def rmsea_cases(self, solved: SolvedML) -> np.ndarray:
+        return solved.data.moments.counts.sum(axis=1)
 
-        After MLM or MLR, the CFI, TLI and RMSEA are lavaan's robust ones. `worst` is the fit of
-        that model, if it is at hand.
-        """
-        data, fits = solved.data, (solved, worst or self._baseline(solved, sample))
-        misfits = [fit.misfit for fit in fits]
-        if self.estimator == "mlr" and data.unseen is not None:
-            # The correction for missing values needs an estimate of every covariance.
-            estimable = ~data.unseen.any(axis=(1, 2, 3))
-            with np.errstate(all="ignore"):
-                excesses = self._complete_excesses(fits, sample)
-            misfits = [
-                Misfit(np.where(estimable & np.isfinite(fit.chisq), excess, plain.excess), fit.df)
-                for fit, plain, excess in zip(fits, misfits, excesses, strict=True)
-            ]
-        return solved.indices(*misfits)
-
-    def _complete_excesses(self, fits: Sequence[SolvedML], sample: Sample) -> list[np.ndarray]:
-        """Each fit's excess chi-square, corrected for the missing values."""
-        table, data = fits[0].table, fits[0].data
+    def misfit(self, solved: SolvedML, sample: Sample) -> Misfit:
+        """After a robust test it gives lavaan's robust indices."""
+        table, data, plain = solved.table, solved.data, solved.misfit
+        if self.estimator != "mlr" or data.unseen is None:
+            return plain
         best = self._saturated(table, data)
         observed = self._saturated(table, data, observed=True) if self.information else best
         rows = sample.rows(table.layout.observed)
-        meat = huber_white(unstructured(table), best.theta, data, rows, data.moments.means)
-        saturated = Saturated(observed.covariance, best.covariance, meat)
-        return [as_if_complete(fit.table, fit.theta, data, saturated) for fit in fits]
+        with np.errstate(all="ignore"):
+            meat = huber_white(unstructured(table), best.theta, data, rows, data.moments.means)
+            saturated = Saturated(observed.covariance, best.covariance, meat)
+            chisq, trace = as_if_complete(table, solved.theta, data, saturated)
+        complete = Misfit.scaled(chisq, solved.df, trace)
+        # The correction for missing values needs an estimate of every covariance.
+        usable = ~data.unseen.any(axis=(1, 2, 3)) & np.isfinite(solved.chisq)
+        return Misfit(*(np.where(usable, *pair) for pair in zip(complete, plain, strict=True)))
 
-    def model_tests(self, solved: Any, sample: Sample) -> dict[str, Test]:
-        fits = {name: rival.solve(sample, ()) for name, rival in self.rivals().items()}
-        return solved.tests | {name: likelihood_ratio(solved, fit) for name, fit in fits.items()}
+    def baseline_misfit(self, solved: SolvedML, sample: Sample) -> Misfit:
+        return self.misfit(self._solve(baseline(solved.table), solved.data, sample, ()), sample)
 
-    def results(self, solved: Any, sample: Sample) -> Estimates:
-        if not self.indices:
-            return super().results(solved, sample)
-        # Each rival is fitted once, below, for both its test and its indices.
-        estimates = SemMethod.results(self.model_copy(update={"compare": {}}), solved, sample)
-        worst = self._baseline(solved, sample)
-        indices = self.fit_indices(solved, sample, worst)
-        added = {f"estimate:{index}": indices[index] for index in self.indices}
-        for name, rival in self.rivals().items():
-            fit = rival.solve(sample, ())
-            estimates.tests[name] = likelihood_ratio(solved, fit)
-            is_shared = _moments_of(fit.table) == _moments_of(solved.table)
-            others = rival.fit_indices(fit, sample, worst if is_shared else None)
-            differences = index_differences(solved, fit, indices, others)
-            added |= {f"estimate:{name}.d_{index}": differences[index] for index in self.indices}
-        return Estimates.from_columns(estimates.columns() | added)
+    def added_misfit(self, smaller: SolvedML, larger: SolvedML) -> np.ndarray:
+        return added_misfit(smaller, larger)
+
+    def difference_test(self, smaller: SolvedML, larger: SolvedML, sample: Sample) -> Test:
+        return likelihood_ratio(smaller, larger)
 
     def _solve(
         self, table: ParameterTable, data: Data, sample: Sample, wanted: tuple[int, ...]
@@ -228,10 +178,9 @@ class ML(SemMethod):
             with np.errstate(all="ignore"):
                 covariance, expectation = self._robust(table, solution, wanted, data, sample)
                 scaling = np.where(df > 0, expectation / df, 1)
-        test = Test(chisq / np.where((scaling > 0) & (df > 0), scaling, np.nan), np.maximum(df, 0))
         return SolvedML(
             *(table, solution.theta, wanted, covariance[:, None], status),
-            tests={"chisq": test} if table.df else {},
+            tests={"chisq": Misfit(chisq, df, scaling).test} if table.df else {},
             data=data,
             chisq=chisq,
             scaling=scaling,
@@ -276,8 +225,3 @@ class ML(SemMethod):
             meat, saturated_trace = satorra_bentler(table, theta, data, rows, means, at)
         covariance, trace = meat.sandwich(bread, wanted)
         return covariance, saturated_trace - trace
-
-
-def _moments_of(table: ParameterTable) -> tuple[object, ...]:
-    """Equal for models of the same groups that have the same baseline."""
-    return table.layout.observed, table.covariates, table.has_means

@@ -1,24 +1,17 @@
 """One model's ML fit to a batch, with its test and its indices of fit."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core.estimates import Test
 from simstudy.kernels.linalg import log_determinants
+from simstudy.sem.fit_indices import MISFIT_INDICES, Misfit
 from simstudy.sem.ml.data import Data
 from simstudy.sem.ml.robust import inverse
 from simstudy.sem.solved import Solved
 
-INDICES = ("loglik", "npar", "aic", "bic", "cfi", "tli", "rmsea", "srmr")
-
-
-class Misfit(NamedTuple):
-    """What the CFI, TLI and RMSEA read of a model. Arrays are (reps,)."""
-
-    excess: np.ndarray  # a chi-square, less its expectation if the model is true
-    df: np.ndarray
+INDICES = ("loglik", "npar", "aic", "bic", *MISFIT_INDICES, "srmr")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +23,7 @@ class SolvedML(Solved):
 
     @property
     def misfit(self) -> Misfit:
-        scaling = np.where(self.scaling > 0, self.scaling, np.nan)
-        return Misfit(self.chisq - scaling * self.df, self.df)
+        return Misfit(self.chisq, self.df, self.scaling)
 
     def loglik(self) -> np.ndarray:
         """The log-likelihood, conditional on the covariates."""
@@ -55,21 +47,16 @@ class SolvedML(Solved):
         each = np.sqrt(squares / count)
         return np.where(np.isnan(self.chisq), np.nan, (n * each).sum(axis=1) / n.sum(axis=1))
 
-    def indices(self, own: Misfit, baseline: Misfit) -> dict[str, np.ndarray]:
-        """INDICES, given this model's misfit and the baseline model's."""
+    def indices(self) -> dict[str, np.ndarray]:
+        """Those of INDICES that are not made from a chi-square."""
         table, n, loglik = self.table, self.data.moments.counts.sum(axis=1), self.loglik()
         npar = np.full(len(n), table.size - table.moment_count(len(table.covariates)))
-        excess, worst = own.excess, baseline.excess
         with np.errstate(all="ignore"):
-            per_df = np.where(own.df > 0, excess / own.df, 0 * excess)  # NaN stays NaN
             return {
                 "loglik": loglik,
                 "npar": npar,
                 "aic": 2 * npar - 2 * loglik,
                 "bic": np.log(n) * npar - 2 * loglik,
-                "cfi": 1 - np.maximum(excess, 0) / np.maximum(np.maximum(excess, worst), 1e-8),
-                "tli": 1 - per_df * baseline.df / worst,
-                "rmsea": np.sqrt(np.maximum(per_df, 0) * table.groups / n),
                 "srmr": self.srmr(),
             }
 
@@ -92,23 +79,11 @@ def likelihood_ratio(first: SolvedML, second: SolvedML) -> Test:
     """The test between nested models, scaled after MLM or MLR as by Satorra and Bentler (2001)."""
     df = first.table.df - second.table.df
     scaling = (first.df * first.scaling - second.df * second.scaling) / df
-    statistic = _added_misfit(first, second) / np.where(scaling > 0, scaling, np.nan)
+    statistic = added_misfit(first, second) / np.where(scaling > 0, scaling, np.nan)
     return Test(statistic, np.full(len(statistic), float(abs(df))))
 
 
-def index_differences(
-    first: SolvedML,
-    second: SolvedML,
-    of_first: dict[str, np.ndarray],
-    of_second: dict[str, np.ndarray],
-) -> dict[str, np.ndarray]:
-    """The more constrained model's indices less the other's, where both found their maximum."""
-    sign = np.sign(first.table.df - second.table.df)
-    sign = np.where(np.isnan(_added_misfit(first, second)), np.nan, sign)
-    return {index: sign * (of_first[index] - of_second[index]) for index in of_first}
-
-
-def _added_misfit(first: SolvedML, second: SolvedML) -> np.ndarray:
+def added_misfit(first: SolvedML, second: SolvedML) -> np.ndarray:
     """The plain chi-square difference. A larger model that fits worse has missed its maximum."""
     difference = np.sign(first.table.df - second.table.df) * (first.chisq - second.chisq)
     return np.where(difference > -1e-6, np.maximum(difference, 0), np.nan)

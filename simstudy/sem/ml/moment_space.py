@@ -40,8 +40,8 @@ def observed_satorra_bentler(
 
 def as_if_complete(
     table: ParameterTable, theta: np.ndarray, data: Data, saturated: Saturated
-) -> np.ndarray:
-    """The chi-square that complete rows would give, less its expectation if the model is true.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The chi-square that complete rows would give, and its expectation if the model is true.
 
     This is FIML-C (V3) of Zhang and Savalei. The saturated moments stand in for complete data,
     whose information is C. The residual moments are R s, for R = W^-1 - D (D'W D)^-1 D' and the
@@ -56,7 +56,7 @@ def as_if_complete(
     r = _inverse_where_used(observed) - d @ _inverse_where_used(d.mT @ chosen @ d) @ d.mT
     c = _information(table, data.moments, *data.moments[1:])
     residual_covariances = saturated.meat.sandwich(r, tuple(range(r.shape[1])))[0]
-    return chisq - np.vecdot(c, residual_covariances).sum(axis=1)
+    return chisq, np.vecdot(c, residual_covariances).sum(axis=1)
 
 
 def _jacobian(table: ParameterTable, theta: np.ndarray) -> np.ndarray:

@@ -1,0 +1,46 @@
+"""RMSEA's interval, and MLMV's scaled and shifted tests, against lavaan."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from sem_cases import ml_options, sample_of
+from simstudy import ML
+from simstudy.sem.fit_indices import Misfit, rmsea_limit
+from support import DATA
+
+FITS = json.loads((DATA / "scaled_tests/expected.json").read_text())["fits"]
+FITS = [fit for fit in FITS if "rival" not in fit]
+ROWS = pd.read_csv(DATA / "sem_assorted/data.csv")
+
+
+def sample_for(fit):
+    grouped = "group" in fit["options"]
+    return sample_of(ROWS, "G", ["a", "b", "c"]) if grouped else sample_of(ROWS.drop(columns="G"))
+
+
+@pytest.mark.parametrize("fit", FITS, ids=lambda fit: fit["name"])
+def test_the_test_and_the_indices_match_lavaan(fit):
+    indices = {name: value for name, value in fit["indices"].items() if value != "NA"}
+    found = ML(model=fit["model"], indices=list(indices), **ml_options(fit))(sample_for(fit))
+    if fit["df"]:
+        test = found.tests["chisq"]
+        assert (test.statistic[0], test.df[0]) == pytest.approx((fit["chisq"], fit["df"]), rel=1e-4)
+    for name, value in indices.items():
+        assert found.columns()[f"estimate:{name}"][0] == pytest.approx(value, abs=2e-5), name
+
+
+@given(st.floats(0.01, 1e5), st.integers(1, 2000), st.sampled_from([0.05, 0.95]))
+def test_a_limit_puts_the_statistic_at_its_quantile(chisq, df, quantile):
+    misfit = Misfit(np.array([chisq, np.nan]), np.full(2, float(df)))
+    limit, failed = rmsea_limit(misfit, np.full(2, 500), 2, quantile)
+    assert np.isnan(failed)
+    if limit:
+        assert stats.ncx2.cdf(chisq, df, limit**2 * 250 * df) == pytest.approx(quantile, abs=1e-5)
+    else:
+        assert stats.chi2.cdf(chisq, df) <= quantile
