@@ -11,12 +11,31 @@ import numpy as np
 
 from simstudy.core.estimates import Status
 from simstudy.kernels.compiling import allocator, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, lane_of, load_lane, store_lane, where, zeros
+from simstudy.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    lane_of,
+    load_lane,
+    store,
+    store_lane,
+    where,
+    zeros,
+)
 from simstudy.kernels.linalg import dot
-from simstudy.optimiser.block_solve import Blocks, block_system, factor, solve, store_inverse
+from simstudy.optimiser.block_solve import (
+    Blocks,
+    BlockSystem,
+    block_system,
+    factor,
+    solve,
+    store_inverse,
+)
 
 TOLERANCE = 1e-8
 """Converged when g' I^-1 g is below this: within 0.0001 standard errors before the last step."""
+
+EVALUATE = -1
+"""As `max_iterations`: take no step, and give the gradient and the information at the start."""
 
 _SHORTEST_STEP = 1e-6
 _NO_VALUE = 1e300  # the best F before any point has been accepted
@@ -29,12 +48,14 @@ class Minimum(NamedTuple):
     discrepancy: np.ndarray  # (reps,)
     covariance: np.ndarray  # (reps, wanted, wanted) the inverse information
     status: np.ndarray  # (reps,)
+    slopes: np.ndarray  # (reps, 0); after EVALUATE the groups' gradients, then their informations
 
     @classmethod
-    def starting_at(cls, start: np.ndarray, blocks: Blocks) -> "Minimum":
-        reps, k = len(start), len(blocks.wanted)
+    def starting_at(cls, start: np.ndarray, blocks: Blocks, max_iterations: int = 0) -> "Minimum":
+        reps, k, (groups, slots) = len(start), len(blocks.wanted), blocks.parameters.shape
         theta, covariance = np.array(start, order="C"), np.empty((reps, k, k))
-        return cls(theta, np.empty(reps), covariance, np.empty(reps, np.int8))
+        slopes = np.empty((reps, groups * slots * (1 + slots) if max_iterations == EVALUATE else 0))
+        return cls(theta, np.empty(reps), covariance, np.empty(reps, np.int8), slopes)
 
 
 class _Iterates(NamedTuple):
@@ -96,6 +117,17 @@ def _refill(
     return waiting
 
 
+@subroutine
+def _store_slopes(value: Lanes, system: BlockSystem, first: int, out: Minimum) -> int:
+    """Write what the lanes found for the replications from `first` on. Returns their number."""
+    count = min(WIDTH, len(out.theta) - first)
+    for lane in range(count):
+        out.discrepancy[first + lane] = lane_of(value, lane)
+    store(system.parts, first, out.slopes)
+    store(system.blocks, first, out.slopes, system.parts.size)
+    return count
+
+
 @allocator
 def state_for(blocks: Blocks, q: int) -> Any:
     """The arrays for minimising over q parameters."""
@@ -124,6 +156,9 @@ def minimiser(discrepancy: Callable[..., Lanes]) -> Any:
             best, steps = where(ended, _NO_VALUE, best), where(ended, 0, steps + 1)
 
             value = discrepancy(model, iterates.theta, system.parts, system.blocks)
+            if max_iterations == EVALUATE:
+                left -= _store_slopes(value, system, len(out.theta) - left, out)
+                continue
             singular = factor(blocks, system)
             solve(blocks, system, iterates.gradient, iterates.step)
             decrement = dot(iterates.gradient, iterates.step, 0, len(iterates.step))

@@ -1,5 +1,8 @@
 """Find the maximum of the likelihood, with further starts for the rare hard sample."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 
 from simstudy.core.estimates import Status
@@ -7,10 +10,11 @@ from simstudy.core.sample import Moments
 from simstudy.kernels.compiling import kernel
 from simstudy.kernels.lanes import as_lanes, flat, zeros
 from simstudy.kernels.linalg import log_determinants
-from simstudy.optimiser import Minimum, minimiser, state_for
+from simstudy.optimiser import EVALUATE, Minimum, minimiser, state_for
 from simstudy.sem.index import ModelIndex, index_model
 from simstudy.sem.ml.likelihood import Cells, discrepancy, workspace
 from simstudy.sem.ml.start import starting_values
+from simstudy.sem.objective import Objective, Slopes
 from simstudy.sem.table import ParameterTable
 
 _FURTHER_STARTS = ((True, 0), (False, 1), (False, 2))  # `cautious` and `turn` of starting_values
@@ -41,9 +45,28 @@ def search(
 ) -> Minimum:
     """Iterate from `start`. The covariances are those of the free parameters `wanted`."""
     index = index_model(table, wanted)
-    minimum = Minimum.starting_at(start, index.blocks)
+    minimum = Minimum.starting_at(start, index.blocks, max_iterations)
     _search(index, Cells(*map(flat, cells)), observed, max_iterations, minimum)
     return minimum
+
+
+@dataclass(frozen=True)
+class Likelihood(Objective):
+    """Minus the normal log-likelihood. After MLM or MLR, `robust` gives the `meat`."""
+
+    cells: Cells
+    uses_observed_information: bool = False
+    robust: Callable[[ParameterTable, np.ndarray], np.ndarray] | None = None
+
+    def at(
+        self, table: ParameterTable, theta: np.ndarray, reps: np.ndarray, observed: bool = False
+    ) -> Slopes:
+        cells = Cells(*(a[reps] for a in self.cells))
+        observed = observed and self.uses_observed_information
+        return Slopes.evaluated(table, search(table, cells, theta, (), EVALUATE, observed))
+
+    def meat(self, table: ParameterTable, theta: np.ndarray) -> np.ndarray | None:
+        return self.robust(table, theta) if self.robust else None
 
 
 def maximise(
