@@ -22,7 +22,8 @@ MAX_NESTING = 50
 
 NAME = r"[^\W\d][\w.]*"
 NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_NAMED, _TEXT = rf"(?P<name>{NAME})", r"""(?P<text>"[^"]*"|'[^']*')"""
+STANDARDISED = r"std\s*\(([^()]*)\)"  # one name: a parameter or a defined quantity, standardised
+_NAMED, _TEXT = rf"(?P<name>{STANDARDISED}|{NAME})", r"""(?P<text>"[^"]*"|'[^']*')"""
 TOKEN = re.compile(rf"(?P<number>{NUMBER})|{_NAMED}|{_TEXT}|(?P<symbol>\*\*|[<>=!]=|&&|\|\||\S)")
 _TEXT_COMPARISONS = rf"(?<![\w.]){_NAMED}\s*[=!]=\s*{_TEXT}", rf"{_TEXT}\s*[=!]=\s*{_NAMED}"
 _SPELLINGS = {"**": "^", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
@@ -219,6 +220,8 @@ class Parser:
         for match in reversed(list(self.token.finditer(text))):
             word = _SPELLINGS.get(match[0], match[0])
             kind = "symbol" if word in ("and", "or", "not") else str(match.lastgroup)
+            if kind == "name" and re.fullmatch(STANDARDISED, word):
+                word = "".join(word.split())
             self.tokens.append(Step(kind, word, *match.span()))
 
     def parsed(self) -> Expression:

@@ -20,7 +20,7 @@ from simstudy.core.expansion import (
 from simstudy.core.interfaces import Level, Values
 from simstudy.core.statements import MAX_LENGTH, Place, split, statements
 
-_OPERATOR = re.compile(r"=\s*~|~\s*\*\s*~|~\s*~|<~|:\s*=|==|[~|<>]")
+_OPERATOR = re.compile(r"=\s*~|~\s*\*\s*~|~\s*~|<~|\|\s*~|:\s*=|[=<>]=|[~|<>]")
 _RANGE = re.compile(r"""\{(?:[^{}:"']|"[^"{}]*"|'[^'{}]*')*:[^{}]*\}""")
 _TOKEN = re.compile(r"(?<![\w.])[0-9.]+[eE][-+]?[0-9]+|[\w.]+|\S")
 _VECTOR = re.compile(r"c\s*\((.*)\)")
@@ -79,6 +79,8 @@ def _statement(body: Place, scope: Scope, groups: int) -> str:
         if len(names) > 1:
             left.fail("to define several names, repeat the statement with `for`")
         return f"{names[0]} := {expand_sum(right, scope)}" if names else ""
+    if operator[0] in ("==", "<", ">", "<=", ">="):
+        return f"{expand_sum(left, scope)} {operator[0]} {expand_sum(right, scope)}"
     sides = [
         " + ".join(text for term in split(side, "+") for text in _term(term, scope, groups))
         for side in (left, right)

@@ -31,8 +31,8 @@ class Layout:
         """Indicators come first, then the other observed variables, as they are mentioned."""
         terms = sorted(terms, key=lambda term: term.op != "=~")
         latent = dict.fromkeys(term.lhs for term in terms if term.op == "=~")
-        names = dict.fromkeys(name for term in terms for name in (term.lhs, term.rhs))
-        observed = tuple(name for name in names if name not in latent and name != CONSTANT)
+        names = dict.fromkeys(name for term in terms for name in term.variables)
+        observed = tuple(name for name in names if name not in latent)
         if not observed:
             raise InputError("the model has no observed variable")
         return cls(observed, tuple(latent))

@@ -1,4 +1,4 @@
-"""Read lavaan model syntax into terms and definitions. What is not supported is refused."""
+"""Read lavaan syntax into terms, definitions and constraints. What is not supported is refused."""
 
 import re
 import unicodedata
@@ -7,40 +7,37 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from simstudy.core.errors import InputError, located
-from simstudy.core.expressions import NAME, NUMBER, Expression, parse
+from simstudy.core.expressions import NAME, NUMBER, STANDARDISED, Expression, parse
 from simstudy.core.model_expansion import expand_model, model_varies, templates
 from simstudy.core.statements import MAX_LENGTH, Place, split, statements
 from simstudy.core.statements import canonical as canonical
 
 MAX_TERMS = 20_000
 MAX_VARIABLES = 200
+MAX_CONSTRAINTS = 2_000
 
 CONSTANT = "1"
 """The right-hand side of an intercept."""
 
-_OPERATOR = re.compile(r"=\s*~|~\s*\*\s*~|~\s*~|~=|<~|<-|:\s*=|==|:~|[~<>|%:]")
+SCALE, THRESHOLD = "~*~", "|"
+
+_OPERATOR = re.compile(r"=\s*~|~\s*\*\s*~|~\s*~|~=|<~|<-|\|\s*~|:\s*=|[=<>]=|:~|[~<>|%:]")
 _UNSUPPORTED = {
-    "~*~": "scaling factors (~*~) are not supported",
     "<~": "composites (<~) are not supported",
     "<-": "give just the model's lines, without R's assignment (<-) and quotes; define with :=",
     "~=": "loadings are written with =~",
-    "==": "constraints (==) are not supported; share a label to make parameters equal",
-    "<": "inequality constraints (<) are not supported",
-    ">": "inequality constraints (>) are not supported; if this is R's prompt, delete it",
-    "|": "thresholds (|) are not supported",
     "%": "group weights (%) are not supported",
     ":": "blocks (group:, level:) and interactions (:) are not supported",
     ":~": "priors (:~) are not supported",
 }
+_RELATIONS = ("==", "<", ">", "<=", ">=")
+_SETTINGS = ("start", "lower", "upper", "equal")
 _MODIFIER_CURES = {
-    "start": "leave it out, since starting values are computed",
-    "equal": "give the parameters the same label, as in a*x2",
-    "label": "write the label itself, as in a*x2",
     "fixed": "write the value itself, as in 0.5*x2",
     "rep": "write an item for each group, as in c(a, a)*x2",
     "as.numeric": "write the value or NA itself",
     "efa": "write each latent variable's loadings",
-} | dict.fromkeys(("lower", "upper", "prior", "rv"), "leave it out")
+} | dict.fromkeys(("prior", "rv"), "leave it out")
 # Why a text is not a variable's name. The first pattern that is found in it gives the cause.
 _NOT_A_NAME = {
     r"^$": "a variable's name is missing; is there a stray + or *?",
@@ -49,7 +46,7 @@ _NOT_A_NAME = {
     r"\\n": "start a new line in place of \\n",
     r":": "interactions (:) are not supported; put the product in a column of the data",
     _OPERATOR.pattern: "a second operator; does the line before end with a stray + or *?",
-    r"\?": "starting values (?) are not supported; leave them out, since they are computed",
+    r"\?": "a starting value goes first, as in 0.5?x2 or start(0.5)*x2",
     r"-\s*1$": "to fix an intercept at 0, write y ~ 0*1",
     rf"^{NUMBER}$": "expected a variable's name; a value goes before it, as in 0.5*x or 0.5*1",
     r"^\.|`": "a name starts with a letter or _, and holds only those, digits and points",
@@ -66,9 +63,23 @@ class Term(NamedTuple):
     """
 
     lhs: str
-    op: str  # "=~", "~" or "~~"; an intercept is "~" on CONSTANT
+    op: str  # "=~", "~", "~~", THRESHOLD or SCALE; an intercept is "~" on CONSTANT
     rhs: str
     modifiers: tuple[tuple[str, ...], ...]
+    place: Place
+    settings: tuple[tuple[str, tuple[str, ...]], ...] = ()  # such as ("start", its items)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (self.lhs,) if self.op == THRESHOLD or self.rhs == CONSTANT else (self.lhs, self.rhs)
+
+
+class Relation(NamedTuple):
+    """A constraint: `left` equals `right`, or is at least as large."""
+
+    left: Expression
+    right: Expression
+    is_equality: bool
     place: Place
 
 
@@ -76,6 +87,8 @@ class Term(NamedTuple):
 class Syntax:
     terms: tuple[Term, ...]
     definitions: dict[str, Expression]  # the `:=` lines
+    constraints: tuple[Relation, ...] = ()
+    instruments: tuple[tuple[str, tuple[str, ...]], ...] = ()  # the `|~` lines, by outcome
 
 
 @lru_cache(maxsize=64)
@@ -87,30 +100,55 @@ def read(text: str) -> Syntax:
         text = expand_model(text, {})
     terms: list[Term] = []
     definitions: dict[str, Expression] = {}
+    constraints, instruments = [], []
     for place in statements(text):
-        match = _OPERATOR.search(place.text)
-        if match is None:
-            place.fail(f"expected one of the operators =~, ~, ~~ and :={_likely_cause(place)}")
-        op = "".join(match[0].split())
-        if op in _UNSUPPORTED:
-            place.part(*match.span()).fail(_UNSUPPORTED[op])
-        left, right = place.part(0, match.start()), place.part(match.end())
+        left, op, right = _sides(place)
         if op == ":=":
             if _name(left) in definitions:
                 left.fail(f"'{left.text}' is defined twice")
             definitions[left.text] = _expression(right)
-            continue
-        *leading, last = split(right, "+")
-        parts = [*(part for part in leading if part.text), last]  # a + may end a line and start one
-        for lhs in split(left, "+"):
-            terms += [_term(_name(lhs), op, part) for part in parts]
-            if len(terms) > MAX_TERMS:
-                raise InputError(f"a model may have {MAX_TERMS:,} terms")
+        elif op in _RELATIONS:
+            constraints.append(_relation(left, op, right, place))
+        elif op == "|~":
+            instruments.append((_name(left), tuple(map(_name, split(right, "+")))))
+        else:
+            *leading, last = split(right, "+")
+            parts = [*(part for part in leading if part.text), last]  # a + may end and start a line
+            for lhs in split(left, "+"):
+                terms += [_term(_name(lhs), op, part) for part in parts]
+                if len(terms) > MAX_TERMS:
+                    raise InputError(f"a model may have {MAX_TERMS:,} terms")
     if not terms:
         raise InputError("the model is empty")
-    if len({name for term in terms for name in (term.lhs, term.rhs)} - {CONSTANT}) > MAX_VARIABLES:
+    if len({name for term in terms for name in term.variables}) > MAX_VARIABLES:
         raise InputError(f"a model may have {MAX_VARIABLES} variables")
-    return Syntax(tuple(terms), definitions)
+    if len(constraints) > MAX_CONSTRAINTS:
+        raise InputError(f"a model may have {MAX_CONSTRAINTS:,} constraints")
+    return Syntax(tuple(terms), definitions, tuple(constraints), tuple(instruments))
+
+
+def _sides(place: Place) -> tuple[Place, str, Place]:
+    """A statement's first operator, and what stands on either side of it."""
+    match = _OPERATOR.search(place.text)
+    if match is None:
+        place.fail(f"expected one of the operators =~, ~, ~~ and :={_likely_cause(place)}")
+    op = "".join(match[0].split())
+    if op in _UNSUPPORTED:
+        place.part(*match.span()).fail(_UNSUPPORTED[op])
+    if op == ">" and match.start() == 0:
+        place.part(*match.span()).fail("if this is R's prompt, delete it")
+    return place.part(0, match.start()), op, place.part(match.end())
+
+
+def _relation(left: Place, op: str, right: Place, place: Place) -> Relation:
+    if second := re.search(
+        r"[=<>]=|[<>~]", re.sub(STANDARDISED, lambda m: " " * len(m[0]), right.text)
+    ):
+        right.part(*second.span()).fail("a constraint compares two expressions in labels")
+    if numbered := re.search(r"\.p[0-9]+\.", place.text):
+        place.part(*numbered.span()).fail("give this parameter a label, and use that")
+    larger, smaller = (right, left) if "<" in op else (left, right)
+    return Relation(_expression(larger), _expression(smaller), op == "==", place)
 
 
 def check_syntax(text: str) -> None:
@@ -153,17 +191,37 @@ def _expression(place: Place) -> Expression:
 
 
 def _term(lhs: str, op: str, place: Place) -> Term:
-    *modifiers, variable = split(place, "*")
+    settings = []
+    if "?" in place.text and len(parts := split(place, "?")) == 2 and parts[0].text:
+        settings.append(("start", _items(parts[0])))
+        place = parts[1]
+    *written, variable = split(place, "*")
     if op == "=~" and variable.text == "0":
         variable.fail("a latent variable needs an indicator; for a phantom one, write f =~ 0*x")
     if op == "~" and place.text == "0":  # as in R's formulas: no intercept
         return Term(lhs, op, CONSTANT, (("0",),), place)
     rhs = CONSTANT if op == "~" and variable.text == CONSTANT else _name(variable)
-    if rhs == lhs and op != "~~":
+    if op == THRESHOLD and not re.fullmatch(r"t[1-9][0-9]?", rhs):
+        variable.fail("thresholds are named t1, t2 and so on")
+    if op == SCALE and rhs != lhs:
+        variable.fail(f"a scale factor is written {lhs} ~*~ {lhs}")
+    if rhs == lhs and op in ("=~", "~"):
         variable.fail(f"'{lhs}' cannot depend on itself")
-    if len(modifiers) > 1 and any(map(_subtracts, modifiers)):  # 1 - r*r*y is not (1 - r)*r*y
+    if len(written) > 1 and any(map(_subtracts, written)):  # 1 - r*r*y is not (1 - r)*r*y
         place.fail("put a difference in brackets, as in (1 - r*r)*y, and join terms with +")
-    return Term(lhs, op, rhs, tuple(map(_modifier, modifiers)), place)
+    modifiers = []
+    for modifier in written:
+        call = re.fullmatch(rf"(label|{'|'.join(_SETTINGS)})\s*\((.*)\)", modifier.text)
+        argument = modifier.part(*call.span(2)) if call else modifier
+        if call and len(split(argument, ",")) > 1:
+            argument.fail(f"list the groups' items in c(), as in {call[1]}(c({call[2]}))")
+        if call and call[1] == "equal":
+            settings.append((call[1], tuple(map(_parameter_name, _elements(argument)))))
+        elif call and call[1] != "label":
+            settings.append((call[1], _items(argument)))
+        else:
+            modifiers.append(_items(argument))
+    return Term(lhs, op, rhs, tuple(modifiers), place, tuple(settings))
 
 
 def _subtracts(place: Place) -> bool:
@@ -171,14 +229,24 @@ def _subtracts(place: Place) -> bool:
     return any(re.search(r"[\w.)]$", part.text) for part in split(place, "-")[:-1])
 
 
-def _modifier(place: Place) -> tuple[str, ...]:
-    _refuse_unsupported_modifier(place)
+def _elements(place: Place) -> list[Place]:
+    """The items of `c(a, b)`, or else the one item."""
     vector = re.fullmatch(r"c\s*\((.*)\)", place.text)
-    items = split(place.part(*vector.span(1)), ",") if vector else [place]
+    return split(place.part(*vector.span(1)), ",") if vector else [place]
+
+
+def _parameter_name(item: Place) -> str:
+    """The argument of `equal()`, without quotes and spaces. Empty for no parameter."""
+    name = "".join(item.text.strip("\"'").split())
+    return "" if name == "NA" else name
+
+
+def _items(place: Place) -> tuple[str, ...]:
+    _refuse_unsupported_modifier(place)
     texts = []
-    for item in items:
-        quoted = re.fullmatch(rf"""(["'])({NAME})\1""", item.text)
+    for item in _elements(place):
+        quoted = re.fullmatch(rf"""(["'])({NAME})?\1""", item.text)
         if not quoted and re.fullmatch(r"""(["'])[^"']*\1|\.[^\W\d][\w.]*""", item.text):
             item.fail("a label starts with a letter or _, and holds only those, digits and points")
-        texts.append(quoted[2] if quoted else _expression(item).text)
+        texts.append((quoted[2] or "NA") if quoted else _expression(item).text)
     return tuple(texts)
