@@ -15,7 +15,8 @@ from simstudy.display.tables import Table, Tables
 from simstudy.real_data import results
 from simstudy.real_data.dataset import Dataset
 from simstudy.sem.method import SemMethod, abridged
-from simstudy.sem.solved import Solved, standardized
+from simstudy.sem.quantities import standardized
+from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
 from simstudy.sem.tsls.equations import WEAK, first_stage
@@ -29,6 +30,8 @@ INDEX_LABELS = {
     "cfi": "CFI",
     "tli": "TLI",
     "rmsea": "RMSEA",
+    "rmsea_lower": "RMSEA's lower 90% limit",
+    "rmsea_upper": "RMSEA's upper 90% limit",
     "srmr": "SRMR",
 }
 
@@ -54,10 +57,11 @@ class Fit(results.Results):
         solved = method.solve(sample, method.names_needed(table))
         found = method.results(solved, sample)
         indices = method.fit_measures(solved, sample) if found.succeeded[0] else {}
-        scaled = np.full(table.free.shape, np.nan)
+        scaled = np.full(len(table.parameters), np.nan)
         with np.errstate(all="ignore"):
             if found.succeeded[0]:
-                scaled = standardized(table, solved.theta[0], method.variances(solved, sample))
+                values = table.row_values(solved.theta[0])
+                scaled = standardized(table, values, method.variances(solved, sample))
             ratio = np.where(found.se[0] > 0, found.estimate[0] / found.se[0], np.nan)
         columns = {key: a[0] for key, a in results.estimate_columns(found, alpha).items()}
         columns |= {"statistic": ratio, "standardized": _by_name(table, scaled, found.names)}
@@ -153,7 +157,7 @@ class Fit(results.Results):
             for name, statistic, df, p in self.tests.itertuples()
         ]
         for key in [key for key in INDEX_LABELS if key in self.indices]:
-            robust = key in ("cfi", "tli", "rmsea") and "scaling" in self.indices
+            robust = key.startswith(("cfi", "tli", "rmsea")) and "scaling" in self.indices
             value = Number(self.indices[key], 0 if key == "npar" else 3)
             rows.append([INDEX_LABELS[key] + (", robust" if robust else ""), value, "", ""])
         if "scaling" in self.indices:
@@ -215,7 +219,7 @@ def _by_name(table: ParameterTable, scaled: np.ndarray, names: Sequence[str]) ->
 def _status_notes(found: Estimates, solved: Solved) -> list[str]:
     table, status = solved.table, found.status[0]
     if status == Status.IMPROPER:
-        values = zip(table.parameters, table.values(solved.theta[0]).flat, strict=True)
+        values = zip(table.parameters, table.row_values(solved.theta[0]), strict=True)
         negative = [p.name for p, value in values if p.lhs == p.rhs and value < 0]
         if negative:
             return [f"The solution has a negative variance: {', '.join(negative)}."]

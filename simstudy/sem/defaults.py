@@ -1,114 +1,35 @@
-"""Complete an analysis model into a parameter table, with the defaults of lavaan's `sem()`."""
+"""Complete an analysis model into a parameter table, with lavaan's defaults."""
 
-import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from graphlib import CycleError, TopologicalSorter
-from itertools import combinations, combinations_with_replacement
-from typing import Literal
 
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.core.expressions import NAME, Expression, number, parse
-from simstudy.sem.ram import Layout, Position, per_group
-from simstudy.sem.syntax import CONSTANT, Syntax, Term, read
-from simstudy.sem.table import Parameter, ParameterTable
+from simstudy.core.expressions import NAME, number, parse
+from simstudy.sem.numbering import Row, numbered
+from simstudy.sem.quantities import Formula, formula_of, plan
+from simstudy.sem.ram import per_group
+from simstudy.sem.roles import FREE, Conventions, Equality, Roles, Triple
+from simstudy.sem.syntax import CONSTANT, SCALE, THRESHOLD, Relation, Syntax, Term, read
+from simstudy.sem.table import Constraint, Parameter, ParameterTable
 
 MAX_ROWS = 100_000
-
-Equality = Literal[
-    "loadings",
-    "intercepts",
-    "means",
-    "regressions",
-    "residuals",
-    "residual.covariances",
-    "lv.variances",
-    "lv.covariances",
-]
-FREE = math.nan
 
 
 @dataclass
 class _Entry:
     """One parameter across the groups. A value is a number, FREE, or None for the default."""
 
-    lhs: str
-    op: str
-    rhs: str
+    parameter: Triple
     values: list[float | None]
     labels: list[str]
     written: bool = False
+    settings: dict[str, tuple[str, ...]] = field(default_factory=dict)  # such as "start"
 
-
-@dataclass(frozen=True)
-class _Roles:
-    """What each variable does in the model, which decides its defaults."""
-
-    layout: Layout
-    indicators: dict[str, list[str]]  # by latent variable
-    covariates: list[str]  # observed predictors about which nothing else is said
-    exogenous: list[str]  # latent variables that nothing predicts
-    outcomes: list[str]  # predicted variables that predict and measure nothing
-
-    @classmethod
-    def of(cls, terms: tuple[Term, ...]) -> "_Roles":
-        layout = Layout.of(terms)
-        indicators: dict[str, list[str]] = {name: [] for name in layout.latent}
-        for lhs, rhs in dict.fromkeys((t.lhs, t.rhs) for t in terms if t.op == "=~"):
-            indicators[lhs].append(rhs)
-        measured = {name for names in indicators.values() for name in names}
-        regressions = [t for t in terms if t.op == "~" and t.rhs != CONSTANT]
-        predicted, predictors = {t.lhs for t in regressions}, {t.rhs for t in regressions}
-        described = {t.lhs for t in terms} | {t.rhs for t in terms if t.op != "~"}
-        return cls(
-            layout,
-            indicators,
-            [name for name in layout.observed if name not in described],
-            [name for name in layout.latent if name not in predicted and name not in measured],
-            [n for n in layout.latent + layout.observed if n in predicted - predictors - measured],
-        )
-
-    def unwritten(self, has_means: bool) -> Iterator[tuple[str, str, str]]:
-        """The parameters that `sem()` adds if the model does not mention them."""
-        own = [n for n in self.layout.observed + self.layout.latent if n not in self.covariates]
-        yield from ((name, "~~", name) for name in own)
-        pairs = [*combinations(self.exogenous, 2), *combinations(self.outcomes, 2)]
-        pairs += combinations_with_replacement(self.covariates, 2)
-        yield from ((a, "~~", b) for a, b in pairs)
-        if has_means:
-            yield from ((name, "~", CONSTANT) for name in self.layout.names[:-1])
-
-    def kind(self, entry: _Entry) -> Equality | None:
-        latent = entry.lhs in self.indicators
-        if entry.lhs in self.covariates:
-            return None
-        if entry.op == "=~":
-            return "loadings"
-        if entry.rhs == CONSTANT:
-            return "means" if latent else "intercepts"
-        if entry.op == "~":
-            return "regressions"
-        if entry.lhs == entry.rhs:
-            return "lv.variances" if latent else "residuals"
-        either = latent or entry.rhs in self.indicators
-        return "lv.covariances" if either else "residual.covariances"
-
-    def default(self, entry: _Entry, equal: tuple[Equality, ...], group: int) -> float:
-        kind = self.kind(entry)
-        if kind == "loadings" and self.indicators[entry.lhs][0] == entry.rhs:
-            # Where loadings are equal, later groups take their scale from the first.
-            return FREE if group and "loadings" in equal else 1.0
-        if entry.written:
-            return FREE
-        if kind == "means":
-            return FREE if group and "intercepts" in equal and "means" not in equal else 0.0
-        return 0.0 if kind == "residuals" and self._measures_alone(entry.lhs) else FREE
-
-    def _measures_alone(self, name: str) -> bool:
-        """Whether it is the only indicator of one latent variable, and measures no other."""
-        return [names for names in self.indicators.values() if name in names] == [[name]]
+    @property
+    def name(self) -> str:
+        return "".join(self.parameter)
 
 
 @lru_cache(maxsize=64)
@@ -118,25 +39,40 @@ def parameter_table(
     equal: tuple[Equality, ...] = (),
     partial: tuple[str, ...] = (),
     meanstructure: bool = False,
+    conventions: Conventions = Conventions(),  # noqa: B008 - immutable
 ) -> ParameterTable:
     """The table of a model. `equal` and `partial` are lavaan's group.equal and group.partial."""
     syntax = read(text)
-    roles = _Roles.of(syntax.terms)
+    roles = Roles.of(syntax.terms, conventions)
     has_means = meanstructure or groups > 1 or any(t.rhs == CONSTANT for t in syntax.terms)
+    has_means = has_means or conventions.defaults == "growth" or bool(roles.categories)
     if equal and groups == 1:
         raise InputError("equal: there is only one group")
-    entries = _written(syntax, roles.layout, groups)
-    for formula in roles.unwritten(has_means):
-        entries.setdefault(roles.layout.position(*formula), _blank(*formula, groups))
+    if "thresholds" in equal and not roles.categories:
+        raise InputError("equal: there are no thresholds, since no variable is fitted as ordered")
+    sections = _sections(syntax, roles, groups, has_means)
+    entries = [entry for section in sections for entry in section]
     if len(entries) * groups > MAX_ROWS:
         raise InputError(f"a model may have {MAX_ROWS:,} parameters over all groups")
     tied = _tied(entries, roles, equal, partial)
-    parameters = _numbered(entries, roles, equal, tied)
-    definitions = _in_order(syntax.definitions, {p.label for p in parameters} - {""})
-    defined, covariates = tuple(syntax.definitions), tuple(roles.covariates)
-    return ParameterTable(
-        roles.layout, groups, parameters, definitions, defined, covariates, has_means
+    cells = [(entry, g) for section in sections for g in range(groups) for entry in section]
+    rows = [_row(entry, g, roles, equal, entry.name in tied) for entry, g in cells]
+    parameters, relations = numbered(rows, syntax.constraints)
+    table = ParameterTable(
+        *(roles.layout, groups, parameters, syntax.definitions, tuple(syntax.definitions)),
+        covariates=tuple(roles.covariates),
+        has_means=has_means,
+        categories=roles.categories,
+        parameterization=conventions.parameterization,
     )
+    _check_definitions(table)
+    _check_feedback(table)
+    settings = list(_settings(cells, parameters))
+    if not settings and not relations:
+        return table
+    constraints = [*(_constraint(table, relation) for relation in relations), *_bounds(settings)]
+    starts = {p.free: value for p, kind, value in reversed(settings) if kind == "start"}
+    return replace(table, constraints=tuple(constraints), start_values=starts)
 
 
 def table_revision(text: str, equal: tuple[Equality, ...], partial: tuple[str, ...]) -> int:
@@ -146,7 +82,7 @@ def table_revision(text: str, equal: tuple[Equality, ...], partial: tuple[str, .
     an equal covariance of a latent variable with an observed one.
     """
     terms = read(text).terms
-    roles = _Roles.of(terms)
+    roles = Roles.of(terms)
     changed = any(_lists_labels(items) for term in terms for items in term.modifiers)
     if "loadings" in equal:
         markers = {f"{latent}=~{names[0]}" for latent, names in roles.indicators.items()}
@@ -160,25 +96,56 @@ def table_revision(text: str, equal: tuple[Equality, ...], partial: tuple[str, .
     return 2 if changed else 1
 
 
-def _blank(lhs: str, op: str, rhs: str, groups: int) -> _Entry:
-    return _Entry(lhs, op, rhs, [None] * groups, [""] * groups)
+def _sections(syntax: Syntax, roles: Roles, groups: int, has_means: bool) -> list[list[_Entry]]:
+    """The entries of A and S, the thresholds and the scale factors.
 
+    One parameter may be written twice, as in `NA*x1 + a*x1`.
+    """
 
-def _written(syntax: Syntax, layout: Layout, groups: int) -> dict[Position, _Entry]:
-    """The model's own terms. One parameter may be written twice, as in `NA*x1 + a*x1`."""
-    entries: dict[Position, _Entry] = {}
+    def blank(parameter: Triple) -> _Entry:
+        return _Entry(parameter, [None] * groups, [""] * groups)
+
+    thresholds, scales = ({p: blank(p) for p in ps} for ps in (roles.thresholds(), roles.scales()))
+    entries: dict[Hashable, _Entry] = {}
     for term in syntax.terms:
-        position = layout.position(term.lhs, term.op, term.rhs)
-        entry = entries.setdefault(position, _blank(term.lhs, term.op, term.rhs, groups))
-        entry.written = True
-        if entry.op != term.op:
-            term.place.fail("this path is both a loading and a regression")
-        for modifier in term.modifiers:
-            items = per_group(term, modifier, groups)
-            for group, item in enumerate(items):
-                if item != "NA" or not _lists_labels(items):
-                    _modify(entry, group, item, term)
-    return entries
+        if term.op in (THRESHOLD, SCALE):
+            entry = thresholds.get(term[:3]) or scales.get(term[:3]) or _not_ordered(term, roles)
+        else:
+            entry = entries.setdefault(roles.layout.position(*term[:3]), blank(term[:3]))
+        _write(entry, term, roles)
+    for parameter in roles.unwritten(has_means):
+        entries.setdefault(roles.layout.position(*parameter), blank(parameter))
+    return [list(section.values()) for section in (entries, thresholds, scales)]
+
+
+def _not_ordered(term: Term, roles: Roles) -> _Entry:
+    if count := roles.categories.get(term.lhs):
+        term.place.fail(f"'{term.lhs}' has {count} categories, so its last threshold is t{count - 1}")
+    what = "thresholds" if term.op == THRESHOLD else "scale factors"
+    term.place.fail(f"{what} are for ordered variables, fitted by the method wls or mml")
+
+
+def _write(entry: _Entry, term: Term, roles: Roles) -> None:
+    entry.written, groups = True, len(entry.labels)
+    if entry.parameter[1] != term.op:
+        term.place.fail("this path is both a loading and a regression")
+    for modifier in term.modifiers:
+        items = per_group(term, modifier, groups)
+        for group, item in enumerate(items):
+            if item != "NA" or not _lists_labels(items):
+                _modify(entry, group, item, term)
+    entry.settings |= {kind: per_group(term, items, groups) for kind, items in term.settings}
+    is_set = any(value is not None for value in entry.values) or entry.settings
+    is_shared = any(entry.labels.count(label) > 1 for label in entry.labels if label)
+    if roles.follows(entry.parameter) and (is_set or is_shared):
+        own = roles.conventions.parameterization
+        term.place.fail(
+            f"under the {own} parameterisation this follows from the other parameters; to set it, "
+            f'use parameterization = "{"theta" if own == "delta" else "delta"}" with the method wls'
+        )
+    is_residual = term.lhs in roles.categories and roles.kind(entry.parameter) == "residuals"
+    if roles.conventions.link and is_residual and is_set:
+        term.place.fail("an item's residual variance is that of the link, and cannot be set")
 
 
 def _is_label(item: str) -> bool:
@@ -206,59 +173,67 @@ def _modify(entry: _Entry, group: int, item: str, term: Term) -> None:
 
 
 def _tied(
-    entries: dict[Position, _Entry],
-    roles: _Roles,
-    equal: tuple[Equality, ...],
-    partial: tuple[str, ...],
-) -> set[Position]:
-    """The entries that `equal` holds equal across groups."""
-    every = {f"{e.lhs}{e.op}{e.rhs}": position for position, e in entries.items()}
-    tied = {name: at for name, at in every.items() if roles.kind(entries[at]) in equal}
-    every |= {f"{e.rhs}~~{e.lhs}": position for position, e in entries.items() if e.op == "~~"}
+    entries: list[_Entry], roles: Roles, equal: tuple[Equality, ...], partial: tuple[str, ...]
+) -> set[str]:
+    """The names of the entries that `equal` holds equal across groups."""
+    tied = [entry.name for entry in entries if roles.kind(entry.parameter) in equal]
+    every = {entry.name: entry.name for entry in entries}
+    every |= {"".join(e.parameter[::-1]): e.name for e in entries if e.parameter[1] == "~~"}
     for name in partial:
         if name.replace(" ", "") not in every:
             raise InputError(f"partial: {unknown('parameter', name, tied or every)}")
-    return set(tied.values()) - {every[name.replace(" ", "")] for name in partial}
+    return set(tied) - {every[name.replace(" ", "")] for name in partial}
 
 
-def _numbered(
-    entries: dict[Position, _Entry], roles: _Roles, equal: tuple[Equality, ...], tied: set[Position]
-) -> tuple[Parameter, ...]:
-    """Number the free parameters. Rows that share a key are one parameter, fixed if any is."""
-    rows = []
-    for group in range(len(next(iter(entries.values())).labels)):
-        for position, entry in entries.items():
-            value = entry.values[group]
-            value = roles.default(entry, equal, group) if value is None else value
-            key = entry.labels[group] or (position, 0 if position in tied else group)
-            rows.append((entry, group, key, value))
-    fixed: dict[object, float] = {}
-    for entry, _, key, value in rows:
-        if math.isnan(value) or fixed.setdefault(key, value) == value:
-            continue
-        if isinstance(key, str):
-            raise InputError(f"the parameters labelled '{key}' are fixed at different values")
-        raise InputError(
-            f"equal: '{entry.lhs}{entry.op}{entry.rhs}' is fixed at different values in the "
-            "groups; give it one value, or list it in `partial`"
-        )
-    free: dict[object, int] = {}
-    parameters = []
-    for e, group, key, _ in rows:
-        place = -1 if key in fixed else free.setdefault(key, len(free))
-        value = fixed.get(key, FREE)
-        parameters.append(Parameter(e.lhs, e.op, e.rhs, group, e.labels[group], place, value))
-    return tuple(parameters)
+def _row(entry: _Entry, group: int, roles: Roles, equal: tuple[Equality, ...], tied: bool) -> Row:
+    value, label = entry.values[group], entry.labels[group]
+    if value is None:
+        value = roles.default(entry.parameter, entry.written, equal if group else ())
+    named = entry.settings["equal"][group] if "equal" in entry.settings else ""
+    key = label or (entry.parameter, 0 if tied else group)
+    return Row(Parameter(*entry.parameter, group, label, -1, value), key, named)
 
 
-def _in_order(definitions: dict[str, Expression], labels: set[str]) -> dict[str, Expression]:
-    for name, expression in definitions.items():
+def _settings(
+    cells: list[tuple[_Entry, int]], parameters: tuple[Parameter, ...]
+) -> Iterator[tuple[Parameter, str, float]]:
+    """The free parameters' `start()`, `lower()` and `upper()`."""
+    for (entry, group), parameter in zip(cells, parameters, strict=True):
+        for kind, items in entry.settings.items():
+            is_given = kind != "equal" and items[group].lstrip("+-") not in ("NA", "Inf")
+            if is_given and parameter.free >= 0:
+                with located(f"{kind}() in {parameter.name}"):
+                    yield parameter, kind, number(items[group], {})
+
+
+def _bounds(settings: list[tuple[Parameter, str, float]]) -> Iterator[Constraint]:
+    distinct = {(p.free, kind, value): p.name for p, kind, value in reversed(settings)}
+    for (_, kind, value), name in reversed(distinct.items()):
+        if kind != "start":
+            op, text = (">", f"x - ({value!r})") if kind == "lower" else ("<", f"{value!r} - x")
+            yield Constraint(f"{name} {op} {value:g}", Formula(parse(text), {"x": name}), False)
+
+
+def _constraint(table: ParameterTable, relation: Relation) -> Constraint:
+    with located(f"line {relation.place.line}"):
+        for side in (relation.left, relation.right):
+            formula_of(table, side)
+        formula = formula_of(table, parse(f"({relation.left.text}) - ({relation.right.text})"))
+    return Constraint(relation.place.text, formula, relation.is_equality)
+
+
+def _check_definitions(table: ParameterTable) -> None:
+    for name, expression in table.definitions.items():
         with located(f"{name} :="):
-            if name in labels:
+            if name in table.rows:
                 raise InputError("a parameter has the same label")
-            expression.check([*sorted(labels), *definitions])
-    graph = {name: [n for n in e.names if n in definitions] for name, e in definitions.items()}
-    try:
-        return {name: definitions[name] for name in TopologicalSorter(graph).static_order()}
-    except CycleError as error:
-        raise InputError(f"these define each other: {', '.join(error.args[1])}") from None
+            formula_of(table, expression)
+    plan(table, table.defined)
+
+
+def _check_feedback(table: ParameterTable) -> None:
+    """Under delta, ordered variables' residual variances are found one after another."""
+    if table.categories and table.parameterization == "delta":
+        causes = table.causes[table.ordered_columns][:, table.ordered_columns]
+        if (causes & causes.T).sum() > len(causes):
+            raise InputError('ordered variables that affect each other need the theta parameterisation')

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BeforeValidator, model_validator
@@ -14,7 +14,9 @@ from simstudy.core.estimates import Estimates, Test
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
 from simstudy.core.sample import Moments, Sample
 from simstudy.core.settings import Names, listed
-from simstudy.sem.defaults import Equality, parameter_table
+from simstudy.sem.defaults import parameter_table
+from simstudy.sem.roles import Conventions, Defaults, Equality
+from simstudy.sem.slopes import free_parameters as free_parameters
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator, RandomSample
 from simstudy.sem.solved import Solved
@@ -30,6 +32,9 @@ from simstudy.sem.targets import (
 )
 from simstudy.sem.truth.signs import open_signs, orienting
 
+if TYPE_CHECKING:
+    from simstudy.sem.objective import Objective
+
 Equalities = Annotated[tuple[Equality, ...], BeforeValidator(listed)]
 _COVARIANCES_AT_ONCE = 4_000_000
 
@@ -39,12 +44,15 @@ class SemMethod(Method):
 
     estimates_variances: ClassVar[bool] = True  # if not, a fit does not list the fixed ones either
     uses_composites: ClassVar[bool] = False  # in place of latent variables
+    takes_constraints: ClassVar[bool] = False  # other than fixed values and shared parameters
 
     model: str
     estimands: Names = ()
     equal: Equalities = ()
     partial: Names = ()
     meanstructure: bool = False
+    std_lv: bool = False
+    defaults: Defaults = "sem"
     wald: dict[str, Names] = {}
 
     @model_validator(mode="after")
@@ -58,9 +66,19 @@ class SemMethod(Method):
     def has_means(self) -> bool:
         return self.meanstructure
 
+    def conventions(self) -> Conventions:
+        return Conventions(self.std_lv, self.defaults)
+
     def table(self, groups: int) -> ParameterTable:
+        options = self.equal, self.partial, self.has_means(), self.conventions()
         with located("model"):
-            return parameter_table(self.model, groups, self.equal, self.partial, self.has_means())
+            table = parameter_table(self.model, groups, *options)
+            if table.constraints and not self.takes_constraints:
+                raise InputError(
+                    f"this method cannot impose '{table.constraints[0].text}'; it takes only "
+                    "constraints that equate two labels, or a label and a number"
+                )
+        return table
 
     @abstractmethod
     def check(self, table: ParameterTable) -> None:
@@ -176,6 +194,14 @@ class SemMethod(Method):
                         f"{label}_est*{term.rhs}; to fix it, write {{{label}}}*{term.rhs}"
                     )
 
+    def objective(self, solved: Any, sample: Sample) -> "Objective | None":
+        """What it minimised, for score tests and likelihood intervals."""
+        return None
+
+    def can_add(self, table: ParameterTable, lhs: str, op: str, rhs: str) -> bool:
+        """Whether it could fit the model with this further parameter."""
+        return True
+
     def rivals(self) -> Mapping[str, "SemMethod"]:
         """The nested models that its own is tested against, by the names of the tests."""
         return {}
@@ -254,10 +280,10 @@ def _labels(model: str) -> dict[str, Term]:
     return {item: term for term in terms for modifier in term.modifiers for item in modifier}
 
 
-@lru_cache(maxsize=64)
-def free_parameters(table: ParameterTable, names: tuple[str, ...]) -> tuple[int, ...]:
-    """The free parameters that the quantities `names` depend on."""
-    return tuple(sorted({table.parameters[row].free for row in table.reads(names).values()} - {-1}))
+def _within_items(table: ParameterTable, steps: np.ndarray) -> np.ndarray:
+    """Thresholds that rise by `steps` (groups, thresholds) within each ordered variable."""
+    items = table.threshold_items
+    return steps @ np.triu(items[:, None] == items) - 0.5
 
 
 @lru_cache(maxsize=64)
@@ -269,7 +295,11 @@ def generic_point(table: ParameterTable) -> tuple[np.ndarray, Moments]:
     size = np.where(is_path, 1 / neighbours**0.5, np.where(row == column, 2 + 4 * largest, 0.3))
     size = size / np.where((is_path == 0) & (row != column), (is_path == 0).sum() ** 0.5, 1)
     theta = np.zeros(table.size + 1)
-    theta[table.free] = size * np.random.default_rng(0).uniform(0.5, 1, table.free.shape)
+    rng = np.random.default_rng(0)
+    theta[table.free] = size * rng.uniform(0.5, 1, table.free.shape)
+    steps = rng.uniform(0.2, 0.4, table.thresholds.free.shape)
+    theta[table.thresholds.free] = _within_items(table, steps)
+    theta[table.scales.free] = rng.uniform(0.3, 0.4, table.scales.free.shape)
     implied, p = table.ram(theta[None, :-1]).implied, len(table.layout.observed)
     counts = np.full((1, table.groups), 1000.0)
     return theta[None, :-1], Moments(

@@ -1,4 +1,4 @@
-"""The solution of a structural equation model, and its completely standardised estimates."""
+"""The solution of a structural equation model."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,40 +7,23 @@ from typing import Self
 import numpy as np
 
 from simstudy.core.solution import Solution
-from simstudy.sem.table import ParameterTable, Quantity
+from simstudy.sem.quantities import Quantity
+from simstudy.sem.slopes import quantities_at
+from simstudy.sem.table import ParameterTable
 
 
 class Solved(Solution[ParameterTable]):
-    """`theta` holds the free parameters. The quantities are parameters and `:=` lines."""
+    """`theta` holds the free parameters. The quantities are parameters, `:=` lines and `std()`."""
 
     def quantities(self, names: Sequence[str]) -> list[Quantity]:
         at = {parameter: position for position, parameter in enumerate(self.wanted)}
-        read: dict[str, Quantity] = {}
-        for name, row in self.table.reads(names).items():
-            free, value = self.table.parameters[row][-2:]
-            read[name] = (value, {}) if free < 0 else (self.theta[:, free], {at[free]: 1.0})
-        return self.table.quantities(names, read)
+        found = quantities_at(self.table, self.theta, names)
+        return [(value, {at[f]: slope for f, slope in by_free.items()}) for value, by_free in found]
 
     def reflected(self, signs: np.ndarray) -> Self:
         """The same solution with its parameters multiplied by `signs`, (reps, free)."""
         wanted = signs[:, None, None, list(self.wanted)]
         return replace(self, theta=self.theta * signs, parts=self.parts * wanted * wanted.mT)
-
-
-@np.errstate(all="ignore")  # a negative variance has no standard deviation
-def standardized(table: ParameterTable, theta: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """(groups, entries) from one data set's parameters and variances, as lavaan's `std.all`.
-
-    A path from j to i is multiplied by sd_j / sd_i. A residual variance becomes a share of the
-    total, and a residual covariance a correlation.
-    """
-    is_path, row, column = table.positions.T
-    values, sd = table.values(theta), np.sqrt(variances)
-    sd[:, table.layout.constant] = 1
-    residual = np.zeros_like(sd)
-    residual[:, row[row == column]] = np.sqrt(values[:, row == column])
-    covariance = np.where(row == column, sd[:, row] ** 2, residual[:, row] * residual[:, column])
-    return values * np.where(is_path, sd[:, column] / sd[:, row], 1 / covariance)
 
 
 def variances_given_paths(

@@ -1,15 +1,17 @@
-"""The parameter table of an analysis model, and quantities defined on its parameters."""
+"""The parameter table of an analysis model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from simstudy.core.errors import InputError, unknown
 from simstudy.core.expressions import Expression
+from simstudy.sem.quantities import Formula, Quantity, plan
 from simstudy.sem.ram import Layout, Ram
+
+Parameterization = Literal["delta", "theta"]
 
 
 class Parameter(NamedTuple):
@@ -29,13 +31,34 @@ class Parameter(NamedTuple):
         return f"{self.lhs}{self.op}{self.rhs}" + (f".g{self.group + 1}" if self.group else "")
 
 
-Quantity = tuple[Any, dict[int, Any]]
-"""A value, and its derivatives by free parameter."""
+class Section(NamedTuple):
+    """Rows of one kind, of which every group has the same k."""
+
+    rows: np.ndarray  # (groups, k) their places in `parameters`
+    free: np.ndarray  # (groups, k) each one's free parameter, or -1
+    fixed: np.ndarray  # (groups, k) each one's fixed value, or NaN
+
+    def values(self, theta: np.ndarray) -> np.ndarray:
+        """(..., groups, k), given free parameters (..., size)."""
+        padded = np.concatenate([theta, np.zeros((*theta.shape[:-1], 1))], axis=-1)
+        return np.where(self.free < 0, self.fixed, padded[..., self.free])
+
+
+class Constraint(NamedTuple):
+    """A function of the parameters that must be 0, or else at least 0."""
+
+    text: str  # as the user wrote it
+    formula: Formula
+    is_equality: bool
 
 
 @dataclass(frozen=True, eq=False)
 class ParameterTable:
-    """Every group has the same entries in the same order; `parameters` runs group by group.
+    """`parameters` has the entries of A and S group by group, in the same order in every group.
+
+    The groups' thresholds follow, and then their scale factors. Under the delta parameterisation
+    an ordered variable's residual variance follows from its scale factor, and under theta the
+    reverse. The one that follows is listed as fixed at 0.
 
     The moments of `covariates` are free here, so that FIML can use rows that lack one. With
     complete covariates they come out at their sample values, where lavaan fixes them. They do not
@@ -45,31 +68,89 @@ class ParameterTable:
     layout: Layout
     groups: int
     parameters: tuple[Parameter, ...]
-    definitions: Mapping[str, Expression]  # each after those that it reads
+    definitions: Mapping[str, Expression]
     defined: tuple[str, ...]  # in the order written
     covariates: tuple[str, ...]
     has_means: bool
+    categories: Mapping[str, int] = field(default_factory=dict)  # in the order of the layout
+    parameterization: Parameterization = "delta"
+    constraints: tuple[Constraint, ...] = ()  # besides fixed values and shared parameters
+    start_values: Mapping[int, float] = field(default_factory=dict)  # by free parameter
+
+    @cached_property
+    def _sections(self) -> list[Section]:
+        ordinal = [sum(self.categories.values()) - len(self.categories), len(self.categories)]
+        ends = np.cumsum([len(self.parameters) // self.groups - sum(ordinal), *ordinal])
+        free = np.array([p.free for p in self.parameters])
+        fixed = np.array([p.value for p in self.parameters])
+        parts = np.split(np.arange(len(free)), self.groups * ends[:2])
+        return [Section(rows := p.reshape(self.groups, -1), free[rows], fixed[rows]) for p in parts]
+
+    @property
+    def entries(self) -> Section:
+        """Those of A and S."""
+        return self._sections[0]
+
+    @property
+    def thresholds(self) -> Section:
+        return self._sections[1]
+
+    @property
+    def scales(self) -> Section:
+        return self._sections[2]
+
+    @property
+    def free(self) -> np.ndarray:
+        """(groups, entries): each entry's free parameter, or -1."""
+        return self.entries.free
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """(groups, entries): each entry's fixed value, or NaN."""
+        return self.entries.fixed
 
     @cached_property
     def positions(self) -> np.ndarray:
         """(entries, 3): each entry's Position."""
-        first_group = self.parameters[: len(self.parameters) // self.groups]
+        first_group = self.parameters[: self.free.shape[1]]
         return np.array([self.layout.position(*parameter[:3]) for parameter in first_group])
 
     @cached_property
-    def free(self) -> np.ndarray:
-        """(groups, entries): each entry's free parameter, or -1."""
-        return np.array([p.free for p in self.parameters]).reshape(self.groups, -1)
+    def variance_entries(self) -> np.ndarray:
+        """(variables,): the entry that is each one's (residual) variance."""
+        _, row, column = self.positions.T
+        at = np.flatnonzero(row == column)
+        return at[np.argsort(row[at])]
 
     @cached_property
-    def fixed(self) -> np.ndarray:
-        """(groups, entries): each entry's fixed value, or NaN."""
-        return np.array([p.value for p in self.parameters]).reshape(self.groups, -1)
+    def ordered_columns(self) -> np.ndarray:
+        """The ordered variables' places in the layout."""
+        return np.array([self.layout.index[name] for name in self.categories], int)
+
+    @cached_property
+    def threshold_items(self) -> np.ndarray:
+        """(thresholds,): which of the ordered variables each belongs to."""
+        counts = np.array(list(self.categories.values()), int) - 1
+        return np.repeat(np.arange(len(counts)), counts)
+
+    @cached_property
+    def implied_rows(self) -> np.ndarray:
+        """(groups, ordered variables): the rows that follow from the others."""
+        if self.parameterization == "theta" or not self.categories:
+            return self.scales.rows
+        return self.entries.rows[:, self.variance_entries[self.ordered_columns]]
 
     @cached_property
     def size(self) -> int:
         """The number of free parameters, with the covariates' moments."""
-        return int(self.free.max()) + 1
+        return max(int(section.free.max(initial=-1)) for section in self._sections) + 1
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """(free,): the starting values that the model gives, or NaN."""
+        starts = np.full(self.size, np.nan)
+        starts[list(self.start_values)] = list(self.start_values.values())
+        return starts
 
     @property
     def covariate_columns(self) -> list[int]:
@@ -80,21 +161,65 @@ class ParameterTable:
 
     @property
     def df(self) -> int:
-        return self.moment_count(len(self.layout.observed)) - self.size
+        """An ordered variable has thresholds in place of a mean and a variance."""
+        ordinal = self.thresholds.free.size - 2 * self.scales.free.size
+        equalities = sum(constraint.is_equality for constraint in self.constraints)
+        return self.moment_count(len(self.layout.observed)) + ordinal - self.size + equalities
 
     @cached_property
     def pattern(self) -> tuple[np.ndarray, np.ndarray]:
         """Where A and S can be nonzero, in some group."""
         ram = Ram.filled(self.layout, self.positions, (self.fixed != 0).sum(axis=0))
-        return ram.paths > 0, ram.residuals > 0
+        residuals = ram.residuals > 0
+        residuals[self.ordered_columns, self.ordered_columns] = True
+        return ram.paths > 0, residuals
+
+    @cached_property
+    def causes(self) -> np.ndarray:
+        """(m, m): whether j is i itself, or a chain of paths may lead from j to i."""
+        from simstudy.sem.implied import reachable  # late, since Numba is slow to import
+
+        return reachable(self.pattern[0]) | np.eye(len(self.layout.names), dtype=bool)
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         """(..., groups, entries): every entry's value, given free parameters (..., size)."""
-        padded = np.concatenate([theta, np.zeros((*theta.shape[:-1], 1))], axis=-1)
-        return np.where(self.free < 0, self.fixed, padded[..., self.free])
+        values = self.entries.values(theta)
+        if self.categories and self.parameterization == "delta":
+            values[..., self.implied_rows[0]] = self._residual_variances(values, theta)
+        return values
+
+    @np.errstate(all="ignore")
+    def _residual_variances(self, values: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Those that make each ordered variable's variance, given the covariates, 1 / scale^2."""
+        at = self.ordered_columns
+        effects, covariances = self.given_covariates(values).implied
+        left = self.scales.values(theta) ** -2.0 - covariances[..., at, at]
+        if np.count_nonzero(self.causes[np.ix_(at, at)]) == len(at):
+            return left / effects[..., at, at] ** 2
+        return np.linalg.solve(effects[..., at[:, None], at] ** 2, left[..., None])[..., 0]
+
+    @cached_property
+    def is_covariate_moment(self) -> np.ndarray:
+        """(entries,)"""
+        return np.isin(self.positions[:, 1], self.covariate_columns)
+
+    def given_covariates(self, values: np.ndarray) -> Ram:
+        """The model with these entries, among cases whose covariates are all 0."""
+        given = np.where(self.is_covariate_moment, 0, values)
+        return Ram.filled(self.layout, self.positions, given)
 
     def ram(self, theta: np.ndarray) -> Ram:
         return Ram.filled(self.layout, self.positions, self.values(theta))
+
+    @np.errstate(all="ignore")
+    def row_values(self, theta: np.ndarray) -> np.ndarray:
+        """(..., rows): the value of each of `parameters`."""
+        entries, scales = self.values(theta), self.scales.values(theta)
+        if self.categories and self.parameterization == "theta":
+            at = self.ordered_columns
+            scales = self.given_covariates(entries).implied.covariances[..., at, at] ** -0.5
+        parts = entries, self.thresholds.values(theta), scales
+        return np.concatenate([p.reshape(*theta.shape[:-1], -1) for p in parts], axis=-1)
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -127,24 +252,23 @@ class ParameterTable:
         return tuple(self.free_names[i] for i in sorted(own))
 
     def reads(self, names: Sequence[str]) -> dict[str, int]:
-        """The parameters that the quantities `names` depend on, each with its row."""
-        needed = dict.fromkeys(names)
-        for name in reversed(list(self.definitions)):
-            if name in needed:
-                needed |= dict.fromkeys(self.definitions[name].names)
-        for name in names:
-            if name not in self.definitions and name.replace(" ", "") not in self.rows:
-                raise InputError(unknown("estimand", name, [*self.defined, *self.free_names]))
-        rows = {name: self.rows.get(name.replace(" ", "")) for name in needed}
-        return {name: row for name, row in rows.items() if row is not None}
+        """The parameters that the quantities `names` are made of, each with its row."""
+        return plan(self, tuple(names)).parameters
 
     def quantities(self, names: Sequence[str], read: Mapping[str, Quantity]) -> list[Quantity]:
-        """The quantities `names`, from a Quantity for each parameter that they read."""
-        values = {name: value for name, (value, _) in read.items()}
-        gradients = {name: gradient for name, (_, gradient) in read.items()}
-        for name, expression in self.definitions.items():
-            if all(
-                n in values for n in expression.names if n in self.rows or n in self.definitions
-            ):
-                values[name], gradients[name] = expression.differentiate(values, gradients)
-        return [(values[name], gradients[name]) for name in names]
+        """The quantities `names`, from a Quantity for each parameter and variance that they read."""
+        return plan(self, tuple(names)).evaluate(read)
+
+    def constraint_values(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The constraints' values (reps, constraints) and their Jacobian (reps, constraints, free)."""
+        from simstudy.sem.slopes import quantities_at  # which reads this module
+
+        names = tuple({n: None for c in self.constraints for n in c.formula.reads})
+        known = dict(zip(names, quantities_at(self, theta, names), strict=True))
+        values = np.zeros((len(theta), len(self.constraints)))
+        jacobian = np.zeros((*values.shape, self.size))
+        for i, constraint in enumerate(self.constraints):
+            values[:, i], gradient = constraint.formula(known)
+            for free, slope in gradient.items():
+                jacobian[:, i, free] = slope
+        return values, jacobian

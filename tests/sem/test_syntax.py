@@ -42,16 +42,11 @@ def test_one_label_holds_in_every_group():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("a == b", r"constraints \(==\)"),
-        ("a > 0", "inequality"),
         ("x1 | t1", "thresholds"),
-        ("x1 ~*~ x1", "scaling factors"),
+        ("x1 ~*~ x1", "scale factors"),
         ("c <~ x1 + x2", "composites"),
         ("level: 1", "blocks"),
         ("y ~ x1:x2", "interactions"),
-        ("y ~ start(1)*f", r"start\(\)"),
-        ("y ~ 0.5?f", "starting values"),
-        ('y ~ equal("f=~x2")*f', r"equal\(\)"),
         ('efa("e")*g =~ x1 + x2', r"efa\(\)"),
         ("y ~ c(a, b, c)*f", "3 items, but there are 2 groups"),
         ("y ~ (a + 1)*f", "a number, a label or NA"),

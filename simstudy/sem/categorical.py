@@ -1,0 +1,172 @@
+"""What the estimators for ordered variables share: which those are, and their categories."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.estimates import Status
+from simstudy.core.interfaces import Estimand, Fitter, Generator, Values
+from simstudy.core.sample import Sample
+from simstudy.core.settings import Names
+from simstudy.core.streams import Streams
+from simstudy.kernels.compiling import kernel
+from simstudy.sem.method import SemMethod
+from simstudy.sem.population.model import SemGenerator
+from simstudy.sem.roles import Conventions, Roles
+from simstudy.sem.syntax import SCALE, THRESHOLD, read
+
+MAX_CATEGORIES = 20
+_TRIAL_DRAWS = 20
+
+Levels = tuple[tuple[str, tuple[float, ...]], ...]
+"""Each ordered variable's scores, in order."""
+
+
+class Responses(NamedTuple):
+    """The ordered variables of a batch, in the order of `table.categories`."""
+
+    codes: np.ndarray  # (reps, rows, items) int8, from 0; -1 where missing or left out
+    group: np.ndarray  # (reps, rows) int32; -1 for a row that is left out
+    counts: np.ndarray  # (reps, groups, items, most categories) of the rows that are used
+    status: np.ndarray  # (reps,) not OK if a group lacks a category, or a score is in none
+
+
+class CategoricalMethod(SemMethod):
+    """A method whose table has thresholds. `knowing` gives it the categories of its data."""
+
+    ordered: Names = ()
+    _levels: Levels | None = PrivateAttr(None)
+
+    @property
+    def needs_rows(self) -> bool:
+        return True
+
+    def conventions(self) -> Conventions:
+        """A subclass adds its parameterisation or link."""
+        levels = self._levels
+        if levels is None:  # enough to tell the model's variables, before any data are seen
+            levels = tuple((name, (0.0,) * MAX_CATEGORIES) for name in self.items(()))
+        categories = tuple((name, len(scores)) for name, scores in levels)
+        return super().conventions()._replace(categories=categories)
+
+    @property
+    def levels(self) -> Levels:
+        return self._levels or ()
+
+    def items(self, ordinal: Iterable[str]) -> tuple[str, ...]:
+        """The model's ordered variables: those named, or else those of `ordinal`."""
+        with located("ordered"):
+            return _items(self.model, self.ordered, tuple(ordinal))
+
+    def knowing(self, scores: Mapping[str, np.ndarray]) -> Self:
+        """The method for data whose ordered variables have these scores, and no others."""
+        levels = []
+        for name, seen in scores.items():
+            distinct = np.unique(seen[~np.isnan(seen)])
+            if len(distinct) > MAX_CATEGORIES:
+                raise InputError(
+                    f"ordered: '{name}' looks continuous: it has {len(distinct):,} different "
+                    f"values, and an ordered variable may have {MAX_CATEGORIES}"
+                )
+            if len(distinct) < 2:
+                raise InputError(f"'{name}' {'is constant' if len(distinct) else 'has no values'}")
+            levels.append((name, tuple(distinct.tolist())))
+        known = self.model_copy()
+        known._levels = tuple(levels)
+        return known
+
+    def for_population(self, generator: Generator) -> Self:
+        if self._levels is not None:
+            return self
+        for name in self.items(("all",)):
+            if generator.variables and name not in generator.variables:
+                raise InputError(f"model: {unknown('variable', name, generator.variables)}")
+        if isinstance(generator, SemGenerator):
+            return self.knowing(self._scores_by_cuts(generator))
+        trial = generator.draw(Streams(0), range(_TRIAL_DRAWS))
+        values, group = trial.rows(names := self.items(trial.ordinal))
+        return self.knowing(dict(zip(names, values[group >= 0].T, strict=True)))
+
+    def _scores_by_cuts(self, generator: SemGenerator) -> dict[str, np.ndarray]:
+        scores = {}
+        for name in self.items(name for _, name in generator.cuts):
+            counts = {len(generator.cuts.get((g, name), ())) for g in range(len(generator.groups))}
+            if 0 in counts:
+                where = " in some groups" * (len(counts) > 1)
+                raise InputError(f"ordered: '{name}' is continuous in the population{where}")
+            if len(counts) > 1:
+                raise InputError(f"the groups have different numbers of categories of '{name}'")
+            scores[name] = np.arange(1.0, max(counts) + 2)
+        return scores
+
+    def at(self, values: Values, generator: Generator) -> Fitter:
+        return SemMethod.at(self.for_population(generator), values, generator)
+
+    def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
+        if self._levels is None:
+            return self.for_population(generator).estimands_in(generator, values)
+        return super().estimands_in(generator, values)
+
+    def responses(self, sample: Sample) -> Responses:
+        """Rows that lack one of the model's variables are left out, unless the method keeps them."""
+        table = self.table(len(sample.groups))
+        values, group = sample.rows(table.layout.observed)
+        most = max(table.categories.values(), default=1)
+        scores = np.full((len(table.categories), most), np.nan)
+        for row, name in zip(scores, table.categories, strict=True):
+            row[: table.categories[name]] = dict(self.levels)[name]
+        found = Responses(
+            np.empty((*group.shape, len(scores)), np.int8),
+            np.array(group, np.int32, order="C"),
+            np.zeros((len(group), table.groups, *scores.shape)),
+            np.zeros(len(group), np.int8),
+        )
+        required = np.arange(values.shape[2])
+        if self.keeps_incomplete_rows:
+            required = np.array(table.covariate_columns, int)
+        _code(np.require(values, float, ["C", "W"]), required, table.ordered_columns, scores, found)
+        used = np.count_nonzero(found.counts, axis=3)
+        lacking = (used < list(table.categories.values())).any(axis=(1, 2))
+        faults = [found.status > 0, (used < 2).any(axis=(1, 2)), lacking]
+        statuses = [Status.INVALID_DATA, Status.CONSTANT_SCORE, Status.TOO_FEW_CATEGORIES]
+        return found._replace(status=np.select(faults, statuses, Status.OK).astype(np.int8))
+
+
+@lru_cache(maxsize=64)
+def _items(model: str, ordered: tuple[str, ...], ordinal: tuple[str, ...]) -> tuple[str, ...]:
+    terms = read(model).terms
+    roles = Roles.of(terms)
+    possible = [name for name in roles.layout.observed if name not in roles.covariates]
+    for name in ordered if ordered != ("all",) else ():
+        if name in roles.covariates:
+            raise InputError(f"'{name}' is a covariate, which enters as coded; leave it out")
+        if name not in possible:
+            raise InputError(unknown("variable", name, possible))
+    chosen = {*(ordered or ordinal), *(t.lhs for t in terms if t.op in (THRESHOLD, SCALE))}
+    return tuple(name for name in possible if name in chosen or (ordered or ordinal) == ("all",))
+
+
+@kernel
+def _code(
+    values: np.ndarray, required: np.ndarray, items: np.ndarray, scores: np.ndarray, out: Responses
+) -> None:
+    """Look up each response's category, and count it."""
+    for r in range(len(values)):
+        for n in range(values.shape[1]):
+            row, g = values[r, n], out.group[r, n]
+            for j in required:
+                g = g if row[j] == row[j] else -1
+            out.group[r, n] = g
+            for k in range(len(items)):
+                value, code = row[items[k]], -1
+                for c in range(scores.shape[1]):
+                    code = c if scores[k, c] == value else code
+                out.codes[r, n, k] = code if g >= 0 else -1
+                if g >= 0 and code >= 0:
+                    out.counts[r, g, k, code] += 1
+                elif g >= 0 and value == value:
+                    out.status[r] = 1
