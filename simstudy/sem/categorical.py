@@ -112,7 +112,7 @@ class CategoricalMethod(SemMethod):
         return super().estimands_in(generator, values)
 
     def responses(self, sample: Sample) -> Responses:
-        """Rows that lack one of the model's variables are left out, unless the method keeps them."""
+        """Incomplete rows are left out. A method that keeps them still needs the covariates."""
         table = self.table(len(sample.groups))
         values, group = sample.rows(table.layout.observed)
         most = max(table.categories.values(), default=1)

@@ -120,7 +120,9 @@ def _sections(syntax: Syntax, roles: Roles, groups: int, has_means: bool) -> lis
 
 def _not_ordered(term: Term, roles: Roles) -> _Entry:
     if count := roles.categories.get(term.lhs):
-        term.place.fail(f"'{term.lhs}' has {count} categories, so its last threshold is t{count - 1}")
+        term.place.fail(
+            f"'{term.lhs}' has {count} categories, so its last threshold is t{count - 1}"
+        )
     what = "thresholds" if term.op == THRESHOLD else "scale factors"
     term.place.fail(f"{what} are for ordered variables, fitted by the method wls or mml")
 
@@ -236,4 +238,6 @@ def _check_feedback(table: ParameterTable) -> None:
     if table.categories and table.parameterization == "delta":
         causes = table.causes[table.ordered_columns][:, table.ordered_columns]
         if (causes & causes.T).sum() > len(causes):
-            raise InputError('ordered variables that affect each other need the theta parameterisation')
+            raise InputError(
+                "ordered variables that affect each other need the theta parameterisation"
+            )

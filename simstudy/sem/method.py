@@ -15,10 +15,10 @@ from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
 from simstudy.core.sample import Moments, Sample
 from simstudy.core.settings import Names, listed
 from simstudy.sem.defaults import parameter_table
-from simstudy.sem.roles import Conventions, Defaults, Equality
-from simstudy.sem.slopes import free_parameters as free_parameters
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator, RandomSample
+from simstudy.sem.roles import Conventions, Defaults, Equality
+from simstudy.sem.slopes import free_parameters as free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import Term, canonical, check_syntax, read
 from simstudy.sem.table import ParameterTable

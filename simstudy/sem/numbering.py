@@ -36,7 +36,9 @@ class _Classes:
         first, second = self.root(first), self.root(second)
         values = {self.fixed[key] for key in (first, second) if key in self.fixed}
         if len(values) > 1:
-            return f"contradicts the rest of the model, which has {min(values):g} and {max(values):g}"
+            return (
+                f"contradicts the rest of the model, which has {min(values):g} and {max(values):g}"
+            )
         if first == second or (first in self.fixed and second in self.fixed):
             return "is redundant: the rest of the model implies it"
         self.parents[second] = first

@@ -92,7 +92,7 @@ class Roles:
         return [(name, SCALE, name) for name in self.categories]
 
     def follows(self, parameter: Triple) -> bool:
-        """Whether it follows from the others: a residual variance, or under theta a scale factor."""
+        """Whether it follows from the others, as an item's residual variance does under delta."""
         lhs, op, rhs = parameter
         implied = SCALE if self.conventions.parameterization == "theta" else "~~"
         return lhs in self.categories and (op, rhs) == (implied, lhs)

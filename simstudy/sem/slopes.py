@@ -31,7 +31,9 @@ def free_parameters(table: ParameterTable, names: tuple[str, ...]) -> tuple[int,
     needed, implied = plan(table, names), _implied_rows(table)
     rows = needed.parameters.values()
     free = {table.parameters[row].free for row in rows}
-    variables = [(implied[r][0], table.ordered_columns[implied[r][1]]) for r in rows if r in implied]
+    variables = [
+        (implied[r][0], table.ordered_columns[implied[r][1]]) for r in rows if r in implied
+    ]
     for g, i in {*variables, *needed.variances.values()}:
         free.update(table.free[g, _entries_behind(table, i)].tolist())
         free.update(table.scales.free[g, table.causes[i, table.ordered_columns]].tolist())

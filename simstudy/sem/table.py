@@ -256,11 +256,11 @@ class ParameterTable:
         return plan(self, tuple(names)).parameters
 
     def quantities(self, names: Sequence[str], read: Mapping[str, Quantity]) -> list[Quantity]:
-        """The quantities `names`, from a Quantity for each parameter and variance that they read."""
+        """The quantities `names`, from a Quantity for each parameter and variance read."""
         return plan(self, tuple(names)).evaluate(read)
 
     def constraint_values(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The constraints' values (reps, constraints) and their Jacobian (reps, constraints, free)."""
+        """Their values (reps, constraints), and their Jacobian (reps, constraints, free)."""
         from simstudy.sem.slopes import quantities_at  # which reads this module
 
         names = tuple({n: None for c in self.constraints for n in c.formula.reads})

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.sem.ram import Ram
 from simstudy.sem.quantities import Quantity
+from simstudy.sem.ram import Ram
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.algebra import agree, same
 from simstudy.sem.truth.anchors import Interpretation, converted, transformed
