@@ -41,6 +41,8 @@ METHODS = {
 # By the suffix of the file in "file.py:function". Each class is a `UserFunction` with a `load`.
 LANGUAGES = {
     ".py": Entry("simstudy.user_functions.function:FileFunction", "Python"),
+    ".R": Entry("simstudy.user_functions.r:RFunction", "R"),
+    ".r": Entry("simstudy.user_functions.r:RFunction", "R"),
 }
 
 
