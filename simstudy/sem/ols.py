@@ -6,16 +6,19 @@ It is 2SLS whose instruments are its regressors, so the same kernel fits it.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from simstudy.core.errors import InputError, unknown
-from simstudy.core.sample import Moments, Rows, Sample
+from simstudy.core.estimates import Status
+from simstudy.core.sample import Rows, Sample
 from simstudy.core.settings import Names
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import free_parameters
+from simstudy.sem.sam.measurement import Measured, Scores, check_measurement, measure, worst
+from simstudy.sem.sam.parts import parts_of
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
@@ -24,6 +27,7 @@ from simstudy.sem.tsls.equations import Equation, check_separate
 from simstudy.sem.tsls.system import EquationIndex, index_equations
 
 _Composites = tuple[tuple[str, tuple[str, ...]], ...]
+_SCORES = {"mean": "observed", "regression": "regression factor", "bartlett": "Bartlett factor"}
 
 
 class Regressions(NamedTuple):
@@ -38,14 +42,25 @@ class OLS(LeastSquares):
     """The usual regression on observed scores, for all groups together.
 
     A latent variable is replaced by the mean of its indicators, or of those that `composites`
-    names for it. `se` is "groupwise" (a residual variance for each group), "pooled" (one, with
-    divisor n - k) or "hc0". With one group the first two are the same, with the usual t and F
-    tests. In a study its true values are the latent-level ones.
+    names for it, or by its factor `scores` from the blocks that SAM would fit. `se` is "groupwise"
+    (a residual variance for each group), "pooled" (one, with divisor n - k) or "hc0". With one
+    group the first two are the same, with the usual t and F tests. All treat the scores as data.
+    In a study its true values are the latent-level ones.
     """
 
     uses_composites: ClassVar[bool] = True
 
     composites: dict[str, Names] = {}
+    scores: Literal["mean", "regression", "bartlett"] = "mean"
+    measurement: dict[str, Names] = {}
+
+    @model_validator(mode="after")
+    def _check_scores(self) -> Self:
+        if self.composites and self.scores != "mean":
+            raise InputError("composites: it lists what to average, and so excludes `scores`")
+        if self.measurement and self.scores == "mean":
+            raise InputError('measurement: it concerns the `scores` "regression" and "bartlett"')
+        return self
 
     @property
     def revision(self) -> int:
@@ -77,29 +92,43 @@ class OLS(LeastSquares):
     def check(self, table: ParameterTable) -> None:
         wanted = free_parameters(table, self.names_needed(table))
         _plan(table, tuple(self.composites.items()), wanted)
+        if self.scores != "mean":
+            check_measurement(table, tuple(self.measurement.items()))
 
-    def scored(self, sample: Sample) -> Sample:
+    def measured(self, sample: Sample) -> Measured:
+        """The weights of the regressions' scores, with the fits that gave them."""
+        table = self.table(len(sample.groups))
+        names, weights, _ = self.regressions(table)
+        if self.scores == "mean":
+            shared = Scores(weights[None, None], np.zeros((1, 1, len(names))))
+            return Measured((), shared, np.full(len(sample), Status.OK, np.int8))
+        joined = tuple(self.measurement.items())
+        variables = parts_of(table, joined).variables
+        found = measure(table, joined, sample.moments(table.layout.observed), self.scores)
+        at = [variables.index(name) for name in names]
+        return found._replace(scores=Scores(*(array.take(at, 2) for array in found.scores)))
+
+    def scored(self, sample: Sample, scores: Scores) -> Sample:
         """The sample of scores. A row counts only if it has all of the model's variables."""
         table = self.table(len(sample.groups))
-        scores, weights, _ = self.regressions(table)
-        counts, means, covariances = sample.moments(table.layout.observed)
+        names, observed = self.regressions(table).scores, table.layout.observed
 
         def rows() -> Rows:
-            values, group = sample.rows(table.layout.observed)
-            return Rows(np.einsum("rni,si->rns", values, weights), group)
+            return scores.rows(sample.rows(observed))
 
-        # A product for each replication, so that its rounding does not depend on the batch.
-        means = (weights @ means[..., None])[..., 0]
-        moments = Moments(counts, means, weights @ covariances @ weights.T)
+        moments = scores.moments(sample.moments(observed))
         groups, span = sample.groups, sample.replications
-        return Sample(scores, groups, span, moments, rows, sample.streams, sample.values)
+        return Sample(names, groups, span, moments, rows, sample.streams, sample.values)
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedSystem:
-        table, scored = self.table(len(sample.groups)), self.scored(sample)
+        table, measured = self.table(len(sample.groups)), self.measured(sample)
+        scored = self.scored(sample, measured.scores)
         plan = _plan(table, tuple(self.composites.items()), free_parameters(table, tuple(names)))
         equations = self.regressions(table).equations
         solved = solve_system(table, equations, plan, scored, scored.variables, self.se)
-        solved = replace(solved, tests={})
+        for fit in measured.fits:  # by these, a factor whose sign is open is oriented
+            fit.store(solved.theta)
+        solved = replace(solved, tests={}, status=worst(measured.status, solved.status))
         if self.se != "pooled":
             return solved
         n = scored.moments(scored.variables).counts.sum(axis=1, keepdims=True)
@@ -110,10 +139,10 @@ class OLS(LeastSquares):
         return replace(solved, parts=covariance[:, None], part_df=df[:, None])
 
     def heading(self) -> str:
-        return f"OLS on observed scores, with {STANDARD_ERRORS[self.se]}"
+        return f"OLS on {_SCORES[self.scores]} scores, with {STANDARD_ERRORS[self.se]}"
 
     def variances(self, solved: Solved, sample: Sample) -> np.ndarray:
-        table, scored = solved.table, self.scored(sample)
+        table, scored = solved.table, self.scored(sample, self.measured(sample).scores)
         variances = np.full((table.groups, len(table.layout.names)), np.nan)
         at = [table.layout.index[name] for name in scored.variables]
         variances[:, at] = scored.moments(scored.variables).covariances[0].diagonal(0, 1, 2)
