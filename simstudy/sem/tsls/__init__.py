@@ -64,6 +64,10 @@ class TSLS(LeastSquares):
     def equations(self, table: ParameterTable) -> tuple[Equation, ...]:
         return _system(table, tuple(self.instruments.items()), ())[0]
 
+    def equations_for(self, table: ParameterTable, wanted: tuple[int, ...]) -> tuple[Equation, ...]:
+        """With those of the means among the `wanted` parameters."""
+        return _system(table, tuple(self.instruments.items()), wanted)[0]
+
     def estimable(self, table: ParameterTable) -> tuple[str, ...]:
         """The names of the free parameters that the equations estimate."""
         equations = self.equations(table)
