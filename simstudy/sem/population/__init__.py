@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -11,24 +11,30 @@ from simstudy.core.errors import InputError, located
 from simstudy.core.expressions import count, names_in, number
 from simstudy.core.interfaces import Generator, Population, Values
 from simstudy.core.sample import ONE_GROUP, Moments
-from simstudy.sem.population import rules
+from simstudy.sem.population import discrete, rules
+from simstudy.sem.population.items import Items
+from simstudy.sem.population.margins import Shape
+from simstudy.sem.population.misfit import ModelError
 from simstudy.sem.population.model import LABELS, PopulationModel, SemGenerator, population_model
 from simstudy.sem.population.normal import NormalGenerator
-from simstudy.sem.population.random import (
-    TRIALS,
-    Parameters,
-    RandomGenerator,
-    distribution,
-    is_valid,
-)
+from simstudy.sem.population.random import TRIALS, Parameters, RandomGenerator, distribution
 from simstudy.sem.population.realistic import Group, RealisticGenerator
-from simstudy.sem.ram import Ram
+from simstudy.sem.population.shapes import shapes
+from simstudy.sem.population.stack import Populations, Specification
 from simstudy.sem.syntax import canonical
 
 MAX_GROUPS = 200
 MAX_SIZE = 10**9
 MAX_DRAWN = 10**9  # the values in one data set, when its rows have to be drawn
-_RULES = ("nonnormal", "ordinal", "selection", "missing", "planned")
+_RULES = ("misfit", "discrete", "nonnormal", "ordinal", "selection", "missing", "planned")
+
+
+class _Condition(NamedTuple):
+    """What the rules settle in one condition, whatever its random values."""
+
+    holding: list[dict[str, list[Any]]]  # each group's rules of each kind
+    covariates: list[dict[str, Shape]]  # each group's discrete ones
+    specification: Specification
 
 
 class SemPopulation(Population):
@@ -45,6 +51,8 @@ class SemPopulation(Population):
     standardized: bool = False
     random: dict[str, str] = {}
     random_sizes: bool | str = False
+    misfit: rules.Several[rules.Misfit] = ()
+    discrete: rules.Several[rules.Discrete] = ()
     nonnormal: rules.Several[rules.Nonnormal] = ()
     ordinal: rules.Several[rules.Ordinal] = ()
     selection: rules.Several[rules.Selection] = ()
@@ -62,7 +70,7 @@ class SemPopulation(Population):
         for name, text in self.random.items():
             with located(f"random.{name}"):
                 distribution(text)
-                if name not in self._model().names():
+                if name not in self._may_be_random():
                     raise InputError("the model does not use it")
         for kind, rule in self._rules():
             with located(kind):
@@ -76,11 +84,18 @@ class SemPopulation(Population):
         return self.groups if self.size is None else {ONE_GROUP[0]: self.size}
 
     def _model(self) -> PopulationModel:
-        return population_model(self.model, len(self._sizes()), self.standardized)
+        """As written. Where rules can give variances, each condition checks that none lacks."""
+        is_open = self.discrete or any(rule.link for rule in self.ordinal)
+        return population_model(self.model, len(self._sizes()), self.standardized or bool(is_open))
+
+    def _may_be_random(self) -> set[str]:
+        """The names that the model and its items' settings read."""
+        settings = [(rule.thresholds, rule.guessing) for rule in self.ordinal]
+        return self._model().names() | names_in(settings)
 
     def names(self) -> set[str]:
         arguments = [distribution(text).arguments for text in self.random.values()]
-        names = self._model().names() - self.random.keys()
+        names = self._may_be_random() - self.random.keys()
         names |= names_in(self._sizes(), self.random_sizes, arguments)
         return names.union(*(rule.names(self._model().layout) for _, rule in self._rules()))
 
@@ -88,42 +103,66 @@ class SemPopulation(Population):
         return super().identity() | {"model": canonical(self.model), "order": list(self.groups)}
 
     def at(self, values: Values) -> Generator:
+        condition = self._condition(values)
         if not self.random:
-            return self._generator(values)
-        parameters, model = Parameters.at(self.random, values), self._model()
-        trials = parameters.trials()
+            return self._generator(condition, values)[0]
+        parameters, specification = Parameters.at(self.random, values), condition.specification
+        trials = parameters.trials(values)
+        populations, is_valid = specification.batch(trials, TRIALS)
         # The first draw that fails, if any does, is built in full for its message.
-        shown = np.argmin(is_valid(model.batch({**values, **trials}, TRIALS)))
-        drawn = {name: float(draws[shown]) for name, draws in trials.items()}
+        drawn = {name: float(trials[name][np.argmin(is_valid)]) for name in self.random}
         listed = ", ".join(f"{name} = {value:.3g}" for name, value in list(drawn.items())[:12])
         with located(f"with the random values {listed}{', ...' if len(drawn) > 12 else ''}"):
-            typical = self._generator({**values, **drawn})
+            typical, stand_in = self._generator(condition, {**values, **drawn})
         shared = {field.name: getattr(typical, field.name) for field in fields(SemGenerator)}
         shared["normal"] = None  # its moments differ between replications
+        shared["guessing"] = specification.items.guessed_in(populations.items)
         return RandomGenerator(
-            **shared, typical=typical, model=model, parameters=parameters, values=values
+            **shared,
+            typical=typical,
+            stand_in=stand_in,
+            specification=specification,
+            parameters=parameters,
+            values=values,
         )
 
-    def _generator(self, values: Values) -> SemGenerator:
-        ram = self._model().at(values)
-        variables, groups = ram.layout.observed, tuple(self._sizes())
+    def _condition(self, values: Values) -> _Condition:
+        holding = [self._holding(group, values) for group in self._sizes()]
+        with located("discrete"):
+            covariates = [discrete.covariates(own["discrete"], values) for own in holding]
+        with located("ordinal"):
+            ordinal = [own["ordinal"] for own in holding]
+            items = Items.under(ordinal, self._model(), set().union(*covariates))
+        with located("misfit"):
+            error = ModelError.under([own["misfit"] for own in holding], values)
+        given = items.given()
+        for g, own in enumerate(covariates):
+            given += discrete.moments(own, g)
+        with located("model"):
+            model = population_model(self.model, len(holding), self.standardized, tuple(given))
+        return _Condition(holding, covariates, Specification(model, items, error))
+
+    def _generator(self, condition: _Condition, values: Values) -> tuple[SemGenerator, Populations]:
+        model, items, error = condition.specification
+        variables, groups = model.layout.observed, tuple(self._sizes())
         p = len(variables)
+        cuts = items.cuts(values)
+        population = condition.specification.at(values, groups)
         sizes = tuple(_size(name, size, values, p) for name, size in self._sizes().items())
-        means, covariances = ram.implied.means[:, :p], ram.implied.covariances[:, :p, :p]
-        _check_definite(ram, covariances, groups)
         shared: dict[str, Any] = {"variables": variables, "groups": groups, "sizes": sizes}
-        shared |= {"ram": ram, "varied": self._model().varied}
+        shared |= {"ram": population.ram[0], "varied": model.varied, "error": error}
         random_sizes = len(groups) > 1 and bool(number(self.random_sizes, values))
-        if random_sizes or any(self._rules()):
-            members = [
-                Group.under(self._holding(g, values), ram, i, values) for i, g in enumerate(groups)
-            ]
+        if random_sizes or cuts or any(self._rules()):
+            members = [_group(condition, population, g, values) for g in range(len(groups))]
             if random_sizes or not all(member.plain for member in members):
                 if p * sum(sizes) > MAX_DRAWN:
                     raise InputError(f"a data set that is not normal may have {MAX_DRAWN:,} values")
-                return RealisticGenerator(**shared, members=members, random_sizes=random_sizes)
-        normal = Moments(np.array([sizes], float), means[None], covariances[None])
-        return NormalGenerator(**shared, normal=normal)
+                shared |= {"cuts": cuts, "logistic": items.logistic}
+                shared |= {"guessing": items.guessed_in(population.items), "members": members}
+                return RealisticGenerator(**shared, random_sizes=random_sizes), population
+        means, covariances = population.ram.implied.means, population.covariances
+        normal = Moments(np.array([sizes], float), means[..., :p], covariances[..., :p, :p])
+        return NormalGenerator(**shared, normal=normal), population
 
     def _holding(self, group: str, values: Values) -> dict[str, list[rules.Rule]]:
         """The rules of each kind that hold in one group and condition."""
@@ -131,6 +170,21 @@ class SemPopulation(Population):
             kind: [rule for rule in getattr(self, kind) if rule.holds(group, values)]
             for kind in _RULES
         }
+
+
+def _group(condition: _Condition, population: Populations, g: int, values: Values) -> Group:
+    holding, covariates, ram = condition.holding[g], condition.covariates[g], population.ram[0]
+    logistic = condition.specification.items.logistic
+    with located("discrete"):
+        discrete.check(covariates, ram, g)
+    with located("nonnormal"):
+        shaped = shapes(holding["nonnormal"], covariates, logistic, ram, g, values)
+    if shaped.residual and population.errors is not None and population.errors[0, g].any():
+        raise InputError(
+            "misfit: model error is added to the observed variables, and so does not go with "
+            "discrete covariates, logistic items, or shapes of latent variables and errors"
+        )
+    return Group.under(holding, population, shaped, g, values)
 
 
 def _size(group: str, setting: int | str, values: Values, variables: int) -> int:
@@ -141,29 +195,3 @@ def _size(group: str, setting: int | str, values: Values, variables: int) -> int
         if size > MAX_SIZE:
             raise InputError(f"a group may have {MAX_SIZE:,} cases, not {size:,}")
     return size
-
-
-def _check_definite(ram: Ram, covariances: np.ndarray, groups: tuple[str, ...]) -> None:
-    """S must be a covariance matrix, and the observed variables' must have full rank."""
-    p, s = len(ram.layout.observed), ram.residuals
-
-    def check(matrices: np.ndarray, what: str, first: int = 0, least: float = -1e-10) -> None:
-        values, vectors = _standardized_eigh(matrices)
-        for g in np.flatnonzero(~(values[:, 0] > least)):
-            involved = first + np.flatnonzero(np.abs(vectors[g, :, 0]) > 0.05)
-            names = ", ".join(ram.layout.names[i] for i in involved)
-            where = f" in group '{groups[g]}'" if len(groups) > 1 else ""
-            raise InputError(
-                f"the population's {what} is not positive definite{where}; look at {names}"
-            )
-
-    if not (_standardized_eigh(s)[0][:, 0] > -1e-10).all():
-        check(s[:, p:, p:], "(residual) covariance matrix of the latent variables", first=p)
-        check(s[:, :p, :p], "residual covariance matrix of the observed variables")
-        check(s, "joint residual covariance matrix of the latent and observed variables")
-    check(covariances, "implied covariance matrix of the observed variables", least=1e-10)
-
-
-def _standardized_eigh(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    scale = np.sqrt(np.abs(matrices.diagonal(axis1=1, axis2=2))) + 1e-150
-    return np.linalg.eigh(matrices / scale[:, None] / scale[:, :, None])

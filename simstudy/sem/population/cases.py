@@ -1,32 +1,39 @@
 """One group's cases, before any are selected or any value is lost."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core.errors import InputError, located
-from simstudy.core.expressions import number, parse
+from simstudy.core.errors import InputError
+from simstudy.core.expressions import parse
 from simstudy.core.interfaces import Values
 from simstudy.core.streams import Streams
 from simstudy.kernels.compiling import kernel, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, load, store, zeros
-from simstudy.sem.population import fleishman
-from simstudy.sem.population.rules import Nonnormal, Ordinal
-from simstudy.sem.ram import Ram
+from simstudy.kernels.lanes import WIDTH, Lanes, load, store, where, zeros
+from simstudy.sem.population.margins import HALF, SCALE
 
-ByVariable = dict[str, tuple[float, ...]]
+_NONE = np.empty((0, 0))
 
 
 class Recipe(NamedTuple):
-    """x = mean + W f(L z), for standard normal z and cubics f, then cut at the thresholds."""
+    """x = mean + W f(L z), for standard normal z, then cut at the thresholds.
+
+    Each source's f divides by the root of any chi-square, applies a cubic, and reads any table.
+    """
 
     root: np.ndarray  # L (sources, sources)
+    df: np.ndarray  # (chi-squares,)
+    mixed: np.ndarray  # (sources,) which chi-square, or -1
     cubics: np.ndarray  # (sources, 4)
+    tabled: np.ndarray  # (sources,) which table, or -1
+    tables: np.ndarray  # (tables, margins.TABLE)
+    steps: np.ndarray  # (tables, most) where a discrete one changes value, padded with infinity
     weights: np.ndarray  # W (variables, sources)
     means: np.ndarray  # (variables,)
     thresholds: np.ndarray  # (variables, most), padded with infinity
+    guessing: np.ndarray  # (variables,), or empty if nobody guesses
 
 
 @dataclass(frozen=True)
@@ -38,8 +45,12 @@ class Cases:
     values: Values
 
     def draw(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        """(size, variables). A longer draw begins with the same cases."""
-        return _cases(rng.standard_normal((size, len(self.recipe.root))), *self.recipe)
+        """(size, variables). A longer draw begins with the same normal variables."""
+        recipe = self.recipe
+        normals = rng.standard_normal((size, len(recipe.root)))
+        squares = rng.chisquare(recipe.df, (size, len(recipe.df))) if len(recipe.df) else _NONE
+        uniforms = rng.random((size, len(recipe.guessing))) if len(recipe.guessing) else _NONE
+        return _cases(normals, squares, uniforms, *recipe)
 
     def score(self, text: str, cases: np.ndarray) -> np.ndarray:
         scores = parse(text)({**self.values, **dict(zip(self.names, cases.T, strict=True))})
@@ -70,118 +81,62 @@ def _category(x: Lanes, thresholds: np.ndarray) -> Lanes:
     return category
 
 
+@subroutine
+def _look_up(y: Lanes, table: np.ndarray, steps: np.ndarray, floats: np.ndarray) -> None:
+    """Replace y[0] by a discrete table's value, or by one between a continuous table's knots."""
+    if steps[0] < np.inf:
+        y[0] = _category(y[0], steps) - 1
+    else:
+        y[0] = min(HALF * (y[0] / (SCALE + abs(y[0])) + 1), 2 * HALF)
+    store(y, 0, floats)
+    for lane in range(WIDTH):
+        k = int(floats[lane, 0])
+        floats[lane, 0] = table[k] + (floats[lane, 0] - k) * (table[k + 1] - table[k])
+    load(y, 0, floats)
+
+
 @kernel
 def _cases(
     normals: np.ndarray,
+    squares: np.ndarray,
+    uniforms: np.ndarray,
     root: np.ndarray,
+    df: np.ndarray,
+    mixed: np.ndarray,
     cubics: np.ndarray,
+    tabled: np.ndarray,
+    tables: np.ndarray,
+    steps: np.ndarray,
     weights: np.ndarray,
     means: np.ndarray,
     thresholds: np.ndarray,
+    guessing: np.ndarray,
 ) -> np.ndarray:
     """Follow a `Recipe`, with one case in each lane."""
-    cases = np.empty((len(normals), len(means)))
+    cases, floats = np.empty((len(normals), len(means))), np.empty((WIDTH, 1))
     z, y, x = zeros((len(root),)), zeros((len(root),)), zeros((len(means),))
+    scale, uniform = zeros((len(df),)), zeros((len(guessing),))
     for first in range(0, len(normals), WIDTH):
         load(z, first, normals)
+        load(scale, first, squares)
+        load(uniform, first, uniforms)
         _product(root, z, y)
+        for k in range(len(df)):
+            scale[k] = sqrt(df[k] / scale[k])
         for i in range(len(y)):
+            if mixed[i] >= 0:
+                y[i] *= scale[mixed[i]]
             y[i] = cubics[i, 0] + y[i] * (
                 cubics[i, 1] + y[i] * (cubics[i, 2] + y[i] * cubics[i, 3])
             )
+            if tabled[i] >= 0:
+                _look_up(y[i : i + 1], tables[tabled[i]], steps[tabled[i]], floats)
         _product(weights, y, x)
         for i in range(len(x)):
             x[i] += means[i]
             if thresholds[i, 0] < np.inf:
                 x[i] = _category(x[i], thresholds[i])
+        for i in range(len(guessing)):
+            x[i] = where(uniform[i] < guessing[i], 2.0, x[i])
         store(x, first, cases)
     return cases
-
-
-def shapes(
-    rules: Sequence[Nonnormal], ram: Ram, group: int, values: Values
-) -> tuple[ByVariable, ByVariable]:
-    """The cubics of non-normal observed variables, and those of latent variables and errors."""
-    layout = ram.layout
-    observed: ByVariable = {}
-    residual: ByVariable = {}
-    for rule in rules:
-        moments = number(rule.skewness, values), number(rule.kurtosis, values)
-        variables = rule.variables if rule.variables or rule.errors else layout.observed
-        for name in variables if any(moments) else ():
-            if name in layout.latent and ram.paths[group, layout.index[name], :-1].any():
-                raise InputError(f"'{name}' depends on other variables; name it under `errors`")
-            _give(
-                observed if name in layout.observed else residual, name, fleishman.cubic(*moments)
-            )
-        for name in rule.errors if any(moments) else ():
-            _give(residual, name, fleishman.cubic(*moments))
-    if observed and residual:
-        raise InputError("shape either observed variables, or latent variables and errors")
-    return observed, residual
-
-
-def cuts(rules: Sequence[Ordinal], observed: Sequence[str], values: Values) -> ByVariable:
-    """The thresholds of each ordinal item."""
-    found: ByVariable = {}
-    for rule in rules:
-        thresholds = tuple(number(threshold, values) for threshold in rule.thresholds)
-        if (np.diff(thresholds) <= 0).any():
-            raise InputError(f"thresholds must increase, but are {list(thresholds)}")
-        for name in rule.variables or observed:
-            _give(found, name, thresholds)
-    return found
-
-
-def _give(found: ByVariable, name: str, numbers: tuple[float, ...]) -> None:
-    if name in found:
-        raise InputError(f"'{name}' is set twice in the same group and condition")
-    found[name] = numbers
-
-
-def recipes(
-    populations: Ram,
-    group: int,
-    names: Sequence[str],
-    shaped: tuple[ByVariable, ByVariable],
-    thresholds: ByVariable,
-) -> list[Recipe]:
-    """One for each of `populations`, (reps, groups, m, m), in which the same sources must vary.
-
-    The sources are the variables themselves or, if any has a shape, the model's residuals.
-    """
-    (observed, residual), implied = shaped, populations.implied
-    at = [populations.layout.index[name] for name in names]
-    if residual:
-        sources, covariances = populations.layout.names, populations.residuals[:, group]
-        effects = implied.effects[:, group, at]
-    else:
-        sources, covariances = tuple(names), implied.covariances[:, group, at][..., at]
-        effects = np.eye(len(at))
-    variances = covariances.diagonal(0, 1, 2)
-    if ((variances > 0) != (variances[0] > 0)).any():
-        raise InputError("a variance is 0 in only some of the populations")
-    varying = np.flatnonzero(variances[0] > 0)
-    sources = tuple(sources[i] for i in varying)
-    sd = np.sqrt(variances[:, None, varying])
-    cubics = np.array([(residual or observed).get(name, fleishman.NORMAL) for name in sources])
-    with located("nonnormal"):
-        roots = _root(covariances[:, varying][..., varying] / (sd * sd.mT), cubics, sources)
-    table = np.full((len(names), max(map(len, thresholds.values()), default=1)), np.inf)
-    for name, numbers in thresholds.items():
-        table[names.index(name), : len(numbers)] = numbers
-    arrays = roots, effects[..., varying] * sd, implied.means[:, group, at]
-    each = zip(*map(np.ascontiguousarray, arrays), strict=True)
-    return [Recipe(root, cubics, weights, means, table) for root, weights, means in each]
-
-
-def _root(correlations: np.ndarray, cubics: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    normal = fleishman.normal_correlations(correlations, cubics, names)
-    try:
-        # The ridge admits a latent variable that an indicator measures without error.
-        return np.linalg.cholesky(normal + 1e-12 * np.eye(len(cubics)))
-    except np.linalg.LinAlgError:
-        raise InputError(
-            "these shapes and correlations cannot hold together: the normal variables behind "
-            "them would need a correlation matrix that is not positive definite"
-        ) from None

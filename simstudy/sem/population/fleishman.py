@@ -1,10 +1,8 @@
-"""Cubics of normal variables with given skewness, kurtosis and correlations.
+"""Cubics of normal variables with given skewness and kurtosis.
 
-Y = a + b Z + c Z^2 + d Z^3 has mean 0 and variance 1 (Fleishman, 1978), and the Z are correlated
-so that the Y have the correlations wanted (Vale & Maurelli, 1983).
+Y = a + b Z + c Z^2 + d Z^3 has mean 0 and variance 1 (Fleishman, 1978).
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -44,21 +42,3 @@ def cubic(skewness: float, kurtosis: float) -> tuple[float, ...]:
                 "1.6 * skewness^2 - 1.15 and 100"
             )
     return (-bcd[1], *bcd)
-
-
-def normal_correlations(wanted: np.ndarray, cubics: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """The correlations r of the Z, by Newton's method on wanted = k1 r + k2 r^2 + k3 r^3."""
-    _, b, c, d = cubics.T
-    k1, k2, k3 = np.outer(b + 3 * d, b + 3 * d), 2 * np.outer(c, c), 6 * np.outer(d, d)
-    r = wanted
-    for _ in range(100):
-        missed = r * (k1 + r * (k2 + r * k3)) - wanted
-        missed = missed * ~np.eye(len(cubics), dtype=bool)
-        solved = np.abs(missed).max(axis=(-2, -1), keepdims=True) < 1e-9  # in a stack, each alone
-        if solved.all():
-            return r
-        r = np.where(solved, r, np.clip(r - missed / (k1 + r * (2 * k2 + 3 * r * k3)), -1, 1))
-    *_, i, j = worst = np.unravel_index(np.abs(missed).argmax(), missed.shape)
-    raise InputError(
-        f"with these shapes, {names[i]} and {names[j]} cannot correlate {wanted[worst]:.3g}"
-    )

@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.core.errors import InputError
 from simstudy.core.interfaces import Values
 from simstudy.sem.population.cases import Cases
-from simstudy.sem.population.rules import Missing, PlannedMissing, between
+from simstudy.sem.population.rules import Missing, PlannedMissing, between, shares_of
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ class ByPlan:
 
 def by_chance(rules: Sequence[Missing], observed: Sequence[str], values: Values) -> list[ByChance]:
     mechanisms = []
-    for rule in rules:
+    for rule in (rule for rule in rules if not rule.waves):
         variables = rule.variables or [name for name in observed if name not in rule.scored()]
-        rate = between(rule.rate, values, "rate", 0, 1)
+        rate = between(rule.rates[0], values, "rate", 0, 1)
         strength = between(rule.strength or 0, values, "strength", -1, 1)
         if not variables:
             raise InputError("the score reads every variable; say which `variables` go missing")
@@ -70,10 +70,7 @@ def by_plan(
 ) -> list[ByPlan]:
     mechanisms = []
     for rule in rules:
-        equal = [1 / len(rule.patterns)] * len(rule.patterns)
-        shares = np.array([between(s, values, "a share", 0, 1) for s in rule.shares or equal])
-        if abs(shares.sum() - 1) > 1e-9:
-            raise InputError(f"the shares add up to {shares.sum():g}, not 1")
+        shares = shares_of(rule.shares, len(rule.patterns), values)
         patterns = np.array([[name in left for name in observed] for left in rule.patterns])
         if patterns[shares > 0].any():
             mechanisms.append(ByPlan(patterns, shares.cumsum()[:-1]))

@@ -1,9 +1,11 @@
 """A population's model: every value is written out, as an expression in the factors."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar
+from itertools import chain
+from math import isclose
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,8 +15,12 @@ from simstudy.core.interfaces import Generator
 from simstudy.core.sample import Sample
 from simstudy.core.streams import Streams
 from simstudy.sem.ram import Layout, Position, Ram, per_group
-from simstudy.sem.syntax import CONSTANT, Term, read
+from simstudy.sem.syntax import CONSTANT, SCALE, THRESHOLD, Syntax, Term, read
 from simstudy.sem.truth import Paths, Thresholds
+
+if TYPE_CHECKING:
+    from simstudy.sem.population.misfit import ModelError
+    from simstudy.sem.population.stack import Populations
 
 LABELS = (
     ". In a population a name before * is a factor or a derived value; "
@@ -30,20 +36,30 @@ class SemGenerator(Generator):
 
     ram: Ram
     varied: Paths = ()  # those whose values the design sets
-
-    @property
-    def cuts(self) -> Thresholds:
-        """The thresholds of the variables that are cut into categories."""
-        return {}
+    cuts: Thresholds = field(default_factory=dict)  # in the units of the uncut variables
+    logistic: frozenset[str] = frozenset()  # the items whose residuals are logistic
+    guessing: frozenset[str] = frozenset()  # the items that can be guessed
+    error: "ModelError | None" = None  # by which the observed covariances depart from `ram`'s
 
     @property
     def keeps_moments(self) -> bool:
-        """Whether the complete rows have the means and covariances of `ram`."""
+        """Whether the complete rows have the means and covariances of `ram`, with any `error`."""
         return True
 
-    def draw_each(self, streams: Streams, replications: range, populations: Ram) -> Sample:
-        """As `draw`, with other parameters in each replication: (reps, groups, m, m)."""
+    def draw_each(
+        self, streams: Streams, replications: range, populations: "Populations"
+    ) -> Sample:
+        """As `draw`, with another population in each replication."""
         raise NotImplementedError
+
+
+class Given(NamedTuple):
+    """A value that a rule fixes in one group, so that the model need not write it."""
+
+    group: int
+    term: tuple[str, str, str]
+    value: float
+    by: str
 
 
 @dataclass(frozen=True)
@@ -53,9 +69,11 @@ class PopulationModel:
     expressions: tuple[str, ...]  # each distinct one
     choice: np.ndarray  # (groups, entries), into `expressions`
     standardized: tuple[int, ...] = ()  # the variables whose total variance is made 1
+    thresholds: dict[str, tuple[tuple[str, ...], ...]] = field(default_factory=dict)  # by group
+    restated: tuple[tuple[Given, str], ...] = ()  # each with the value that the model writes
 
     def names(self) -> set[str]:
-        return names_in(self.expressions)
+        return names_in(self.expressions, self.thresholds)
 
     @cached_property
     def varied(self) -> Paths:
@@ -66,6 +84,12 @@ class PopulationModel:
 
     def at(self, values: Mapping[str, Any]) -> Ram:
         """The matrices at one condition's factor levels and derived values."""
+        for given, text in self.restated:
+            if not isclose(number(text, values), given.value, rel_tol=1e-3, abs_tol=1e-9):
+                raise InputError(
+                    f"{given.by} makes '{' '.join(given.term)}' {given.value:.4g}, but the model "
+                    f"has {number(text, values):.4g}; leave it out of the model"
+                )
         numbers = np.array([number(text, values) for text in self.expressions])
         ram = self._filled(numbers)
         for g, i in np.argwhere(ram.residuals[:, self.standardized, self.standardized] < 0):
@@ -112,33 +136,78 @@ class PopulationModel:
 
 
 @lru_cache(maxsize=64)
-def population_model(text: str, groups: int, standardized: bool = False) -> PopulationModel:
+def population_model(
+    text: str, groups: int, standardized: bool = False, given: tuple[Given, ...] = ()
+) -> PopulationModel:
     """Read a population. Intercepts and covariances left out are 0; nothing else has a default."""
     syntax = read(text)
-    for name in syntax.definitions:
-        raise InputError(f"'{name} :=' belongs in the analysis model, not in the population")
+    _refuse_analysis_syntax(syntax)
     layout = Layout.of(syntax.terms)
-    entries: dict[Position, tuple[str, ...]] = {}
-    for term in syntax.terms:
+    written: dict[Position, tuple[str, ...]] = {}
+    for term in (term for term in syntax.terms if term.op != THRESHOLD):
         position = layout.position(term.lhs, term.op, term.rhs)
-        if position in entries:
+        if position in written:
             term.place.fail(f"this parameter has been given a value already{LABELS}")
-        entries[position] = _values(term, groups)
+        written[position] = _values(term, groups)
+    entries = {position: list(texts) for position, texts in written.items()}
+    restated = []
+    for one in given:
+        if (position := layout.position(*one.term)) in written:
+            restated.append((one, written[position][one.group]))
+        entries.setdefault(position, [""] * groups)[one.group] = repr(one.value)
     unwritten = []
     for i, name in enumerate(layout.observed + layout.latent):
-        if layout.position(name, "~~", name) in entries:
+        variances = entries.setdefault(layout.position(name, "~~", name), [""] * groups)
+        if all(variances):
             continue
-        if not standardized:
+        if any(variances) or not standardized:
+            cure = "" if any(variances) else ", or standardized = true for a total variance of 1"
             raise InputError(
-                f"the variance of '{name}' is not given; add '{name} ~~ VALUE*{name}', or "
-                "standardized = true for a total variance of 1"
+                f"the variance of '{name}' is not given; add '{name} ~~ VALUE*{name}'{cure}"
             )
-        entries[layout.position(name, "~~", name)] = ("0",) * groups
         unwritten.append(i)
-    expressions = tuple(dict.fromkeys(text for texts in entries.values() for text in texts))
-    at = {text: i for i, text in enumerate(expressions)}
-    choice = np.array([[at[text] for text in texts] for texts in entries.values()]).T
-    return PopulationModel(layout, np.array(list(entries)), expressions, choice, tuple(unwritten))
+    table = [[text or "0" for text in texts] for texts in entries.values()]
+    at = {text: i for i, text in enumerate(dict.fromkeys(chain.from_iterable(table)))}
+    choice = np.array([[at[text] for text in texts] for texts in table]).T
+    thresholds = _thresholds(syntax.terms, layout, groups)
+    positions = np.array(list(entries))
+    return PopulationModel(
+        layout, positions, tuple(at), choice, tuple(unwritten), thresholds, tuple(restated)
+    )
+
+
+def _refuse_analysis_syntax(syntax: Syntax) -> None:
+    elsewhere = "belongs in the analysis model, not in the population"
+    for name in syntax.definitions:
+        raise InputError(f"'{name} :=' {elsewhere}")
+    for name, _ in syntax.instruments:
+        raise InputError(f"'{name} |~' {elsewhere}")
+    for constraint in syntax.constraints:
+        constraint.place.fail(f"a constraint {elsewhere}")
+    for term in syntax.terms:
+        if term.settings:
+            term.place.fail(f"{term.settings[0][0]}() {elsewhere}")
+        if term.op == SCALE:
+            term.place.fail(f"a scale factor {elsewhere}; give the variance of '{term.lhs}'")
+
+
+def _thresholds(
+    terms: Sequence[Term], layout: Layout, groups: int
+) -> dict[str, tuple[tuple[str, ...], ...]]:
+    """Each item's thresholds in each group."""
+    found: dict[str, dict[int, Term]] = {}
+    for term in (term for term in terms if term.op == THRESHOLD):
+        if term.lhs in layout.latent:
+            term.place.fail(f"'{term.lhs}' is latent, but thresholds are for observed variables")
+        if found.setdefault(term.lhs, {}).setdefault(int(term.rhs[1:]), term) is not term:
+            term.place.fail(f"this parameter has been given a value already{LABELS}")
+    for name, own in found.items():
+        if lacking := {*range(1, max(own))} - own.keys():
+            own[max(own)].place.fail(f"'{name}' lacks the threshold t{min(lacking)}")
+    return {
+        name: tuple(zip(*(_values(own[k], groups) for k in sorted(own)), strict=True))
+        for name, own in found.items()
+    }
 
 
 def _values(term: Term, groups: int) -> tuple[str, ...]:

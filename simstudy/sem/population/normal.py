@@ -12,7 +12,7 @@ from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, flat, load, store, zeros
 from simstudy.kernels.linalg import dot
 from simstudy.sem.population.model import SemGenerator
-from simstudy.sem.ram import Ram
+from simstudy.sem.population.stack import Populations
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +30,12 @@ class NormalGenerator(SemGenerator):
         means, covariances = self._drawn(streams, replications, self.normal.means[0], roots)
         return self._sample(streams, replications, means, covariances)
 
-    def draw_each(self, streams: Streams, replications: range, populations: Ram) -> Sample:
+    def draw_each(self, streams: Streams, replications: range, populations: Populations) -> Sample:
         """Moments of standard normal data, carried to each population by its mu and L."""
-        (groups, p), implied = self.normal.means[0].shape, populations.implied
+        (groups, p), implied = self.normal.means[0].shape, populations.ram.implied
         unit = np.zeros((groups, p)), np.tile(np.eye(p), (groups, 1, 1))
         means, covariances = self._drawn(streams, replications, *unit)
-        roots = np.linalg.cholesky(implied.covariances[..., :p, :p])
+        roots = np.linalg.cholesky(populations.covariances[..., :p, :p])
         means = implied.means[..., :p] + (roots @ means[..., None])[..., 0]
         covariances = roots @ covariances @ np.ascontiguousarray(roots.mT)
         return self._sample(streams, replications, means, (covariances + covariances.mT) / 2)

@@ -11,11 +11,12 @@ from simstudy.core.errors import InputError, located
 from simstudy.core.interfaces import Values
 from simstudy.core.sample import Rows, Sample
 from simstudy.core.streams import Streams
-from simstudy.sem.population import cases, missing, selection
-from simstudy.sem.population.cases import ByVariable, Cases, Recipe
+from simstudy.sem.population import dropout, missing, selection
+from simstudy.sem.population.cases import Cases, Recipe
 from simstudy.sem.population.model import SemGenerator
-from simstudy.sem.ram import Ram
-from simstudy.sem.truth import Thresholds
+from simstudy.sem.population.recipes import recipes
+from simstudy.sem.population.shapes import Shapes
+from simstudy.sem.population.stack import Populations
 
 
 @dataclass(frozen=True)
@@ -23,31 +24,33 @@ class Group:
     """How one group's rows arise. It is `plain` if they are simply normal."""
 
     cases: Cases
-    recipes_for: Callable[[Ram], list[Recipe]]
+    recipes_for: Callable[[Populations], list[Recipe]]
     selected: selection.Draw
-    mechanisms: Sequence[missing.ByChance | missing.ByPlan]
+    mechanisms: Sequence[missing.ByChance | missing.ByPlan | dropout.Dropout]
     plain: bool
-    thresholds: ByVariable
     keeps_moments: bool
 
     @classmethod
-    def under(cls, rules: Mapping[str, Any], ram: Ram, group: int, values: Values) -> "Group":
+    def under(
+        cls,
+        rules: Mapping[str, Any],
+        population: Populations,
+        shaped: Shapes,
+        group: int,
+        values: Values,
+    ) -> "Group":
         """The group at one condition, given the rules of each kind that hold there."""
-        observed = ram.layout.observed
-        with located("nonnormal"):
-            shaped = cases.shapes(rules["nonnormal"], ram, group, values)
-        with located("ordinal"):
-            thresholds = cases.cuts(rules["ordinal"], observed, values)
+        layout = population.ram.layout
+        observed = layout.observed
         with located("missing"):
             by_chance = missing.by_chance(rules["missing"], observed, values)
+            by_wave = dropout.by_wave(rules["missing"], observed, values)
         with located("planned"):
             by_plan = missing.by_plan(rules["planned"], observed, values)
         scored = {name for kind in rules.values() for rule in kind for name in rule.scored()}
-        names = observed + tuple(name for name in ram.layout.latent if name in scored)
-        recipes_for = partial(
-            cases.recipes, group=group, names=names, shaped=shaped, thresholds=thresholds
-        )
-        source = Cases(names, recipes_for(ram[None])[0], values)
+        names = observed + tuple(name for name in layout.latent if name in scored)
+        recipes_for = partial(recipes, group=group, names=names, shaped=shaped)
+        source = Cases(names, recipes_for(population)[0], values)
         for kind in ("selection", "missing"):
             with located(kind):
                 for score in filter(None, (rule.score for rule in rules[kind])):
@@ -55,21 +58,21 @@ class Group:
         with located("selection"):
             selector = selection.in_force(rules["selection"], values)
             selected = selection.selecting(selector, source)
-        keeps_moments = not (thresholds or selector or by_chance or by_plan)
+        mechanisms = *by_chance, *by_plan, *by_wave
+        is_cut = np.isfinite(source.recipe.thresholds).any()
+        keeps_moments = not (is_cut or selector or mechanisms)
         plain = keeps_moments and not any(shaped)
-        return cls(
-            source, recipes_for, selected, [*by_chance, *by_plan], plain, thresholds, keeps_moments
-        )
+        return cls(source, recipes_for, selected, mechanisms, plain, keeps_moments)
 
-    def cases_in(self, populations: Ram) -> list[Cases | None]:
+    def cases_in(self, populations: Populations) -> list[Cases | None]:
         """Its cases in each of some populations; None where its shapes cannot hold there."""
         try:
-            recipes = self.recipes_for(populations)
+            found = self.recipes_for(populations)
         except InputError:
-            if not (half := len(populations.paths) // 2):
+            if not (half := len(populations) // 2):
                 return [None]
             return self.cases_in(populations[:half]) + self.cases_in(populations[half:])
-        return [Cases(self.cases.names, recipe, self.cases.values) for recipe in recipes]
+        return [Cases(self.cases.names, recipe, self.cases.values) for recipe in found]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +83,6 @@ class RealisticGenerator(SemGenerator):
     random_sizes: bool
 
     @property
-    def cuts(self) -> Thresholds:
-        members = enumerate(self.members)
-        return {(g, name): cut for g, member in members for name, cut in member.thresholds.items()}
-
-    @property
     def keeps_moments(self) -> bool:
         return all(member.keeps_moments for member in self.members)
 
@@ -92,7 +90,7 @@ class RealisticGenerator(SemGenerator):
         sources = [member.cases for member in self.members]
         return self._drawn(streams, replications, [sources] * len(replications))
 
-    def draw_each(self, streams: Streams, replications: range, populations: Ram) -> Sample:
+    def draw_each(self, streams: Streams, replications: range, populations: Populations) -> Sample:
         found = list(zip(*(member.cases_in(populations) for member in self.members), strict=True))
         sources = [[c or m.cases for c, m in zip(own, self.members, strict=True)] for own in found]
         invalid = np.array([not all(own) for own in found])
@@ -105,7 +103,8 @@ class RealisticGenerator(SemGenerator):
         rows = Rows(np.empty((*shape, len(self.variables))), np.empty(shape, np.int32))
         for values, group, replication, own in zip(*rows, replications, sources, strict=True):
             self._fill(values, group, streams.rng("cases", replication), own)
-        ordinal = tuple(n for n in self.variables if all(n in m.thresholds for m in self.members))
+        groups = range(len(self.groups))
+        ordinal = tuple(n for n in self.variables if all((g, n) in self.cuts for g in groups))
         return Sample(
             self.variables, self.groups, replications, None, lambda: rows, streams, ordinal=ordinal
         )
