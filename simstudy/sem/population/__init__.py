@@ -164,7 +164,7 @@ class SemPopulation(Population):
         normal = Moments(np.array([sizes], float), means[..., :p], covariances[..., :p, :p])
         return NormalGenerator(**shared, normal=normal), population
 
-    def _holding(self, group: str, values: Values) -> dict[str, list[rules.Rule]]:
+    def _holding(self, group: str, values: Values) -> dict[str, list[Any]]:
         """The rules of each kind that hold in one group and condition."""
         return {
             kind: [rule for rule in getattr(self, kind) if rule.holds(group, values)]

@@ -107,9 +107,9 @@ def normal_correlations(
         stepped[:, i, j] -= missed / slope
         r[is_open] = stepped[is_open].clip(-1, 1)
     rep, pair = np.unravel_index(abs(missed).argmax(), missed.shape)
+    a, b = int(i[pair]), int(j[pair])
     raise InputError(
-        f"with these shapes, {names[i[pair]]} and {names[j[pair]]} cannot correlate "
-        f"{wanted[rep, i[pair], j[pair]]:.3g}"
+        f"with these shapes, {names[a]} and {names[b]} cannot correlate {wanted[rep, a, b]:.3g}"
     )
 
 

@@ -132,7 +132,7 @@ def _error(tangents: _Tangents, target: _Target) -> np.ndarray:
 
     largest = (1 - 1e-6) / -sizes[0]  # beyond it, I + E is not positive definite
     if excess(largest) > 0:
-        error = brentq(excess, 0, largest, xtol=1e-15) * direction
+        error = direction * float(brentq(excess, 0, largest, xtol=1e-15))
         if np.linalg.eigvalsh(tangents.hessian(error))[0] > 0:
             error = tangents.root @ error @ tangents.root.T
             return (error + error.T) / 2

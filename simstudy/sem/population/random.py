@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -79,6 +79,11 @@ class RandomSample(Sample):
 
     populations: Ram
     cuts: ByItem[np.ndarray]  # (reps, k)
+
+    def _part(self, at: slice) -> Sample:
+        cuts = {item: thresholds[at] for item, thresholds in self.cuts.items()}
+        part = cast(RandomSample, super()._part(at))
+        return replace(part, populations=self.populations[at], cuts=cuts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,8 @@ from simstudy.sem.population.recipes import recipes
 from simstudy.sem.population.shapes import Shapes
 from simstudy.sem.population.stack import Populations
 
+Mechanism = missing.ByChance | missing.ByPlan | dropout.Dropout
+
 
 @dataclass(frozen=True)
 class Group:
@@ -26,7 +28,7 @@ class Group:
     cases: Cases
     recipes_for: Callable[[Populations], list[Recipe]]
     selected: selection.Draw
-    mechanisms: Sequence[missing.ByChance | missing.ByPlan | dropout.Dropout]
+    mechanisms: Sequence[Mechanism]
     plain: bool
     keeps_moments: bool
 
@@ -58,7 +60,7 @@ class Group:
         with located("selection"):
             selector = selection.in_force(rules["selection"], values)
             selected = selection.selecting(selector, source)
-        mechanisms = *by_chance, *by_plan, *by_wave
+        mechanisms: list[Mechanism] = [*by_chance, *by_plan, *by_wave]
         is_cut = np.isfinite(source.recipe.thresholds).any()
         keeps_moments = not (is_cut or selector or mechanisms)
         plain = keeps_moments and not any(shaped)

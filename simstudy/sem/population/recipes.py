@@ -40,9 +40,10 @@ def recipes(
     thresholds, guessing = (array[:, group] for array in populations.items)
     thresholds = np.pad(thresholds, (*latent, (0, 0)), constant_values=inf)
     arrays = (np.require(array, float, ["C", "W"]) for array in (roots, weights, means, thresholds))
+    chances = (own.copy() if own.any() else np.empty(0) for own in guessing)
     return [
-        Recipe(root, *own, w, m, t, c.copy() if c.any() else np.empty(0))
-        for root, w, m, t, own, c in zip(*arrays, transforms, guessing, strict=True)
+        Recipe(root=root, weights=w, means=m, thresholds=t, guessing=c, **own)
+        for root, w, m, t, c, own in zip(*arrays, chances, transforms, strict=True)
     ]
 
 
@@ -89,19 +90,20 @@ def _roots(correlations: np.ndarray, shapes: Sequence[Shape], names: Sequence[st
         ) from None
 
 
-def _transforms(shapes: Sequence[Shape]) -> tuple[np.ndarray, ...]:
-    """A recipe's fields from `df` to `steps`."""
+def _transforms(shapes: Sequence[Shape]) -> dict[str, np.ndarray]:
+    """A recipe's fields that describe the sources' f."""
     df = {shape.tie: shape.df for shape in shapes if shape.df < inf}
     tabled = list(dict.fromkeys((s.margin, s.df) for s in shapes if s.margin is not None))
-    cuts = [margin.cuts if isinstance(margin, Steps) else [] for margin, _ in tabled]
+    cuts = [margin.cuts if isinstance(margin, Steps) else np.empty(0) for margin, _ in tabled]
     steps = np.full((len(tabled), max([1, *map(len, cuts)])), inf)
     for row, own in zip(steps, cuts, strict=True):
         row[: len(own)] = own
-    return (
-        np.array([*df.values()], float),
-        np.array([[*df].index(s.tie) if s.df < inf else -1 for s in shapes]),
-        np.array([shape.cubic for shape in shapes]),
-        np.array([-1 if s.margin is None else tabled.index((s.margin, s.df)) for s in shapes]),
-        np.array([margins.table(*key) for key in tabled]).reshape(-1, margins.TABLE),
-        steps,
-    )
+    tables = [-1 if s.margin is None else tabled.index((s.margin, s.df)) for s in shapes]
+    return {
+        "df": np.array([*df.values()], float),
+        "mixed": np.array([[*df].index(s.tie) if s.df < inf else -1 for s in shapes]),
+        "cubics": np.array([shape.cubic for shape in shapes]),
+        "tabled": np.array(tables),
+        "tables": np.array([margins.table(*key) for key in tabled]).reshape(-1, margins.TABLE),
+        "steps": steps,
+    }

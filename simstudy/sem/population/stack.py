@@ -74,7 +74,7 @@ class Specification(NamedTuple):
             return Populations(ram, items, None), is_valid
         p = len(ram.layout.observed)
         errors = np.zeros((*ram.paths.shape[:2], p, p))
-        for rep in np.flatnonzero(is_valid):
+        for rep in np.flatnonzero(is_valid).tolist():
             try:
                 errors[rep] = self.error(ram[rep])
             except InputError:
