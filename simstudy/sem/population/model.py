@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import chain
 from math import isclose
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -45,6 +45,15 @@ class SemGenerator(Generator):
     def keeps_moments(self) -> bool:
         """Whether the complete rows have the means and covariances of `ram`, with any `error`."""
         return True
+
+    def with_error(self) -> Self:
+        """The generator whose `ram` takes in the model error, as residual covariances."""
+        if self.error is None:
+            return self
+        p, residuals = len(self.variables), self.ram.residuals.copy()
+        inverse = np.linalg.inv(self.ram.implied.effects[:, :p, :p])
+        residuals[:, :p, :p] += inverse @ self.error(self.ram) @ inverse.mT
+        return replace(self, ram=replace(self.ram, residuals=residuals), error=None)
 
     def draw_each(
         self, streams: Streams, replications: range, populations: "Populations"
