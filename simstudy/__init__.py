@@ -18,6 +18,7 @@ _PUBLIC = {
     "ML": "sem.ml",
     "ROC": "roc_models.method",
     "OLS": "sem.ols",
+    "SAM": "sem.sam",
     "Sample": "core.sample",
     "SemMethod": "sem.method",
     "Solved": "sem.solved",

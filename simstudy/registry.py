@@ -35,6 +35,7 @@ METHODS = {
     "ols": Entry(
         "simstudy.sem.ols:OLS", "Least squares on observed scores", ("fit",), {"se": "pooled"}
     ),
+    "sam": Entry("simstudy.sem.sam:SAM", "Structural after measurement"),
     "roc": Entry("simstudy.roc_models.method:ROC", "ROC analysis", commands=()),
 }
 

@@ -123,13 +123,15 @@ def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **optio
 @_method(registry.methods_of("fit"), "ml", "The estimator.")
 @together(_data, _by, _equalities, _ml, _se, _instruments)
 @_lists("--composites", "LATENT=NAMES", "OLS: the indicators to average.  [default: all]")
+@_choice("--scores", "mean regression bartlett", "OLS: a latent variable's score.  [default: mean]")
+@_lists("--measurement", "BLOCK=LATENTS", "SAM and factor scores: measure these together.")
 @click.option("--meanstructure", is_flag=True, default=None, help="Fit means with one group too.")
 @_list("--estimands", metavar="NAMES", help="Report only these parameters.")
 @_lists("--wald", "TEST=NAMES", "Test that these are all 0.  [default: the := lines]")
 @click.option("--compare", metavar="FILE", help="ML: test against the nested model in this file.")
 @_output
 def fit(compare: str | None, **options: Any) -> None:
-    """Fit a model to real data by ML, 2SLS or OLS.
+    """Fit a model to real data by ML, 2SLS, SAM or OLS.
 
     DATA is a CSV, TSV, Excel, Parquet, SPSS or Stata file of rows, or of published moments.
     """

@@ -11,17 +11,19 @@ from statsmodels.sandbox.regression.gmm import IV2SLS
 
 from simstudy.core.estimates import Estimates
 from simstudy.core.sample import Sample
-from simstudy.cross_checks.refit import Refit, complete_rows
+from simstudy.cross_checks.refit import Refit, Uncheckable, complete_rows
 from simstudy.sem.method import free_parameters
 from simstudy.sem.ols import OLS
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.tsls import TSLS
-from simstudy.sem.tsls.equations import Equation, equations_of
+from simstudy.sem.tsls.equations import Equation
 
 
 def ordinary(method: OLS, sample: Sample, _stored: Estimates) -> Refit:
+    if method.scores != "mean":
+        raise Uncheckable("statsmodels has no factor scores of a confirmatory model")
     table = method.table(len(sample.groups))
-    values, group = complete_rows(table, sample)
+    values, group = complete_rows(method.variables(table), sample)
     _, weights, equations = method.regressions(table)
     x, fits = np.column_stack([values @ weights.T, np.ones(len(values))]), []
     for equation in equations:
@@ -33,12 +35,12 @@ def ordinary(method: OLS, sample: Sample, _stored: Estimates) -> Refit:
 
 def two_stage(method: TSLS, sample: Sample, _stored: Estimates) -> Refit:
     table = method.table(len(sample.groups))
-    values, group = complete_rows(table, sample)
+    values, group = complete_rows(method.variables(table), sample)
     x, fits, sargan = np.column_stack([values, np.ones(len(values))]), [], {}
     wanted = free_parameters(table, method.names_needed(table))
-    for equation in equations_of(table, method.instruments, wanted):
+    for equation in method.equations_for(table, wanted):
         y, regressors = _sides(equation, x, group)
-        own = x[:, [*map(table.layout.observed.index, equation.instruments), -1]]
+        own = x[:, [*map(method.variables(table).index, equation.instruments), -1]]
         instruments = np.hstack([own * (group == g)[:, None] for g in range(table.groups)])
         fitted = IV2SLS(y, regressors, instruments).fit()
         covariance = _covariance(method.se, fitted, fitted.exog_hat, group)

@@ -25,7 +25,7 @@ _MARGIN = 1e-6  # added to semopy's loss, which it makes infinite if it rounds t
 def refit(method: ML, sample: Sample, stored: Estimates) -> Refit | None:
     """The higher of the maxima from the usual start and from ours. None if there is neither."""
     table = method.table(len(sample.groups))
-    values, group = complete_rows(table, sample)
+    values, group = complete_rows(table.layout.observed, sample)
     present = sample.rows(table.layout.observed).group >= 0
     if method.keeps_incomplete_rows and len(group) < present.sum():
         raise Uncheckable("semopy cannot fit this kind of model to incomplete rows by FIML")

@@ -9,7 +9,6 @@ from simstudy.core.estimates import Estimates
 from simstudy.core.sample import Sample
 from simstudy.sem.method import SemMethod, free_parameters
 from simstudy.sem.solved import Solved
-from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.signs import open_signs
 
 
@@ -26,9 +25,9 @@ class Uncheckable(Exception):
     """The other library cannot fit this. The message says why."""
 
 
-def complete_rows(table: ParameterTable, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """The values and groups of the rows that have all of the model's variables."""
-    values, group = (array[0] for array in sample.rows(table.layout.observed))
+def complete_rows(variables: Sequence[str], sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """The values and groups of the rows that have all of the `variables`."""
+    values, group = (array[0] for array in sample.rows(variables))
     complete = (group >= 0) & ~np.isnan(values).any(axis=1)
     return values[complete], group[complete]
 

@@ -18,7 +18,6 @@ from simstudy.readers.columns import Levels, numbers
 from simstudy.readers.options import FileOptions
 from simstudy.readers.screening import screen, screened_levels
 from simstudy.real_data import moment_tables
-from simstudy.sem.table import ParameterTable
 
 Data: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, Any]
 Fault = tuple[int, int, str, str]  # a cohort, a group, a status and the reason
@@ -79,9 +78,11 @@ class Source:
         alike = [c for c, text in typed.items() if variable in (as_name(text), as_name(text, "."))]
         return alike[0] if len(alike) == 1 else variable
 
-    def dataset(self, table: ParameterTable, keep_incomplete: bool) -> "Dataset":
+    def dataset(
+        self, variables: tuple[str, ...], has_means: bool, keep_incomplete: bool
+    ) -> "Dataset":
         """The variables of a model. `keep_incomplete` keeps the rows that FIML can use."""
-        variables, groups = table.layout.observed, len(self.groups.names)
+        groups = len(self.groups.names)
         columns = [self.column_of(name) for name in variables]
         cell = self.cohorts.codes * groups + self.groups.codes
         cell[(self.groups.codes < 0) | (self.cohorts.codes < 0)] = -1
@@ -90,7 +91,7 @@ class Source:
             if moment_tables.holds_moments(self.frame):
                 divisor = self.reading.divisor or "n-1"
                 cells = moment_tables.RowCells(cell, self.describe_cell, shape)
-                moments = moment_tables.read(self.frame, columns, cells, divisor, table.has_means)
+                moments = moment_tables.read(self.frame, columns, cells, divisor, has_means)
                 return Dataset(self, variables, moments, None, {})
             if self.reading.divisor:
                 raise InputError("a divisor describes published moments, but these are rows")

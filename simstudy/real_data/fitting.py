@@ -33,8 +33,8 @@ def fit(
             groups to use, in order; `by`, the column of the cohorts; `divisor`, that of published
             moments, "n-1" (the default) or "n"; and a file's `sheet`, `na`, `names`, `skip` and
             `encoding`. The rest are the method's, as in a design: `equal`, `partial`, `estimator`,
-            `missing`, `information`, `compare`, `se`, `instruments`, `composites`, `wald`,
-            `estimands`, `meanstructure`.
+            `missing`, `information`, `compare`, `se`, `instruments`, `composites`, `scores`,
+            `measurement`, `wald`, `estimands`, `meanstructure`.
     """
     reading, own = split_options(options, alpha)
     chosen = build_method(method, model, own)
@@ -99,7 +99,7 @@ def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     listed = ", ".join(map(repr, groups[:10])) + (", ..." if len(groups) > 10 else "")
     with located(f"with the groups {listed}") if len(groups) > 1 else nullcontext():
         table = method.table(len(groups))
-    dataset = source.dataset(table, method.keeps_incomplete_rows)
+    dataset = source.dataset(method.variables(table), table.has_means, method.keeps_incomplete_rows)
     memory_needs.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
     return completed(method, table), dataset
 

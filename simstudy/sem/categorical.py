@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import PrivateAttr
@@ -18,6 +18,9 @@ from simstudy.sem.method import SemMethod
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.roles import Conventions, Roles
 from simstudy.sem.syntax import SCALE, THRESHOLD, read
+from simstudy.sem.table import ParameterTable
+from simstudy.sem.targets import NO_MISFIT, exact_sample
+from simstudy.sem.truth.items import thresholds_in
 
 MAX_CATEGORIES = 20
 _TRIAL_DRAWS = 20
@@ -37,6 +40,9 @@ class Responses(NamedTuple):
 
 class CategoricalMethod(SemMethod):
     """A method whose table has thresholds. `knowing` gives it the categories of its data."""
+
+    takes_unasked_items: ClassVar[bool] = False  # which some group was never given
+    tests_whole_model: ClassVar[bool] = True  # as `chisq`
 
     ordered: Names = ()
     _levels: Levels | None = PrivateAttr(None)
@@ -111,6 +117,29 @@ class CategoricalMethod(SemMethod):
             return self.for_population(generator).estimands_in(generator, values)
         return super().estimands_in(generator, values)
 
+    def test_names(self, groups: tuple[str, ...]) -> list[str]:
+        if not (table := self.table(len(groups))).categories:
+            return super().test_names(groups)
+        return ["chisq"] * bool(self.tests_whole_model and table.df) + list(self.rivals())
+
+    def foreign_items(self, generator: SemGenerator) -> frozenset[str]:
+        is_logistic = self.conventions().link == "logit"
+        return frozenset(
+            name
+            for name, _ in self.levels
+            if name in generator.guessing or (name in generator.logistic) != is_logistic
+        )
+
+    def exact_fit(self, generator: SemGenerator) -> tuple[np.ndarray, dict[str, float]]:
+        """By least squares on the latent responses' moments, whatever their distribution."""
+        if not (table := self.table(len(generator.groups))).categories:
+            return super().exact_fit(generator)
+        theta, misfit = _least_squares(table, generator)
+        misfits = {"chisq": misfit} if "chisq" in self.test_names(generator.groups) else {}
+        for name, rival in self.rivals().items():
+            misfits[name] = abs(_least_squares(rival.table(table.groups), generator)[1] - misfit)
+        return theta if misfit < NO_MISFIT else np.full(table.size, np.nan), misfits
+
     def responses(self, sample: Sample) -> Responses:
         """Incomplete rows are left out. A method that keeps them still needs the covariates."""
         table = self.table(len(sample.groups))
@@ -130,10 +159,21 @@ class CategoricalMethod(SemMethod):
             required = np.array(table.covariate_columns, int)
         _code(np.require(values, float, ["C", "W"]), required, table.ordered_columns, scores, found)
         used = np.count_nonzero(found.counts, axis=3)
+        if self.takes_unasked_items:
+            used = np.where(used == 0, list(table.categories.values()), used)
         lacking = (used < list(table.categories.values())).any(axis=(1, 2))
         faults = [found.status > 0, (used < 2).any(axis=(1, 2)), lacking]
         statuses = [Status.INVALID_DATA, Status.CONSTANT_SCORE, Status.TOO_FEW_CATEGORIES]
         return found._replace(status=np.select(faults, statuses, Status.OK).astype(np.int8))
+
+
+def _least_squares(table: ParameterTable, generator: SemGenerator) -> tuple[np.ndarray, float]:
+    from simstudy.sem.wls.exact import exact_fit  # which imports this module
+
+    moments = exact_sample(generator, np.ones(table.groups)).moments(table.layout.observed)
+    return exact_fit(
+        table, moments.means[0], moments.covariances[0], thresholds_in(table, generator.cuts)
+    )
 
 
 @lru_cache(maxsize=64)

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator, model_validator
 
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.core.estimates import Estimates, Test
+from simstudy.core.estimates import Estimates, Status, Test
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
 from simstudy.core.sample import Moments, Sample
 from simstudy.core.settings import Names, listed
@@ -23,10 +23,12 @@ from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import Term, canonical, check_syntax, read
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.targets import (
+    NO_MISFIT,
     check_orientable,
     exact_sample,
     random_targets,
     replication_truths,
+    reproduces,
     stated_targets,
     targets,
 )
@@ -45,6 +47,7 @@ class SemMethod(Method):
     estimates_variances: ClassVar[bool] = True  # if not, a fit does not list the fixed ones either
     uses_composites: ClassVar[bool] = False  # in place of latent variables
     takes_constraints: ClassVar[bool] = False  # other than fixed values and shared parameters
+    resampler: ClassVar[str] = "simstudy.sem.resampler:SemResampler"
 
     model: str
     estimands: Names = ()
@@ -79,6 +82,10 @@ class SemMethod(Method):
                     "constraints that equate two labels, or a label and a number"
                 )
         return table
+
+    def variables(self, table: ParameterTable) -> tuple[str, ...]:
+        """Those that it reads from the data: the model's, and then any others."""
+        return table.layout.observed
 
     @abstractmethod
     def check(self, table: ParameterTable) -> None:
@@ -149,7 +156,7 @@ class SemMethod(Method):
     def _rows_left_out(self, table: ParameterTable, sample: Sample) -> np.ndarray | None:
         if sample.known_moments is not None:
             return None
-        values, group = sample.rows(table.layout.observed)
+        values, group = sample.rows(self.variables(table))
         if not (missing := np.isnan(values)).any():
             return np.zeros(len(sample))
         left_out = missing.all(axis=2) if self.keeps_incomplete_rows else missing.any(axis=2)
@@ -172,9 +179,32 @@ class SemMethod(Method):
         if isinstance(generator, SemGenerator):
             check_orientable(found := targets(self, generator), generator)
             return found.estimands
-        moments = generic_point(table)[1]
-        any_sample = Sample(table.layout.observed, generator.groups, known_moments=moments)
-        return stated_targets(self, generator, any_sample).estimands
+        return stated_targets(self, generator).estimands
+
+    def exact_fit(self, generator: SemGenerator) -> tuple[np.ndarray, dict[str, float]]:
+        """Parameters that give the population's moments, or NaN; and its tests' statistics."""
+        plain, sample = self.on_moments(), exact_sample(generator, np.ones(len(generator.groups)))
+        solved = plain.solve(sample, ())
+        misfits = {
+            name: test.statistic[0] for name, test in plain.model_tests(solved, sample).items()
+        }
+        converged = solved.status[0] <= Status.IMPROPER
+        is_exact = converged and all(misfits[name] < NO_MISFIT for name in solved.tests)
+        if "chisq" not in solved.tests and np.isfinite(solved.theta).all():
+            fitted = solved.table.ram(solved.theta)
+            is_exact = is_exact and reproduces(fitted, solved.table.has_means, sample)
+        return solved.theta[0] if is_exact else np.full(solved.table.size, np.nan), misfits
+
+    def foreign_items(self, generator: SemGenerator) -> frozenset[str]:
+        """The ordered variables whose responses arise in another way than it assumes."""
+        return frozenset()
+
+    def test_names(self, groups: tuple[str, ...]) -> list[str]:
+        """The tests of the model's own constraints."""
+        plain, table = self.on_moments(), self.table(len(groups))
+        moments = generic_moments(table, len(self.variables(table)))
+        sample = Sample(self.variables(table), groups, known_moments=moments)
+        return list(plain.model_tests(plain.solve(sample, ()), sample))
 
     def _check_labels(self, table: ParameterTable, names: set[str]) -> None:
         """Refuse `rho*y` if rho is a factor: it fixes a value in a population, but not here.
@@ -245,20 +275,28 @@ class SemFitter(Fitter):
     generator: SemGenerator
 
     def __call__(self, sample: Sample) -> Estimates:
-        true: dict[str, np.ndarray] = {}
-        rows = weights = None
-        if isinstance(sample, RandomSample):
-            true, rows = replication_truths(self.method, self.generator, sample.populations)
-        if open_signs(self.method.table(len(sample.groups))):
-            found = targets(self.method, self.generator)
-            weights = found.weights * (found.rows if rows is None else rows)
+        true, rows = self._truths(sample)
+        weights = self._weights(rows)
         estimates = self.method(sample) if weights is None else self.method.fitted(sample, weights)
         return estimates.with_true(true)
 
-    def true_values(self, sample: Sample) -> Mapping[str, np.ndarray]:
+    def weights(self, sample: Sample) -> np.ndarray | None:
+        """What `fitted` orients these replications by; None if the model leaves no sign open."""
+        return self._weights(self._truths(sample)[1])
+
+    def _weights(self, rows: np.ndarray | None) -> np.ndarray | None:
+        if not open_signs(self.method.table(len(self.generator.groups))):
+            return None
+        found = targets(self.method, self.generator)
+        return found.weights * (found.rows if rows is None else rows)
+
+    def _truths(self, sample: Sample) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
         if not isinstance(sample, RandomSample):
-            return {}
-        return replication_truths(self.method, self.generator, sample.populations)[0]
+            return {}, None
+        return replication_truths(self.method, self.generator, sample)
+
+    def true_values(self, sample: Sample) -> Mapping[str, np.ndarray]:
+        return self._truths(sample)[0]
 
     def limits(self) -> dict[str, float]:
         if not self.generator.keeps_moments:
@@ -305,3 +343,12 @@ def generic_point(table: ParameterTable) -> tuple[np.ndarray, Moments]:
     return theta[None, :-1], Moments(
         counts, implied.means[..., :p], implied.covariances[..., :p, :p]
     )
+
+
+def generic_moments(table: ParameterTable, variables: int) -> Moments:
+    """Those of `generic_point`, and of further variables that are related to all of the model's."""
+    counts, means, covariances = generic_point(table)[1]
+    p = means.shape[-1]
+    mix = np.vstack([np.eye(p), np.random.default_rng(0).normal(size=(variables - p, p))])
+    noise = np.diag(np.arange(variables) >= p)
+    return Moments(counts, means @ mix.T, mix @ covariances @ mix.T + noise)

@@ -42,7 +42,8 @@ class _Classes:
         if first == second or (first in self.fixed and second in self.fixed):
             return "is redundant: the rest of the model implies it"
         self.parents[second] = first
-        self.fixed |= dict.fromkeys([first] if values else [], max(values, default=0.0))
+        if second in self.fixed:
+            self.fixed[first] = self.fixed[second]
         return ""
 
 

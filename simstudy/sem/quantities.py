@@ -1,7 +1,7 @@
 """Quantities made of a model's parameters: `:=` lines, and standardised values `std(NAME)`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -89,6 +89,17 @@ def standardized(table: "ParameterTable", values: np.ndarray, variances: np.ndar
     first, second, p, q = scaling(table)
     known = np.concatenate([values, variances.ravel()])
     return values * known[first] ** p * known[second] ** q
+
+
+@np.errstate(all="ignore")
+def evaluated(table: "ParameterTable", names: Sequence[str], known: np.ndarray) -> list[np.ndarray]:
+    """The quantities `names`, for each set of `known` rows, which total variances follow."""
+    needed, m = plan(table, tuple(names)), len(table.layout.names)
+    columns = {name: len(table.parameters) + g * m + i for name, (g, i) in needed.variances.items()}
+    read: dict[str, Quantity] = {
+        name: (known[:, column], {}) for name, column in (needed.parameters | columns).items()
+    }
+    return [value + np.zeros(len(known)) for value, _ in needed.evaluate(read)]
 
 
 def formula_of(table: "ParameterTable", expression: Expression) -> Formula:

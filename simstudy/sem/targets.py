@@ -1,21 +1,21 @@
 """What a structural equation method aims at in one population, from a fit to its exact moments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import wraps
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from xxhash import xxh3_128
 
 from simstudy.core.errors import InputError
-from simstudy.core.estimates import Status
 from simstudy.core.interfaces import Estimand, Generator
 from simstudy.core.sample import Moments, Sample
 from simstudy.sem.population.model import SemGenerator
-from simstudy.sem.population.random import RandomGenerator
+from simstudy.sem.population.random import RandomGenerator, RandomSample
+from simstudy.sem.quantities import evaluated
 from simstudy.sem.ram import Ram
-from simstudy.sem.truth import Truth, quantities
+from simstudy.sem.truth import Truth
 from simstudy.sem.truth.batch import kinds_of, truths
 from simstudy.sem.truth.constraints import constraints
 from simstudy.sem.truth.signs import leading_loadings, orientation_weights
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from simstudy.sem.method import SemMethod
 
 _CASES = 1e6
-_NO_MISFIT = 1e-4  # a statistic on that many cases: correlations are fitted to within 1e-5
+NO_MISFIT = 1e-4  # a statistic on that many cases: correlations are fitted to within 1e-5
 _CLEAR_SIGN = 4  # standard errors
 _KINDS_TRIED = 8
 _REMEMBERED = 4096
@@ -49,7 +49,7 @@ def _remembered(
     def remembered(method: "SemMethod", generator: SemGenerator) -> _Found:
         ram = generator.ram
         described = type(method), vars(method), ram.layout, generator.cuts, generator.varied
-        digest = xxh3_128(repr(described).encode())
+        digest = xxh3_128(repr((described, sorted(method.foreign_items(generator)))).encode())
         digest.update(ram.paths.tobytes() + ram.residuals.tobytes())
         if (key := digest.digest()) not in found:
             if len(found) >= _REMEMBERED:
@@ -70,17 +70,26 @@ def exact_sample(generator: SemGenerator, shares: np.ndarray) -> Sample:
 
 def fitted_truth(method: "SemMethod", generator: SemGenerator) -> tuple[Truth, dict[str, float]]:
     """The population in the method's terms, and each test's statistic on its exact moments."""
-    table, plain = method.table(len(generator.groups)), method.on_moments()
-    sample = exact_sample(generator, np.ones(table.groups))
-    solved = plain.solve(sample, ())
-    misfits = {name: test.statistic[0] for name, test in plain.model_tests(solved, sample).items()}
-    converged = solved.status[0] <= Status.IMPROPER
-    is_exact = converged and all(misfits[name] < _NO_MISFIT for name in solved.tests)
-    theta = solved.theta[0] if is_exact else np.full(table.size, np.nan)
-    truth = Truth.of(table, generator.ram, theta, generator.cuts, generator.varied)
-    if "chisq" in solved.tests and not is_exact and truth.holds:
+    theta, misfits = method.exact_fit(generator)
+    truth = _truth(method, generator, theta)
+    if "chisq" in misfits and np.isnan(theta).all() and truth.holds:
         misfits["chisq"] = 0.0  # the search failed, or the parameters are not identified here
     return truth, misfits
+
+
+def _truth(method: "SemMethod", generator: SemGenerator, exact_fit: np.ndarray) -> Truth:
+    table, foreign = method.table(len(generator.groups)), method.foreign_items(generator)
+    return Truth.of(table, generator.ram, exact_fit, generator.cuts, generator.varied, foreign)
+
+
+def reproduces(fitted: Ram, has_means: bool, sample: Sample) -> bool:
+    """Whether estimates imply the sample's moments, where no test of the whole model says so."""
+    _, means, covariances = sample.moments(fitted.layout.observed)
+    p, sd = means.shape[-1], np.sqrt(covariances.diagonal(0, 2, 3))
+    gaps = fitted.implied.covariances[..., :p, :p] - covariances
+    gaps = gaps / sd[..., None] / sd[..., None, :]
+    shifts = (fitted.implied.means[..., :p] - means) / sd * has_means
+    return bool(max(abs(gaps).max(), abs(shifts).max()) ** 2 * _CASES < NO_MISFIT)
 
 
 @_remembered
@@ -89,11 +98,11 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
     truth, misfits = fitted_truth(method, generator)
     table = truth.table
     for name, rival in method.rivals().items():
-        if not misfits[name] < _NO_MISFIT and _added_constraints_hold(truth, rival, generator):
+        if not misfits[name] < NO_MISFIT and _added_constraints_hold(truth, rival, generator):
             misfits[name] = 0.0
 
     tests = {
-        name: Estimand(np.nan if np.isnan(misfit) else float(misfit >= _NO_MISFIT), is_test=True)
+        name: Estimand(np.nan if np.isnan(misfit) else float(misfit >= NO_MISFIT), is_test=True)
         for name, misfit in misfits.items()
     }
     for name, joint in method.wald.items():
@@ -111,12 +120,11 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
 
 def random_targets(method: "SemMethod", generator: RandomGenerator) -> dict[str, Estimand]:
     """What holds in all of some trial populations. Estimands' values come with each replication."""
-    populations = generator.trial_populations()
+    populations, cuts = generator.trial_populations(), getattr(generator, "trial_cuts", dict)()
     found = []
     for trial in [*(alike[0] for alike in kinds_of(populations)[:_KINDS_TRIED]), 1, 2]:
-        check_orientable(
-            one := targets(method, replace(generator, ram=populations[trial])), generator
-        )
+        one = targets(method, _one_of(generator, populations, cuts, trial))
+        check_orientable(one, generator)
         found.append(one.estimands)
 
     def common(aims: list[Estimand]) -> Estimand:
@@ -127,21 +135,30 @@ def random_targets(method: "SemMethod", generator: RandomGenerator) -> dict[str,
     return {name: common([each[name] for each in found]) for name in found[0]}
 
 
+def _one_of(
+    generator: SemGenerator, populations: Ram, cuts: Mapping[Any, np.ndarray], at: int
+) -> SemGenerator:
+    own = {key: tuple(each[at].tolist()) for key, each in cuts.items()}
+    return replace(generator, ram=populations[at], **({"cuts": own} if own else {}))
+
+
 def replication_truths(
-    method: "SemMethod", generator: SemGenerator, populations: Ram
+    method: "SemMethod", generator: SemGenerator, sample: RandomSample
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each replication's true values: by estimand, and as (reps, rows) of the table."""
-    table, reps = method.table(len(generator.groups)), len(populations.paths)
+    """Each replication's true values: by estimand, and as (reps, entries of all groups)."""
+    table, reps = method.table(len(generator.groups)), len(sample.populations.paths)
     names = method.estimand_names(table)
     true, rows = np.full((len(names), reps), np.nan), np.empty((reps, table.free.size))
 
-    def truth_of(ram: Ram) -> Truth:
-        return fitted_truth(method, replace(generator, ram=ram))[0]
+    def truth_of(at: int) -> Truth:
+        return fitted_truth(
+            method, _one_of(generator, sample.populations, getattr(sample, "cuts", {}), at)
+        )[0]
 
-    for at, example, values in truths(populations, truth_of):
+    for at, example, values in truths(sample.populations, getattr(sample, "cuts", {}), truth_of):
         is_clear = np.array([[not doubt] for _, doubt in example.values(names)])
-        true[:, at] = np.where(is_clear, quantities(table, names, values), np.nan)
-        rows[at] = values
+        true[:, at] = np.where(is_clear, evaluated(table, names, values), np.nan)
+        rows[at] = values[:, : table.free.size]
     return dict(zip(names, true, strict=True)), rows
 
 
@@ -150,10 +167,10 @@ def _added_constraints_hold(truth: Truth, rival: "SemMethod", generator: SemGene
 
     The test between them may then reject too often, but its null hypothesis holds.
     """
-    table = rival.table(truth.table.groups)
-    other = Truth.of(table, generator.ram, np.full(table.size, np.nan), {}, generator.varied)
+    other = _truth(rival, generator, np.full(rival.table(truth.table.groups).size, np.nan))
     smaller, larger = sorted((truth, other), key=lambda found: -found.table.df)
-    is_clear = not any(smaller.doubts.flat[constraints(smaller.table).is_constrained])
+    doubts = np.where(constraints(smaller.table).is_constrained, smaller.doubts, "")
+    is_clear = not any(doubts[: smaller.table.free.size])
     return is_clear and smaller.violations() <= larger.violations()
 
 
@@ -168,15 +185,15 @@ def check_orientable(found: Targets, generator: SemGenerator) -> None:
             )
 
 
-def stated_targets(method: "SemMethod", generator: Generator, any_sample: Sample) -> Targets:
+def stated_targets(method: "SemMethod", generator: Generator) -> Targets:
     """For a population that is no model: the true values that its generator states."""
 
     def true(name: str) -> float:
         return generator.true.get(name, np.nan)
 
-    plain = method.on_moments()
-    names = plain.model_tests(plain.solve(any_sample, ()), any_sample)
-    tests = {name: Estimand(true(name), is_test=True) for name in names}
+    tests = {
+        name: Estimand(true(name), is_test=True) for name in method.test_names(generator.groups)
+    }
     for name, joint in method.wald.items():
         tests[name] = Estimand.jointly_zero({part: true(part) for part in joint})
     table = method.table(len(generator.groups))

@@ -2,7 +2,8 @@
 
 The population is carried into the analysis's terms in four steps, each in its own module:
 `matching` its variables, `mixing` its latent variables, `reduction` to the analysis's variables,
-and the `anchors` of scale, sign and origin. docs/true-values.md has the derivation.
+and the `anchors` of scale, sign and origin. Ordered variables are put in the analysis's units by
+`items`, and general constraints are followed by `settling`. docs/true-values.md has the derivation.
 
 A value that could mean two things is never guessed. It comes with a doubt.
 """
@@ -12,15 +13,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.sem.quantities import Quantity
+from simstudy.sem.quantities import evaluated, plan
 from simstudy.sem.ram import Ram
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.algebra import agree, same
 from simstudy.sem.truth.anchors import Interpretation, converted, transformed
-from simstudy.sem.truth.constraints import constraints, demanded
+from simstudy.sem.truth.constraints import constraints
+from simstudy.sem.truth.items import Items, continuous
 from simstudy.sem.truth.matching import counterparts
 from simstudy.sem.truth.mixing import mixed
+from simstudy.sem.truth.readings import Reading, violations
 from simstudy.sem.truth.reduction import Paths, reduced
+from simstudy.sem.truth.settling import settled
 
 Thresholds = Mapping[tuple[int, str], tuple[float, ...]]
 """Where variables are cut into categories, by group and name."""
@@ -32,6 +36,11 @@ _UNDECIDED = (
 )
 _DIFFERENCE = "a fixed regression that the population does not have changes what this residual is"
 _CUT = "it depends on the scale or origin of a variable that is cut into categories"
+_UNITS = (
+    "it depends on the units of an item whose link or guessing the analysis does not have, or "
+    "whose scale or origin it sets only indirectly"
+)
+_MOVED = "an item that predicts a latent variable has another origin in the analysis"
 
 
 @dataclass(frozen=True)
@@ -40,9 +49,10 @@ class Truth:
 
     table: ParameterTable
     at: np.ndarray  # each variable's index in the population
-    ram: Ram  # each group on its own scales
-    others: dict[str, np.ndarray]  # (groups, entries) read otherwise, by the doubt if they differ
-    doubts: np.ndarray  # (groups, entries) why an entry has no value, or ""
+    ram: Ram  # each group on its own scales, in the terms of `items.continuous`
+    own: Reading  # the same in the table's terms
+    others: dict[str, Reading]  # other readings, by the doubt if they differ
+    doubts: np.ndarray  # (rows,) why a parameter has no value, or ""
 
     @classmethod
     def of(
@@ -50,60 +60,66 @@ class Truth:
         table: ParameterTable,
         population: Ram,
         exact_fit: np.ndarray,
-        thresholds: Thresholds,
+        cuts: Thresholds,
         varied: Paths,
+        foreign: frozenset[str] = frozenset(),
     ) -> "Truth":
-        """`exact_fit` has free parameters that give the population's moments, or else NaN."""
-        at = counterparts(table, population, fits=not np.isnan(exact_fit).any())
-        ram, doubts, zeros = reduced(table, population, at, [], varied)
-        if not thresholds and (as_written := cls(table, at, ram, {}, doubts)).holds:
-            return as_written
+        """`exact_fit` has free parameters that give the population's moments, or else NaN.
+
+        `foreign` are the items whose responses arise in another way than the analysis assumes.
+        """
+        plain = continuous(table)
+        at = counterparts(plain, population, fits=not np.isnan(exact_fit).any())
+        items = Items.of(table, population, at, cuts)
+        population, foreign = items.population, foreign | items.unsettled
+        recodings = {
+            _CUT: {key: cut for key, cut in cuts.items() if key[1] not in table.categories},
+            _UNITS: {key: cut for key, cut in cuts.items() if key[1] in foreign},
+        }
+        ram, doubts, zeros = reduced(plain, population, at, [], varied)
+        if not any(recodings.values()) and not violations(table, own := items.reading(ram)):
+            return cls(table, at, ram, own, {}, _row_doubts(items, doubts, own, foreign))
         fitted = table.ram(exact_fit)
-        mix, unclear = mixed(table, population, at, fitted, each_group=table.groups > 1)
+        mix, unclear = mixed(plain, population, at, fitted, each_group=table.groups > 1)
         if unclear or mix is not population:
-            ram, doubts, zeros = reduced(table, mix, at, unclear, varied)
+            ram, doubts, zeros = reduced(plain, mix, at, unclear, varied)
         common, clear = ram, doubts == ""
         if table.groups > 1 and mix is not population:
-            common = reduced(table, mixed(table, population, at, fitted, False)[0], at, [], ()).ram
-        others = {_UNDECIDED: converted(table, ram, clear, zeros, Interpretation.BOLD)}
-        if thresholds:
-            others[_CUT] = converted(
-                table, _recoded(ram, thresholds), clear, zeros, Interpretation.BOLD
-            )
+            common = reduced(plain, mixed(plain, population, at, fitted, False)[0], at, [], ()).ram
+
+        def read(ram: Ram, interpretation: Interpretation) -> Reading:
+            ram = converted(plain, ram, clear, zeros, interpretation)
+            return settled(table, ram, items.reading)
+
+        others = {_UNDECIDED: read(ram, Interpretation.BOLD)}
+        for doubt, recoded in recodings.items():
+            if recoded:
+                others[doubt] = read(_recoded(ram, recoded), Interpretation.BOLD)
         if table.groups > 1:
-            others[_ACROSS] = converted(table, common, clear, zeros, Interpretation.COMMON)
-        own = converted(table, ram, clear, zeros, Interpretation.OWN)
-        doubts[_is_difference(table, own) & clear] = _DIFFERENCE
-        entries = {doubt: other.entries for doubt, other in others.items()}
-        return cls(table, at, own, entries, doubts)
+            others[_ACROSS] = read(common, Interpretation.COMMON)
+        ram = converted(plain, ram, clear, zeros, Interpretation.OWN)
+        doubts[_is_difference(plain, ram) & clear] = _DIFFERENCE
+        own = settled(table, ram, items.reading)
+        return cls(table, at, ram, own, others, _row_doubts(items, doubts, own, foreign))
 
     @property
     def holds(self) -> bool:
         """Whether the population meets all of the analysis's constraints."""
-        return not self._violated().any()
+        return not self.violations()
 
-    def violations(self) -> set[tuple[int, int, str, str]]:
-        """The constraints that it does not meet: each one's matrix, group, row and column."""
-        names, cells = self.table.layout.names, np.argwhere(self._violated()).tolist()
-        return {(matrix, g, names[i], names[j]) for matrix, g, i, j in cells}
-
-    def _violated(self) -> np.ndarray:
-        table, ram = self.table, self.ram
-        allowed = demanded(table, ram.entries.ravel()).reshape(table.free.shape)
-        model = Ram.filled(table.layout, table.positions, allowed)
-        violated = ~np.array([same(model.residuals, ram.residuals), same(model.paths, ram.paths)])
-        violated[..., -1] &= table.has_means
-        return violated
+    def violations(self) -> set[tuple[object, ...]]:
+        return violations(self.table, self.own)
 
     def values(self, names: Sequence[str]) -> list[tuple[float, str]]:
         """Each quantity's true value, or NaN with the reason why it cannot be told."""
-        table, rows = self.table, self._rows(names)
-        readings = np.stack([self.ram.entries, *self.others.values()]).reshape(-1, table.free.size)
-        values = quantities(table, names, readings)
+        table, rows, readings = self.table, self._rows(names), (self.own, *self.others.values())
+        needs_variances = plan(table, tuple(names)).variances
+        known = np.array([r.with_variances if needs_variances else r.rows for r in readings])
+        values = evaluated(table, names, known)
         found = []
         for name, value in zip(names, values, strict=True):
             reads = {parameter: rows[parameter] for parameter in table.reads([name])}
-            doubt = self._entry_doubt(reads) or self._reading_doubt(value, reads)
+            doubt = self._entry_doubt(known[0], reads) or self._reading_doubt(value, reads)
             found.append((np.nan if doubt else float(value[0]), doubt))
         return found
 
@@ -124,11 +140,11 @@ class Truth:
                 rows[name] = constraints(table).tied.get(row, [row])
         return rows
 
-    def _entry_doubt(self, reads: dict[str, list[int]]) -> str:
+    def _entry_doubt(self, known: np.ndarray, reads: dict[str, list[int]]) -> str:
         for name, rows in reads.items():
-            if doubt := max(self.doubts.flat[rows], key=bool):
+            if doubt := max(self.doubts[rows], key=bool):
                 return doubt
-            values = self.ram.entries.flat[rows]
+            values = known[rows]
             if len(rows) > 1 and not (equal := same(values, values[0])).all():
                 other = int(np.argmin(equal))
                 first, second = (self.table.parameters[rows[i]].name for i in (0, other))
@@ -148,11 +164,22 @@ class Truth:
         return ""
 
 
-def quantities(table: ParameterTable, names: Sequence[str], values: np.ndarray) -> list[np.ndarray]:
-    """The quantities `names`, for each of several sets of the table's `values`, (sets, rows)."""
-    read: dict[str, Quantity] = {n: (values[:, row], {}) for n, row in table.reads(names).items()}
-    with np.errstate(all="ignore"):
-        return [value + np.zeros(len(values)) for value, _ in table.quantities(names, read)]
+def _row_doubts(
+    items: Items, doubts: np.ndarray, own: Reading, foreign: frozenset[str]
+) -> np.ndarray:
+    """(rows,) from the entries'. An item's thresholds and scale are as clear as its intercept."""
+    table = items.table
+    if not table.categories:
+        return doubts.ravel()
+    of_items = doubts[:, [table.rows[f"{name}~1"] for name in table.categories]]
+    of_items[:, [name in foreign for name in table.categories]] = _UNITS
+    found = np.concatenate([doubts, of_items[:, table.threshold_items], of_items], axis=None)
+    latent = np.arange(len(table.layout.observed), table.layout.constant)
+    predicts = table.causes[latent][:, table.ordered_columns[table.threshold_items]].any(axis=0)
+    thresholds = own.rows[table.thresholds.rows]
+    if not same(thresholds, items.thresholds)[:, predicts].all():
+        found[table.thresholds.rows] = found[constraints(table).is_intercept] = _MOVED
+    return found
 
 
 def _is_difference(table: ParameterTable, ram: Ram) -> np.ndarray:

@@ -57,7 +57,7 @@ def converted(
 
 
 def transformed(ram: Ram, scales: np.ndarray, origins: np.ndarray | None = None) -> Ram:
-    """The model of the variables a z + b, for `scales` a and `origins` b of shape (groups, m)."""
+    """The model of the variables a z + b, for `scales` a and `origins` b: (..., groups, m)."""
     a = scales[..., None]
     paths = ram.paths * a / a.mT
     if origins is not None:

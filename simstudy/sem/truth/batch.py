@@ -4,7 +4,8 @@ Which constraints hold, and so which are followed as anchors, is worked out in f
 population. Every other in which the same ones hold is converted by solving the same equations.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +15,28 @@ from simstudy.sem.truth import Truth, signs
 from simstudy.sem.truth.algebra import agree, same
 from simstudy.sem.truth.anchors import latent_columns, scale_powers
 from simstudy.sem.truth.constraints import constraints, demanded
+from simstudy.sem.truth.items import Items, continuous
 from simstudy.sem.truth.reduction import absorbing
 
 
 def truths(
-    populations: Ram, truth_of: Callable[[Ram], Truth]
+    populations: Ram, cuts: Mapping[Any, np.ndarray], truth_of: Callable[[int], Truth]
 ) -> Iterator[tuple[np.ndarray, Truth, np.ndarray]]:
-    """Sets of replications, each with the Truth of one and the (reps, rows) values of all."""
+    """Sets of replications, each with the Truth of one and the values of all.
+
+    The values are (reps, rows and variances), as in `Reading.with_variances`.
+    """
     for waiting in kinds_of(populations):
         while len(waiting):
-            example = truth_of(populations[waiting[0]])
+            example = truth_of(waiting[0])
             part = populations if len(waiting) == len(populations.paths) else populations[waiting]
             with np.errstate(all="ignore"):
-                values, follows = _converted_like(example, part)
-            if not (follows[0] and same(values[0], example.ram.entries.ravel()).all()):
-                values, follows = example.ram.entries.reshape(1, -1), np.ones(1, bool)  # a mix, say
+                values, follows = _converted_like(
+                    example, part, {k: v[waiting] for k, v in cuts.items()}
+                )
+            rows = example.own.rows
+            if not (follows[0] and same(values[0, : len(rows)], rows).all()):
+                values, follows = example.own.with_variances[None], np.ones(1, bool)  # a mix, say
             yield waiting[: len(follows)][follows], example, values[follows]
             waiting = np.delete(waiting, np.flatnonzero(follows))
 
@@ -44,26 +52,34 @@ def kinds_of(populations: Ram) -> list[np.ndarray]:
     return [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
 
 
-def _converted_like(example: Truth, populations: Ram) -> tuple[np.ndarray, np.ndarray]:
-    """The (reps, rows) values, and whether the constraints hold just where the example's do."""
-    table = example.table
-    ram = absorbing(table, populations, example.at)
+def _converted_like(
+    example: Truth, populations: Ram, cuts: Mapping[Any, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and whether the constraints hold just where the example's do."""
+    table, items = continuous(example.table), Items.of(example.table, populations, example.at, cuts)
+    ram = absorbing(table, items.population, example.at)
+    variances = items.population.implied.covariances[..., example.at, example.at]
     values = ram.entries.reshape(len(ram.paths), -1)
     before = _holding(table, values)
     if table.layout.latent:
-        clear = (example.doubts == "").ravel()
+        clear = example.doubts[: table.free.size] == ""
         anchors = _holding(table, example.ram.entries.reshape(1, -1))[0]
         anchors &= clear & clear[constraints(table).first]
         scales = _scales(table, values, anchors & ~constraints(table).is_intercept)
         is_path, row, column = table.positions.T
         by_column = np.where(is_path, 1 / scales[..., column], scales[..., column])
         values = values * (scales[..., row] * by_column).reshape(values.shape)
+        variances = variances * scales**2
         if table.has_means:
             latent = slice(len(table.layout.observed), -1)
             slopes = ram.paths[..., latent] * scales[..., None] / scales[..., None, latent]
             values = _recentred(table, values, slopes, anchors & constraints(table).is_intercept)
     after = _holding(table, values)
-    return values, ((before == before[0]) & (after == after[0])).all(axis=1)
+    if example.table.categories:
+        entries = values.reshape(ram.entries.shape)
+        values = items.reading(Ram.filled(table.layout, table.positions, entries)).rows
+    follows = ((before == before[0]) & (after == after[0])).all(axis=1)
+    return np.concatenate([values, variances.reshape(len(values), -1)], axis=1), follows
 
 
 def _holding(table: ParameterTable, values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.sem.ram import Ram
+from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import ParameterTable
 
 
@@ -14,6 +15,8 @@ class Constraints(NamedTuple):
     """Arrays have an item for each of the table's rows."""
 
     fixed: Ram  # the fixed values, with NaN for what is free
+    free: np.ndarray  # its free parameter, or -1
+    values: np.ndarray  # its fixed value, or NaN
     first: np.ndarray  # the first row that has the same free parameter; itself if it is fixed
     is_constrained: np.ndarray  # it is fixed, or equal to an earlier row
     is_intercept: np.ndarray
@@ -29,11 +32,16 @@ def constraints(table: ParameterTable) -> Constraints:
         first.append(row if p.free < 0 else starts.setdefault(p.free, row))
         tied[first[-1]].append(row)
         labelled[p.label].append(row)
+    free = np.array([p.free for p in table.parameters])
+    is_constrained = (free < 0) | (np.arange(len(first)) != first)
+    is_constrained[table.implied_rows] = False
     return Constraints(
-        table.ram(np.full(table.size, np.nan)),
+        Ram.filled(table.layout, table.positions, table.fixed),
+        free,
+        np.array([p.value for p in table.parameters]),
         np.array(first),
-        (table.free.ravel() < 0) | (np.arange(len(first)) != first),
-        np.tile(table.positions[:, 2] == table.layout.constant, table.groups),
+        is_constrained,
+        np.array([p.rhs == CONSTANT for p in table.parameters]),
         dict(tied),
         dict(labelled),
     )
@@ -43,5 +51,6 @@ def demanded(
     table: ParameterTable, values: np.ndarray, rows: np.ndarray | slice = slice(None)
 ) -> np.ndarray:
     """What the `values` (..., rows) of some rows would be if the constraints held."""
-    others = values[..., constraints(table).first[rows]]
-    return np.where(table.free.ravel()[rows] < 0, table.fixed.ravel()[rows], others)
+    found = constraints(table)
+    is_fixed = (found.is_constrained & (found.free < 0))[rows]
+    return np.where(is_fixed, found.values[rows], values[..., found.first[rows]])

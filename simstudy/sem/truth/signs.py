@@ -15,6 +15,7 @@ import numpy as np
 from simstudy.sem.ram import Ram
 from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable
+from simstudy.sem.truth.algebra import same
 from simstudy.sem.truth.constraints import constraints
 from simstudy.sem.truth.matching import measurement
 
@@ -75,11 +76,24 @@ def solution(
 @lru_cache(maxsize=64)
 def open_signs(table: ParameterTable) -> tuple[Reflection, ...]:
     """A basis of the reflections that keep every constraint, those of lowest order first."""
-    rows = np.flatnonzero(constraints(table).is_constrained & (table.fixed.ravel() != 0))
+    is_constrained = constraints(table).is_constrained[: table.free.size]
+    rows = np.flatnonzero(is_constrained & (table.fixed.ravel() != 0))
     pivots = _eliminated((_equation(table, row), False) for row in rows.tolist())
     undecided = [k for k in range(table.groups * len(table.layout.latent)) if k not in pivots]
     found = [_reflection(table, _substituted(pivots, 1 << k)) for k in undecided]
-    return tuple(reflection for _, reflection in sorted(found, key=lambda pair: pair[0]))
+    found.sort(key=lambda pair: pair[0])
+    return tuple(reflection for _, reflection in found if _keeps_constraints(table, reflection))
+
+
+def _keeps_constraints(table: ParameterTable, reflection: Reflection) -> bool:
+    """Whether it leaves the general constraints as they are, at arbitrary parameters."""
+    if not table.constraints:
+        return True
+    theta = np.tile(np.random.default_rng(0).uniform(0.3, 0.6, table.size), (2, 1))
+    theta[1, reflection.negated] *= -1
+    before, after = table.constraint_values(theta)[0]
+    is_equality = np.array([constraint.is_equality for constraint in table.constraints])
+    return bool((same(before, after) | (is_equality & same(before, -after))).all())
 
 
 def may_leave_signs_open(model: str) -> bool:
