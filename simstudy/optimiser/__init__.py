@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.core.estimates import Status
-from simstudy.kernels.compiling import allocator, subroutine
+from simstudy.kernels.compiling import allocator, inlined, kernel, subroutine
 from simstudy.kernels.lanes import (
     WIDTH,
     Lanes,
     lane_of,
+    load,
     load_lane,
     store,
     store_lane,
@@ -37,7 +38,7 @@ TOLERANCE = 1e-8
 EVALUATE = -1
 """As `max_iterations`: take no step, and give the gradient and the information at the start."""
 
-_SHORTEST_STEP = 1e-6
+SHORTEST_STEP = 1e-6
 _NO_VALUE = 1e300  # the best F before any point has been accepted
 _ROUNDING = 1e-13  # how much F may seem to rise, for each unit of its size
 _OK, _NOT_CONVERGED, _SINGULAR = int(Status.OK), int(Status.NOT_CONVERGED), int(Status.SINGULAR)
@@ -58,6 +59,14 @@ class Minimum(NamedTuple):
         return cls(theta, np.empty(reps), covariance, np.empty(reps, np.int8), slopes)
 
 
+class Slopes(NamedTuple):
+    """F and each group's part of its derivatives. Unused slots are not read."""
+
+    value: np.ndarray  # (reps,) infinite or NaN outside the domain of F
+    gradient: np.ndarray  # (reps, groups, slots)
+    information: np.ndarray  # (reps, groups, slots, slots) only the lower triangle is read
+
+
 class _Iterates(NamedTuple):
     """The point on trial, and what was found at the last point that was accepted."""
 
@@ -67,6 +76,11 @@ class _Iterates(NamedTuple):
     last_theta: Lanes
     last_gradient: Lanes
     last_step: Lanes
+
+
+@inlined
+def is_no_higher(value: Lanes, best: Lanes) -> Lanes:
+    return value <= best + _ROUNDING * (abs(best) + 1e4)
 
 
 @subroutine
@@ -100,6 +114,22 @@ def _move(at: _Iterates, accepted: Lanes, alpha: Lanes, beta: Lanes, length: Lan
         at.last_theta[i] = where(accepted, theta, last_theta)
         at.last_step[i] = where(accepted, step, last_step)
         at.last_gradient[i] = where(accepted, at.gradient[i], at.last_gradient[i])
+
+
+@kernel
+def advance(iterates: np.ndarray, choices: np.ndarray) -> None:
+    """One move, for a search that is steered from Python. `iterates` holds `_Iterates`, flat.
+
+    `choices` (reps, 3) has whether to accept the trial, whether to use the secant, and the length.
+    """
+    at, chosen = zeros((6, iterates.shape[1] // 6)), zeros((3,))
+    named = _Iterates(at[0], at[1], at[2], at[3], at[4], at[5])
+    for first in range(0, len(iterates), WIDTH):
+        load(at, first, iterates)
+        load(chosen, first, choices)
+        alpha, beta = _secant(named, chosen[1])
+        _move(named, chosen[0], alpha, beta, chosen[2])
+        store(at, first, iterates)
 
 
 @subroutine
@@ -163,13 +193,13 @@ def minimiser(discrepancy: Callable[..., Lanes]) -> Any:
             solve(blocks, system, iterates.gradient, iterates.step)
             decrement = dot(iterates.gradient, iterates.step, 0, len(iterates.step))
 
-            accepted = value <= best + _ROUNDING * (abs(best) + 1e4)
+            accepted = is_no_higher(value, best)
             best, length = where(accepted, value, best), where(accepted, 1, length / 2)
             alpha, beta = _secant(iterates, steps > 0)
             _move(iterates, accepted, alpha, beta, length)
 
             converged = accepted & (decrement < TOLERANCE)
-            stuck = (length < _SHORTEST_STEP) | (best == _NO_VALUE) | (steps >= max_iterations)
+            stuck = (length < SHORTEST_STEP) | (best == _NO_VALUE) | (steps >= max_iterations)
             ended = converged | stuck
             status = where(converged, where(singular, _SINGULAR, _OK), _NOT_CONVERGED)
             count = 0

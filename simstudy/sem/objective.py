@@ -7,24 +7,19 @@ Groups are independent, so derivatives come group by group, in `slots`.
 
 from abc import ABC, abstractmethod
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.optimiser import Minimum
+from simstudy import optimiser
 from simstudy.optimiser.block_solve import blocks_of
 from simstudy.sem.table import ParameterTable
 
 
-class Slopes(NamedTuple):
-    """F and each group's part of its derivatives. Unused slots are not read."""
-
-    value: np.ndarray  # (reps,) infinite or NaN outside the domain of F
-    gradient: np.ndarray  # (reps, groups, slots)
-    information: np.ndarray  # (reps, groups, slots, slots) only the lower triangle is read
+class Slopes(optimiser.Slopes):
+    """F and its derivatives, in the `slots` of a table."""
 
     @classmethod
-    def evaluated(cls, table: ParameterTable, found: Minimum) -> "Slopes":
+    def evaluated(cls, table: ParameterTable, found: optimiser.Minimum) -> "Slopes":
         """From a search with no wanted parameters and `optimiser.EVALUATE`."""
         shape = (len(found.theta), *slots(table).shape)
         gradient, information = np.split(found.slopes, [slots(table).size], axis=1)

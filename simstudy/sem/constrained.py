@@ -1,0 +1,207 @@
+"""Fit a model under its equality and inequality constraints, with any estimator's `Objective`."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Status
+from simstudy.core.expressions import parse
+from simstudy.optimiser import Minimum, Slopes
+from simstudy.optimiser.constrained import Constraints, Problem
+from simstudy.optimiser.quadratic import Partition
+from simstudy.sem.objective import Objective, slots
+from simstudy.sem.quantities import Formula
+from simstudy.sem.slopes import free_parameters
+from simstudy.sem.table import Constraint, ParameterTable
+
+_NUMBERS_AT_ONCE = 1_000_000
+_MARGIN = 1e-9  # the room that inequalities must leave
+_TRIES = 8
+_RIDGE = 1e-10  # of the information's diagonal: it gives what is not identified a huge variance
+
+
+def with_starts(table: ParameterTable, start: np.ndarray) -> np.ndarray:
+    """`start`, with the values that the model gives by `start()`."""
+    return np.where(np.isnan(table.starts), start, table.starts) if table.start_values else start
+
+
+@lru_cache(maxsize=64)
+def with_variance_bounds(table: ParameterTable) -> ParameterTable:
+    """The same model, in which no free variance is negative."""
+    variances = {
+        p.free: p.name
+        for p in reversed(table.parameters)
+        if p.free >= 0 and p.op == "~~" and p.lhs == p.rhs and p.lhs not in table.covariates
+    }
+    bounds = [quantity_constraint(variances[free], False) for free in sorted(variances)]
+    return replace(table, constraints=(*table.constraints, *bounds))
+
+
+def quantity_constraint(name: str, is_equality: bool) -> Constraint:
+    """That a quantity is 0, or else at least 0."""
+    text = f"{name} {'==' if is_equality else '>'} 0"
+    return Constraint(text, Formula(parse("x"), {"x": name}), is_equality)
+
+
+@lru_cache(maxsize=64)
+def constraints_of(table: ParameterTable) -> Constraints:
+    names = tuple(name for constraint in table.constraints for name in constraint.formula.reads)
+    read = np.array(free_parameters(table, names), int)
+
+    def at(theta: np.ndarray, _reps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, jacobian = table.constraint_values(theta)
+        return values, jacobian.take(read, 2)
+
+    return Constraints(at, read, np.array([c.is_equality for c in table.constraints], bool))
+
+
+def problem_of(
+    objective: Objective,
+    table: ParameterTable,
+    constraints: Constraints,
+    applies: np.ndarray | int,
+) -> Problem:
+    """`applies` says which constraints each replication has, or counts those that have all."""
+    if isinstance(applies, int):
+        applies = constraints.for_all(applies)
+    partition = Partition.of(slots(table), np.arange(table.size), constraints.read)
+    return Problem(partial(objective.at, table), partition, constraints, applies)
+
+
+def batches(problem: Problem, reps: np.ndarray) -> list[np.ndarray]:
+    """The positions in `reps`, in runs whose matrices take little memory."""
+    (groups, slots), count = problem.partition.place.shape, len(problem.constraints.is_equality)
+    each = groups * slots**2 + len(problem.partition.corner) ** 2 + count * problem.partition.size
+    return np.array_split(
+        np.arange(len(reps)), min(len(reps), 1 + len(reps) * each // _NUMBERS_AT_ONCE)
+    )
+
+
+@np.errstate(all="ignore")
+def minimum(
+    objective: Objective,
+    table: ParameterTable,
+    start: np.ndarray,
+    wanted: tuple[int, ...],
+    max_iterations: int,
+) -> Minimum:
+    """The fit from `start`, which need not meet the constraints.
+
+    The covariance is the inverse information within the equalities and, as in lavaan, the
+    inequalities that bind.
+    """
+    reps, k = len(start), len(wanted)
+    problem = problem_of(objective, table, constraints_of(table), reps)
+    arrays = np.empty(reps), np.empty((reps, k, k)), np.empty(reps, np.int8), np.empty((reps, 0))
+    result = Minimum(start.copy(), *arrays)
+    for at in batches(problem, np.arange(reps)):
+        found = problem.minimum(start[at], at, max_iterations)
+        reduced = problem.reduced(found.theta, at, objective.at(table, found.theta, at, True))
+        result.theta[at], result.discrepancy[at] = found.theta, found.discrepancy
+        is_singular = reduced.singular & (found.status == Status.OK)
+        result.status[at] = np.where(is_singular, Status.SINGULAR, found.status)
+        result.covariance[at] = reduced.inverse(wanted)
+    return result
+
+
+@np.errstate(all="ignore")
+def inverse_within(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """The inverse of a whole `information` (reps, free, free) within the constraints that bind."""
+    constraints, numbers = constraints_of(table), np.arange(table.size)
+    slopes = Slopes(np.zeros(len(theta)), np.zeros_like(theta)[:, None], information[:, None])
+    partition = Partition.of(numbers[None], numbers, constraints.read)
+    problem = Problem(lambda *_: slopes, partition, constraints, constraints.for_all(len(theta)))
+    reduced = problem.reduced(theta, np.arange(len(theta)), slopes)
+    return np.where(reduced.singular[:, None, None], np.nan, reduced.inverse(tuple(numbers)))
+
+
+@np.errstate(all="ignore")
+def feasible(objective: Objective, table: ParameterTable, theta: np.ndarray) -> np.ndarray:
+    """A point (1, free) near `theta` that meets the constraints, or else `theta` itself."""
+    if not table.constraints:
+        return theta
+    problem = problem_of(objective, table, constraints_of(table), 1)
+    point, is_feasible = problem.approached(theta, np.arange(1), np.ones(problem.applies.shape))
+    return point if is_feasible[0] else theta
+
+
+@np.errstate(all="ignore")
+def check_identified(objective: Objective, table: ParameterTable, theta: np.ndarray) -> None:
+    """Raise unless the model is identified, given its equalities, near `theta` (1, free)."""
+    theta, one, constraints = feasible(objective, table, theta), np.arange(1), constraints_of(table)
+    problem = problem_of(objective, table, constraints, constraints.is_equality[None])
+    value, gradient, information = objective.at(table, theta, one)
+    steadied = information * (1 + _RIDGE * np.eye(information.shape[-1]))
+    reduced = problem.reduced(theta, one, Slopes(value, gradient, steadied))
+    variances = reduced.inverse(tuple(range(table.size)))[0].diagonal()
+    at = slots(table)
+    sizes = np.bincount(at[at >= 0], reduced.sizes[0][at >= 0])
+    is_lost = ~(variances * sizes < 0.001 / _RIDGE)
+    if not is_lost.any() and reduced.singular[0]:
+        is_lost = sizes == 0
+    if is_lost.any():
+        names = ", ".join(table.free_names[i] for i in np.flatnonzero(is_lost)[:8])
+        raise InputError(
+            f"the model is not identified, even with its constraints: no data could tell {names} "
+            "apart from other parameters. Does each latent variable have a scale and an origin in "
+            "every group?"
+        )
+
+
+@np.errstate(all="ignore")
+def check_constraints(table: ParameterTable, theta: np.ndarray) -> None:
+    """Raise if no point near `theta` meets the constraints, or if an equality adds nothing."""
+    every = np.ones(len(table.constraints), bool)
+    if (point := _solution(table, theta, every)) is None:
+        needed = every.copy()
+        for i in range(len(needed)):  # leave out each one that the contradiction does not need
+            needed[i] = False
+            needed[i] = _solution(table, theta, needed) is not None
+        texts = _listed(table, np.flatnonzero(needed))
+        if needed.sum() == 1:
+            raise InputError(f"no values of the free parameters satisfy the constraint {texts}")
+        raise InputError(f"the constraints {texts} contradict each other")
+    equalities = np.flatnonzero(constraints_of(table).is_equality)
+    slopes = table.constraint_values(point)[1][0, equalities]
+    slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
+    padded = np.pad(slopes.T, [(0, len(slopes)), (0, 0)])
+    if not len(slopes) or not len(
+        lost := np.flatnonzero(abs(np.linalg.qr(padded, "r").diagonal()) < 1e-7)
+    ):
+        return
+    first = lost[0]
+    weights = np.linalg.lstsq(slopes[:first].T, slopes[first])[0]
+    others = _listed(table, equalities[:first][np.abs(weights) > 1e-6])
+    cause = f"it follows from {others}" if others else "it restricts no free parameter"
+    raise InputError(f"the constraint {_listed(table, equalities[[first]])} is redundant: {cause}")
+
+
+def _solution(table: ParameterTable, theta: np.ndarray, applies: np.ndarray) -> np.ndarray | None:
+    """A point that meets some of the constraints, whatever moments it implies, or else None."""
+    own = constraints_of(table)
+
+    def at(theta: np.ndarray, reps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, jacobian = own.at(theta, reps)
+        return values - _MARGIN * ~own.is_equality * jacobian.any(axis=2), jacobian
+
+    def evaluate(theta: np.ndarray, _reps: np.ndarray) -> Slopes:
+        ones = np.ones((len(theta), table.size, 1))  # each parameter as a group of its own
+        return Slopes(np.zeros(len(theta)), ones, ones[..., None])
+
+    numbers = np.arange(table.size)
+    partition = Partition.of(numbers[:, None], numbers, own.read)
+    problem = Problem(evaluate, partition, own._replace(at=at), applies[None])
+    rng = np.random.default_rng(0)
+    for attempt in range(_TRIES):
+        start = theta * rng.uniform(0.5, 1, theta.shape) + attempt * rng.normal(size=theta.shape)
+        point, is_feasible = problem.approached(start, np.arange(1), np.ones((1, len(applies))))
+        if is_feasible[0]:
+            return point
+    return None
+
+
+def _listed(table: ParameterTable, numbers: np.ndarray) -> str:
+    *others, last = [f"'{table.constraints[i].text}'" for i in numbers] or [""]
+    return f"{', '.join(others)} and {last}" if others else last
