@@ -52,7 +52,7 @@ def test_the_joint_test_of_redundant_differences_is_cochrans_q(groups, means):
 def test_rocs_formulas_for_differences_agree_with_the_general_ones():
     method = ROC(score=["IS", "ID"], method="binormal")
     sample = sample_of(case("interests_one_level")[0])
-    solution = method.solve(method.scores(sample, method._layout(sample.groups, {}))[0])
+    solution = method.solve(method.scores(sample, method.layout(sample.groups, {}))[0])
     names = ["d_b[ID-IS]", "auc[ID]", "d_auc[ID-IS]"]
     own, general = solution.estimates(names), Solution.estimates(solution, names)
     assert own.estimate == approx(general.estimate, rel=1e-12)

@@ -73,6 +73,7 @@ class Estimates:
     level: np.ndarray | float | None = None  # of `lower` and `upper`; 95% by default
     true: np.ndarray | None = None  # where the true values differ between replications
     outcomes: dict[str, np.ndarray] = field(default_factory=dict)  # such as decisions; (reps,)
+    failed_resamples: np.ndarray | None = None  # the refits left out; None without resampling
 
     def __post_init__(self) -> None:
         if self.level is not None:
@@ -168,7 +169,7 @@ class Estimates:
 
 
 TEXTS = ("errors", "warnings")
-_PER_REPLICATION = ("status", *TEXTS, "rows_left_out", "level")
+_PER_REPLICATION = ("status", *TEXTS, "rows_left_out", "failed_resamples", "level")
 _PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p", "p_null", "true")
 
 

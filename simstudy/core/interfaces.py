@@ -10,6 +10,7 @@ import numpy as np
 
 from simstudy.core.estimates import Estimates
 from simstudy.core.memory import Need
+from simstudy.core.resampling import ResamplingOptions
 from simstudy.core.sample import ONE_GROUP, Moments, Sample
 from simstudy.core.settings import Settings
 from simstudy.core.streams import Streams
@@ -122,7 +123,7 @@ class DataShape(NamedTuple):
     sample: Callable[[], Sample]
 
 
-class Method(Options):
+class Method(Options, ResamplingOptions):
     """One of a design's `[methods]`: it fits a batch, or a real data set as a batch of one."""
 
     @property
@@ -151,7 +152,7 @@ class Method(Options):
 
     @abstractmethod
     def __call__(self, sample: Sample) -> Estimates:
-        """Fit every replication. One that fails gets a status, and does not raise."""
+        """Fit every replication, without resampling. One that fails gets a status."""
 
     @abstractmethod
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:

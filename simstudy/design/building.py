@@ -9,13 +9,21 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from simstudy import registry
+from simstudy.core import resampling
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.expansion import GROUP, as_text
 from simstudy.core.interfaces import Level, Method, Options, Population
 from simstudy.core.settings import Settings
 from simstudy.design import written
 from simstudy.design.variants import Variant, crossed
-from simstudy.design.varying import Recipe, Varying, VaryingMethod, VaryingPopulation
+from simstudy.design.varying import (
+    Recipe,
+    Varying,
+    VaryingMethod,
+    VaryingPopulation,
+    own_identity,
+    with_options,
+)
 from simstudy.user_functions.fingerprint import is_users
 from simstudy.user_functions.function import (
     IN_PYTHON,
@@ -129,8 +137,18 @@ class Builder:
                     varying = self._with_functions(place, {"model": shared})
                     options["model"] = varying["model"].call.function.use
         kind = OwnMethod if is_method else OwnPopulation
-        part = kind.of(place, function, dict(options), self.known)
         known = [*self.known, *(self.factors if is_method else ())]
+        named = {k: v for k, v in options.items() if is_method and k in resampling.OPTIONS}
+        named = {key: setting for key, setting in named.items() if key not in parameters}
+        options = {key: setting for key, setting in options.items() if key not in named}
+        part = kind.of(place, function, dict(options), self.known)
+        if written.is_varying(named, known):
+            varying |= named
+        elif function.signature.named(True)[1] and not resampling.asks_for_resampling(named):
+            call = replace(part.call, options=part.call.options | named)  # for its **options
+            part = part.model_copy(update={"call": call})
+        else:
+            part = with_options(part, named)
         for key, setting in options.items():
             if written.is_meant_to_vary(key, setting, known, part.call):
                 varying[key] = setting
@@ -183,8 +201,10 @@ def document(part: Options) -> dict[str, Any]:
 
 def identity(part: Options) -> dict[str, Any]:
     """What decides the results of `part`, with its code if the user wrote that."""
-    if part.is_plain_function or isinstance(part, Varying):
+    if isinstance(part, Varying):
         return part.identity()
+    if part.is_plain_function:
+        return own_identity(part)
     code = compiled_identity(type(part)) if is_users(type(part).__module__) else {}
     return code | {"use": registry.name_of(part)} | part.identity()
 
@@ -203,11 +223,11 @@ def _user_function(use: Any, folder: Path) -> UserFunction | None:
         return LiveFunction(use)
     if str(use).startswith(IN_PYTHON):
         raise InputError(f"'{use}' was given in Python, so only that script or notebook has it")
-    if not re.search(r":|\.py$", str(use)):
+    if not re.search(r":|\.(py|[Rr])$", str(use)):
         return None
     file, _, name = (part.strip() for part in use.rpartition(":"))
     if not (language := registry.LANGUAGES.get(PurePath(file).suffix)):
-        languages = " or ".join(entry.title for entry in registry.LANGUAGES.values())
+        languages = " or ".join(dict.fromkeys(e.title for e in registry.LANGUAGES.values()))
         raise InputError(f"name a function in a {languages} file, as mine.py:function, not '{use}'")
     return language.load().load(file, name, folder)
 

@@ -37,7 +37,9 @@ def estimands_at(design: Design, condition: Condition) -> Estimands:
         estimands = {}
         for name in names:
             place, method = f"methods.{name}", design.built_methods[name]
-            found = method.at(values, generator).estimands()
+            found = (fitter := method.at(values, generator)).estimands()
+            if fitter.method.resampling:
+                fitter.method.resampler_type().check_population(fitter.method, generator)
             if method.is_plain_function:  # it may return any name that the design knows
                 found = dict.fromkeys(true | null, Estimand(nan)) | found
                 if analysis := _analysis(design, name, generator, values):

@@ -23,7 +23,8 @@ RESULT_COLUMNS = frozenset(
     n_planned n_attempted n_used n_failed n_improper n_errors n_warnings
     mean_se median_se hypothesis n_conditions n_paired relative_precision
     bias_difference mse_difference coverage_difference rejection_difference
-    n_intervals n_tested n_se rows_left_out miss_left miss_right mean_difference""".split()  # noqa: SIM905
+    n_intervals n_tested n_se rows_left_out miss_left miss_right mean_difference
+    failed_resamples""".split()  # noqa: SIM905
 )
 """Columns of result tables, besides those that end in `_mcse`. No factor may take their names."""
 

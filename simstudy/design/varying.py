@@ -25,8 +25,8 @@ from simstudy.core.interfaces import (
 )
 from simstudy.core.memory import Need
 from simstudy.core.model_expansion import as_written
+from simstudy.core.resampling import OPTIONS
 from simstudy.core.sample import Sample
-from simstudy.core.settings import listed
 from simstudy.core.statements import Place, canonical, statements
 from simstudy.design import written
 from simstudy.design.factors import level_key
@@ -59,9 +59,8 @@ class Recipe:
 
     def _made(self, values: dict[str, Level]) -> Options:
         if isinstance(self.kind, OwnPart):
-            return _with_options(
-                self.kind, written.method_options(self.options, values | self.levels)
-            )
+            options = written.method_options(self.options, values | self.levels)
+            return with_options(self.kind, options)
         if issubclass(self.kind, Method):
             return self.kind(**written.method_options(self.options, values | self.levels))
         part = self.kind(
@@ -84,11 +83,17 @@ class Recipe:
         return self.kind if isinstance(self.kind, OwnPart) else None
 
 
-def _with_options(part: OwnPart, options: dict[str, Any]) -> OwnPart:
-    theirs = {key: options.pop(key) for key in options.keys() & part.call.options.keys()}
-    ours = {key: tuple(listed(names)) for key, names in options.items()}
-    call = replace(part.call, options=part.call.options | theirs)
-    return part.model_copy(update={"call": call} | ours)
+def with_options(part: OwnPart, options: dict[str, Any]) -> OwnPart:
+    """A user's part with some options changed, whether they are its function's or ours."""
+    theirs = {key: options[key] for key in options.keys() & part.call.options.keys()}
+    ours = {key: getattr(part, key) for key in part.model_fields_set}
+    ours |= {key: setting for key, setting in options.items() if key not in theirs}
+    return type(part)(**ours | {"call": replace(part.call, options=part.call.options | theirs)})
+
+
+def own_identity(part: Options) -> dict[str, Any]:
+    """That of a user's function, with the resampling around it."""
+    return part.identity() | (part.resampling_options() if isinstance(part, Method) else {})
 
 
 class Varying(Options):
@@ -136,14 +141,17 @@ class Varying(Options):
     def identity(self) -> dict[str, Any]:
         if self.recipe.is_fixed:
             plain = self.recipe({})
-            use = {} if self.is_plain_function else {"use": registry.name_of(plain)}
-            return use | plain.identity()
+            if self.is_plain_function:
+                return own_identity(plain)
+            return {"use": registry.name_of(plain)} | plain.identity()
         functions = {
             path: function.call.function.identity()
             for path, function in written.functions_in(self.recipe.options).items()
         }
         if self.is_plain_function:
-            return self.recipe.kind.identity() | functions
+            ours = self.recipe.options.keys() & {*OPTIONS} - self.recipe.kind.call.options.keys()
+            varied = {key: self.recipe.options[key] for key in sorted(ours)}
+            return own_identity(self.recipe.kind) | varied | functions
         options = Varying.document(self)
         order = [[*options[k]] for k in ("groups", "random") if isinstance(options.get(k), dict)]
         return _essential("", options) | functions | {"order": order}

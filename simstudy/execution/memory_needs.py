@@ -98,7 +98,7 @@ def _at(design: Design, condition: Condition) -> Need:
         numbers = 0  # for each row
         if generator.draws_rows:
             numbers = 2 * p
-        elif any(method.needs_rows for method in methods):
+        elif any(method.needs_rows or method.resampling for method in methods):
             numbers = p + 2
         data = Need(
             NUMBER_BYTES * rows * numbers, f"a data set of {rows:,} rows", "Ask for fewer rows"

@@ -18,7 +18,7 @@ from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition
 from simstudy.execution.simulate import simulate
 from simstudy.store.parquet import PROBE, Inputs
-from simstudy.user_functions.data import OwnSample, columns_of, is_table
+from simstudy.user_functions.data import columns_of, data_set, is_table
 
 _MOST_PROBES = 8
 _SECONDS = 0.1  # for those after the first
@@ -59,12 +59,11 @@ def _results(
     """What the user's functions give, where they succeed."""
     if design.built_population.is_plain_function:
         sample = draw(design, condition, span)
-        assert isinstance(sample, OwnSample)
-        yield "population", [sample.drawn[0].value, sample.true]
+        yield "population", [data_set(sample, 0), sample.true]
     for name in methods:
         method = design.built_methods[name]
         if method.is_plain_function and method.is_repeatable:
-            fit = simulate(design, condition, span, [name])[name]
+            fit = simulate(design, condition, span, [name], resample=False)[name]
             numbers = [fit.estimate[0], fit.se[0], *(t.p_value() for t in fit.tests.values())]
             yield f"methods.{name}", np.concatenate(numbers) if fit.succeeded[0] else None
 

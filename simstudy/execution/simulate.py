@@ -1,6 +1,7 @@
 """Draw some replications of one condition and fit them."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from simstudy import registry
 from simstudy.core.estimates import Estimates, Status
-from simstudy.core.interfaces import Generator, Options
+from simstudy.core.interfaces import Fitter, Generator, Method, Options
+from simstudy.core.sample import Sample
 from simstudy.core.streams import BLOCK
+from simstudy.design import building
 from simstudy.design.design import Design, draw
 from simstudy.design.estimands import with_true_values
 from simstudy.design.factors import Condition
@@ -21,7 +24,11 @@ _MOST_REPLICATIONS = 10 * BLOCK
 
 
 def simulate(
-    design: Design, condition: Condition, replications: range, methods: Iterable[str] | None = None
+    design: Design,
+    condition: Condition,
+    replications: range,
+    methods: Iterable[str] | None = None,
+    resample: bool = True,
 ) -> dict[str, Estimates]:
     """The results of the named methods (all, by default) on these replications."""
     chosen = {name: design.built_methods[name] for name in methods or design.methods_at(condition)}
@@ -30,7 +37,9 @@ def simulate(
         generator = population.at(condition.values)
     parts: dict[str, list[Estimates]] = {name: [] for name in chosen}
     fitters = {name: method.at(condition.values, generator) for name, method in chosen.items()}
+    sharing = sharing_resamples({name: f.method for name, f in fitters.items()}) if resample else []
     with_rows = generator.draws_rows or any(f.method.needs_rows for f in fitters.values())
+    with_rows |= bool(sharing)
     for batch in _batches(replications, generator, with_rows):
         with _watched(population, "population", condition, batch):
             sample = draw(design, condition, batch, generator)
@@ -39,7 +48,29 @@ def simulate(
                 estimates = with_mishaps(fitters[name](sample), sample)
             estimates = with_true_values(estimates, design, name, fitters[name], sample)
             parts[name].append(_failed_where(sample.invalid, estimates))
+        for names in sharing:
+            alike = [(fitters[name], parts[name].pop()) for name in names]
+            with _watched(chosen[names[0]], f"methods.{names[0]}", condition, batch):
+                for name, estimates in zip(names, _resampled(alike, sample), strict=True):
+                    parts[name].append(estimates)
     return {name: Estimates.join(results) for name, results in parts.items()}
+
+
+def sharing_resamples(methods: Mapping[str, Method]) -> list[list[str]]:
+    """The plain methods that resample, in sets that differ only in what they make of it."""
+    sets = defaultdict(list)
+    for name, method in methods.items():
+        if method.resampling:
+            apart = method.resampling_options().keys() & {"interval", "bias_correction", "level"}
+            same = {k: v for k, v in building.identity(method).items() if k not in apart}
+            sets[repr(sorted(same.items()))].append(name)
+    return list(sets.values())
+
+
+def _resampled(alike: list[tuple[Fitter, Estimates]], sample: Sample) -> list[Estimates]:
+    from simstudy.resampling import Fitted, resampled
+
+    return resampled([Fitted(fitter.method, fitter, found) for fitter, found in alike], sample)
 
 
 def _failed_where(invalid: np.ndarray | None, estimates: Estimates) -> Estimates:

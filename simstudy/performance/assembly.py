@@ -49,6 +49,8 @@ def assemble(
         for name, blank in blanks.items():
             filled[name][start:end] = columns.get(name, blank)
     order, labels = _in_order(places, conditions, methods, analysis)
+    if np.isnan(filled["failed_resamples"][:end]).all():  # no method resamples
+        del blanks["failed_resamples"], blanks["failed_resamples_mcse"]
     ordered = {name: filled.pop(name)[order] for name in blanks}
     ordered["true"] = _cleaned(ordered["true"], ordered["null"])
     return pd.DataFrame(labels | ordered, copy=False)

@@ -30,8 +30,12 @@ MEASURES = {
     "failure_rate": "Failure rate",
     "improper_rate": "Rate of improper solutions",
     "rows_left_out": "Rows left out per replication",
+    "failed_resamples": "Failed resamples per replication",
 }
 """Each measure's column and its label. Each has a `<name>_mcse` column too."""
+
+LOSSES = ("rows_left_out", "failed_resamples")
+"""What a method may count in each replication. A summary has their means."""
 
 PAIRED = {
     "bias_difference": "Difference in bias",

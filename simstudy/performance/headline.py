@@ -9,13 +9,17 @@ from simstudy.design.displays import DisplayOptions, TableOptions
 from simstudy.display.displayed import Part
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
-from simstudy.performance.columns import COUNTS
+from simstudy.performance.columns import COUNTS, LOSSES
 from simstudy.performance.rows import first_estimands, is_undeclared_test, one_per_fit, with_unread
 from simstudy.performance.summary_data import SummaryData
 from simstudy.performance.tabulation import DEFAULT_COLUMNS, table_of
 from simstudy.performance.view import NothingToShow, View
 
 MAX_ROWS = 24
+_LOST = {
+    "rows_left_out": "rows per replication for missing values",
+    "failed_resamples": "resamples per replication whose fits failed",
+}
 
 
 def headline(summary: SummaryData) -> list[Part]:
@@ -131,28 +135,27 @@ def _ranges(view: View, title: str) -> Table:
 
 
 def losses(summary: SummaryData) -> list[str]:
-    """Sentences on the fits that failed or were improper, and on the rows that were left out."""
-    columns = [*summary.all_factors, "method", "kind", *COUNTS, "rows_left_out"]
+    """Sentences on the fits that failed or were improper, and on what the others left out."""
+    columns = [*summary.all_factors, "method", "kind", *COUNTS, *LOSSES]
     fits = one_per_fit(summary, with_unread(summary, summary.frame.filter(columns)))
     if analysis := list(summary.analysis_factors):
         view = View(summary, fits, (), summary.labels)
         names = ["method", *analysis]
         fits["method"] = [view.described(names, row) for row in fits[names].to_numpy(object)]
-    return _failures(summary, fits) + _rows_left_out(summary, fits)
+    return _failures(summary, fits) + _means_lost(summary, fits)
 
 
-def _rows_left_out(summary: SummaryData, fits: pd.DataFrame) -> list[str]:
-    if "rows_left_out" not in fits:  # an older summary
-        return []
+def _means_lost(summary: SummaryData, fits: pd.DataFrame) -> list[str]:
     labels, lines = summary.labels, []
-    for method, rows in fits.groupby("method", sort=False).rows_left_out:
-        if rows.any():
-            mean, least, most = map(_row_count, (rows.mean(), rows.min(), rows.max()))
-            by_condition = f" ({least} to {most}, by condition)" if least != most else ""
-            lines.append(
-                f"{labels.get(method, method)}: left out a mean of {mean} rows per replication "
-                f"for missing values{by_condition}."
-            )
+    for name in fits.columns.intersection(LOSSES):
+        for method, lost in fits.groupby("method", sort=False)[name]:
+            if lost.any():
+                mean, least, most = map(_row_count, (lost.mean(), lost.min(), lost.max()))
+                by_condition = f" ({least} to {most}, by condition)" if least != most else ""
+                lines.append(
+                    f"{labels.get(method, method)}: left out a mean of {mean} {_LOST[name]}"
+                    f"{by_condition}."
+                )
     return lines
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from simstudy.core.estimates import Status
 from simstudy.core.quantiles import quantile_name
 from simstudy.design.variants import Variant
-from simstudy.performance.columns import same
+from simstudy.performance.columns import LOSSES, same
 from simstudy.performance.replications import ABSENT, Choices, Inference, Key, Replications
 from simstudy.performance.statistics import Among, Figure, Spread, count, dot
 from simstudy.performance.variants import references
@@ -83,7 +83,7 @@ def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Co
             )
         with np.errstate(all="ignore"):
             own, reference = scored(key), choices.references.get(key.method)
-            figures = _counts(own) | _rows_left_out(results)
+            figures = _counts(own) | _losses(results)
             figures |= _performance(own, choices.normal_theory)
             figures |= _quantiles(own, choices.quantiles)
             if reference is not None and (other := key._replace(method=reference)) in stack:
@@ -127,11 +127,13 @@ def _counts(own: Scored) -> _Figures:
     }
 
 
-def _rows_left_out(results: Replications) -> _Figures:
+def _losses(results: Replications) -> _Figures:
     """Fits that failed count too, since leaving out rows may be why they did."""
-    if (rows := results.rows_left_out) is None:
-        return {}
-    return {"rows_left_out": Among((results.status != ABSENT) & ~np.isnan(rows)).mean(rows)}
+    return {
+        name: Among((results.status != ABSENT) & ~np.isnan(lost)).mean(lost)
+        for name in LOSSES
+        if (lost := getattr(results, name)) is not None
+    }
 
 
 def _performance(own: Scored, normal_theory: bool) -> _Figures:

@@ -11,7 +11,7 @@ from pydantic import Field
 from simstudy.core.estimates import OWN_LEVEL, Estimates, Status, Test, is_level, limits
 from simstudy.core.interfaces import Estimand
 from simstudy.core.settings import Settings
-from simstudy.performance.columns import same
+from simstudy.performance.columns import LOSSES, same
 from simstudy.performance.critical import chi_square_rejects, t_critical
 from simstudy.performance.statistics import Among
 
@@ -70,6 +70,7 @@ class Replications:
     p: np.ndarray | None = None
     warned: np.ndarray | None = None
     rows_left_out: np.ndarray | None = None
+    failed_resamples: np.ndarray | None = None
     level: np.ndarray | float = OWN_LEVEL  # of `lower` and `upper`
 
     @cached_property
@@ -152,7 +153,9 @@ class Replications:
         return Inference(lower, upper, lower <= upper, excludes & (lower < upper))
 
     def has_intervals_at(self, alpha: float) -> bool:
-        return self.lower is None or bool(is_level(self.level, alpha).all())
+        return self.lower is None or bool(
+            (is_level(self.level, alpha) | np.isnan(self.lower)).all()
+        )
 
 
 def replications_of(
@@ -181,12 +184,12 @@ def replications_of(
             true = np.where(np.isnan(true), arrays.pop("true"), true)
         if results[0].level is not None:
             arrays["level"] = np.array([result.own_level for result in results])
+    arrays |= {key: stacked([getattr(result, key) for result in results]) for key in LOSSES}
     if results[0].warnings is not None:
         arrays["warned"] = np.array([result.warnings for result in results]).astype(bool)
     return Replications(
         kind=kind,
         status=np.array([result.status for result in results]),
-        rows_left_out=stacked([result.rows_left_out for result in results]),
         true=true,
         null=null,
         **arrays,

@@ -173,10 +173,9 @@ def _attempted(own: Scored) -> np.ndarray:
     return own.results.status != ABSENT
 
 
-def _rows_left_out(own: Scored) -> tuple[np.ndarray, np.ndarray]:
-    rows = own.results.rows_left_out
-    assert rows is not None
-    return _attempted(own) & ~np.isnan(rows), rows
+def _lost(own: Scored, name: str) -> tuple[np.ndarray, np.ndarray]:
+    lost = getattr(own.results, name)
+    return _attempted(own) & ~np.isnan(lost), lost
 
 
 def _precision(own: Scored, other: Scored) -> tuple[np.ndarray, np.ndarray]:
@@ -203,7 +202,8 @@ _DRIVERS: dict[str, Callable[[Scored], tuple[np.ndarray, np.ndarray]]] = {
         _attempted(x),
         x.results.succeeded & (x.results.status == Status.IMPROPER),
     ),
-    "rows_left_out": _rows_left_out,
+    "rows_left_out": lambda x: _lost(x, "rows_left_out"),
+    "failed_resamples": lambda x: _lost(x, "failed_resamples"),
 }
 
 

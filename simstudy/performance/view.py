@@ -22,6 +22,7 @@ from simstudy.performance.averages import (
 )
 from simstudy.performance.columns import (
     COUNTS,
+    LOSSES,
     OF_REJECTIONS,
     RATES,
     check_measure,
@@ -42,7 +43,7 @@ from simstudy.performance.rows import (
 from simstudy.performance.summary_data import SummaryData
 
 FIT_RATES = ("failure_rate", "improper_rate")
-OF_FITS = (*FIT_RATES, "rows_left_out")
+OF_FITS = (*FIT_RATES, *LOSSES)
 """The measures that describe a method's fits, whatever the estimand."""
 
 HYPOTHESES = {"null": "Null", "alternative": "Non-null", "unknown": "Truth unknown"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
@@ -45,6 +45,9 @@ Rates = tuple[Annotated[float, Field(ge=0, le=1)], Annotated[float, Field(ge=0, 
 class ROC(Method):
     """How well scores separate two classes, in each group. docs/roc-studies.md has the options."""
 
+    own_intervals: ClassVar[tuple[str, ...]] = ("adjusted", "wald")
+    resampler: ClassVar[str] = "simstudy.roc_models.resampler:RocResampler"
+
     score: Annotated[dict[str, str], BeforeValidator(_labelled)] = Field(min_length=1)
     status: str = "status"
     cut: float | str | None = None
@@ -56,7 +59,7 @@ class ROC(Method):
     tpr: Rates | None = None
     youden: bool = False
     boxcox: bool = False
-    interval: Literal["adjusted", "wald"] = "adjusted"
+    interval: str = "adjusted"
     bayes: bool = False
     priors: Literal["paper"] | dict[str, Annotated[float, Field(ge=1e-6, le=1e6)]] = {}
     draws: StrictInt = Field(1000, ge=100)
@@ -124,7 +127,9 @@ class ROC(Method):
         return super().identity() | {"order": list(self.score)}
 
     def __call__(self, sample: Sample) -> Estimates:
-        layout = self._layout(sample.groups, sample.values)
+        return self.fitted(sample, self.layout(sample.groups, sample.values))
+
+    def fitted(self, sample: Sample, layout: CurveLayout) -> Estimates:
         pieces = sample.split(max(1, _BATCH_NUMBERS // len(layout.curves) ** 2))
         return Estimates.join([self._estimates(piece, layout) for piece in pieces])
 
@@ -191,7 +196,7 @@ class ROC(Method):
         if curves * self.draws > MOST_DRAWS:
             raise InputError(f"draws: the limit for {curves} curves is {MOST_DRAWS // curves:,}")
 
-    def _layout(self, groups: tuple[str, ...], values: Values) -> CurveLayout:
+    def layout(self, groups: tuple[str, ...], values: Values) -> CurveLayout:
         groups = groups if self.by_group else ONE_GROUP
         k = 1 if self.clusters is None else count(self.clusters, values)
         if k == 1 and self.clusters is not None:
@@ -205,7 +210,7 @@ class ROC(Method):
         rows, group = sample.rows(sample.variables)
         columns = dict(zip(sample.variables, np.moveaxis(rows, -1, 0), strict=True))
         missing = np.zeros(group.shape, bool)
-        for name in names_in(*self._formulas()) & columns.keys():
+        for name in names_in(*self.formulas()) & columns.keys():
             missing |= np.isnan(columns[name])
         absent, incomplete = group < 0, np.zeros(len(sample))
         if missing.any():
@@ -227,11 +232,11 @@ class ROC(Method):
         data = Scores(layout, values, cell, lambda position: sample.rng(position, "roc"))
         return data, (valid | absent).all(1), incomplete
 
-    def _formulas(self) -> list[str]:
+    def formulas(self) -> list[str]:
         cluster = [] if self.clusters is None else [self.cluster]
         return [*self.score.values(), self.status, *cluster]
 
-    def _quantities(self) -> tuple[str, ...]:
+    def quantities(self) -> tuple[str, ...]:
         if self.method == "empirical":
             partial = empirical.PARTIAL if self.rates else ()
             return ("auc", *partial, *(empirical.YOUDEN if self.youden else ()))
@@ -241,11 +246,11 @@ class ROC(Method):
 
     @np.errstate(all="ignore")
     def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
-        for formula in self._formulas():
+        for formula in self.formulas():
             parse(formula).check(generator.variables)
             if not names_in(formula) - CONSTANTS.keys():
                 raise InputError(f"'{formula}' uses none of the population's variables")
-        layout = self._layout(generator.groups, values)
+        layout = self.layout(generator.groups, values)
         with located("cut"):
             cut = None if self.cut is None else number(self.cut, values)
         curves, doubt = self._true_curves(generator, layout, cut)
@@ -273,7 +278,7 @@ class ROC(Method):
             )
             return Estimand(latent if latent == rated else np.nan, is_test=True)
 
-        contrasts = Contrasts(layout, self._quantities())
+        contrasts = Contrasts(layout, self.quantities())
         found = {name: estimand(term) for name, term in contrasts.estimands().items()}
         return found | {name: test(terms) for name, terms in contrasts.hypotheses().items()}
 

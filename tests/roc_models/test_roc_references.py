@@ -28,7 +28,7 @@ NORMAL = [
 
 def data_of(method, table, group=None):
     sample = sample_of(table, group)
-    return method.scores(sample, method._layout(sample.groups, {}))[0]
+    return method.scores(sample, method.layout(sample.groups, {}))[0]
 
 
 @pytest.mark.parametrize(("name", "score"), RATINGS[:2] + MARKERS)

@@ -1,0 +1,52 @@
+"""The groups' moments in resamples, without building their rows."""
+
+import numpy as np
+
+from simstudy.core.sample import Moments
+from simstudy.kernels.compiling import kernel
+from simstudy.kernels.lanes import WIDTH, clear, flat, load_lane, store, where, zeros
+
+_ROUNDING = 1e-12  # a variance below this share of the mean square is that of a constant
+
+
+def resampled_moments(
+    values: np.ndarray, centre: np.ndarray, rows: np.ndarray, group: np.ndarray, groups: int
+) -> Moments:
+    """From `values` (n, p), the `rows` (resamples, places) and each place's `group`.
+
+    Sums are taken about `centre`, which should be near the means. A row of -1 is left out.
+    """
+    n, p = values.shape
+    padded = np.zeros((n + 1, p + 1))  # a last row that adds nothing, and a column that counts
+    padded[:n, :p], padded[:n, p] = values - centre, 1
+    shapes = (groups,), (groups, p), (groups, p, p)
+    found = Moments(*(np.empty((len(rows), *shape)) for shape in shapes))
+    rows, group = (np.require(a, np.intp, ["C", "W"]) for a in (rows, group))
+    _moments(padded, rows, group, Moments(*map(flat, found)))
+    return found._replace(means=found.means + centre)
+
+
+@kernel
+def _moments(values: np.ndarray, rows: np.ndarray, group: np.ndarray, out: Moments) -> None:
+    groups, p = out.counts.shape[1], values.shape[1] - 1
+    x, sums, varies = zeros((p + 1,)), zeros((groups, p + 1, p + 1)), zeros((p,))
+    n, mean, s = zeros((groups,)), zeros((groups, p)), zeros((groups, p, p))
+    for first in range(0, len(rows), WIDTH):
+        clear(sums)
+        for place, g in enumerate(group):
+            for lane in range(min(WIDTH, len(rows) - first)):
+                load_lane(x, lane, values[rows[first + lane, place]])
+            for i in range(p + 1):
+                for j in range(i + 1):
+                    sums[g, i, j] += x[i] * x[j]
+        for g in range(groups):
+            n[g] = sums[g, p, p]
+            for i in range(p):
+                mean[g, i], square = sums[g, p, i] / n[g], sums[g, i, i] / n[g]
+                varies[i] = square - mean[g, i] * mean[g, i] > _ROUNDING * square
+                for j in range(i + 1):
+                    covariance = sums[g, i, j] / n[g] - mean[g, i] * mean[g, j]
+                    s[g, i, j] = s[g, j, i] = where(varies[i] & varies[j], covariance, 0)
+        store(n, first, out.counts)
+        store(mean, first, out.means)
+        store(s, first, out.covariances)

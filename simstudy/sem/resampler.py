@@ -1,0 +1,190 @@
+"""Resampling of structural equation models: signs, Bollen-Stine, and intervals from a solution."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from simstudy import registry
+from simstudy.core.errors import InputError
+from simstudy.core.estimates import Estimates
+from simstudy.core.inference import total
+from simstudy.core.resampling import Resampling
+from simstudy.core.sample import Rows, Sample
+from simstudy.resampling.resampler import BOTH, LOWER, UPPER, Columns, Fit, Resampler, Tested
+from simstudy.sem.method import SemFitter, SemMethod
+from simstudy.sem.solved import Solved
+from simstudy.sem.table import ParameterTable
+from simstudy.sem.truth.signs import open_signs, orientation_weights, orienting
+
+_FALL_WITH_MISFIT = ("cfi", "tli", "loglik")
+_ONLY_AS_DIFFERENCES = ("loglik", "aic", "bic")
+_PROFILES_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class SemResampler(Resampler):
+    """A latent variable whose sign is open is oriented in each resample as in the data set."""
+
+    method: SemMethod
+
+    @classmethod
+    def check_options(cls, method: Any, asked: Resampling) -> None:
+        kind, estimator = registry.name_of(method), getattr(method, "estimator", "")
+        if asked.interval == "likelihood" and (kind, estimator) != ("ml", "ml"):
+            raise InputError("interval: likelihood needs plain ML, without a robust estimator")
+        if asked.interval == "monte_carlo" and asked.resample_by:
+            raise InputError("resample_by: a monte_carlo interval takes the rows as independent")
+        if asked.interval == "likelihood" and asked.resample_by:
+            raise InputError("resample_by: a likelihood interval takes the rows as independent")
+        if asked.p_values == "bollen_stine" and kind not in ("ml", "wls"):
+            super().check_options(method, asked._replace(interval=""))
+        if asked.p_values == "bollen_stine" and method.keeps_incomplete_rows:
+            raise InputError("p_values: bollen_stine needs complete rows; leave `missing` out")
+
+    @classmethod
+    def check_data(cls, method: Any, variables: Any, groups: int) -> None:
+        super().check_data(method, variables, groups)
+        table, asked = method.table(groups), method.resampling
+        if asked.resample_by in table.layout.observed:
+            raise InputError(f"resample_by: '{asked.resample_by}' is a variable of the model")
+        if asked.p_values == "bollen_stine" and getattr(table, "categories", None):
+            raise InputError("p_values: bollen_stine transforms scores, so none can be ordered")
+        if asked.p_values == "bollen_stine" and not (table.df or method.rivals()):
+            raise InputError("p_values: the model is saturated, so bollen_stine has no test")
+
+    @cached_property
+    def table(self) -> ParameterTable:
+        return self.method.table(len(self.sample.groups))
+
+    @cached_property
+    def solved(self) -> Solved:
+        return _solution(self.method, self.fit, self.sample)
+
+    def groups(self) -> np.ndarray:
+        values, group = self.sample.rows(self.table.layout.observed)
+        missing = np.isnan(values[0])
+        left_out = missing.all(axis=1) if self.method.keeps_incomplete_rows else missing.any(axis=1)
+        return np.where(left_out, -1, group[0])
+
+    def estimands(self, found: Estimates) -> tuple[str, ...]:
+        """Not the indices of fit: resamples fit worse than the data, so they would be biased."""
+        return self.method.estimand_names(self.table)
+
+    def for_estimates(self) -> tuple[Fit, bool]:
+        plain: dict[str, Any] = {"wald": {}, "compare": {}, "indices": (), "score": {}}
+        if registry.name_of(self.method) == "ml":
+            plain |= {"estimator": "ml", "information": "expected"}
+        fields = type(self.method).model_fields
+        is_own = registry.is_own(self.method)
+        changes = {} if is_own else {key: plain[key] for key in plain if key in fields}
+        method = self.method.model_copy(update=changes)
+        return self._oriented(method), method.needs_rows
+
+    def for_tests(self) -> Fit:
+        return self._oriented(self.method)
+
+    def _oriented(self, method: SemMethod) -> Fit:
+        if not open_signs(self.table):
+            return self.fit if registry.is_own(method) else method
+        ram = self.table.ram(self.solved.theta)[0]
+        weights = orientation_weights(self.table, ram) * ram.entries.ravel()
+        return partial(method.fitted, weights=weights)
+
+    def permuted(self, found: Estimates) -> Tested:
+        wald, indices = self.method.wald, self._indices(found)
+        tests = [t for t in found.tests if t not in wald or self._compares_groups(wald[t])]
+        names = [name for name in self.estimands(found) if self._compares_groups((name,))]
+        return Tested(tests, dict.fromkeys(names, BOTH) | indices)
+
+    def _compares_groups(self, names: tuple[str, ...]) -> bool:
+        """Whether they read several groups, or a latent mean whose origin is in another group."""
+        table = self.table
+        read = [table.parameters[row] for row in table.reads(names).values()]
+        origins = {p.lhs for p in table.parameters if (p.rhs, p.group, p.value) == ("1", 0, 0)}
+        origins &= {*table.layout.latent}
+        is_shift = all(p.rhs == "1" and p.lhs in origins and p.free >= 0 for p in read)
+        return bool(read) and (is_shift or len({p.group for p in read}) > 1)
+
+    def _indices(self, found: Estimates) -> dict[str, int]:
+        """The indices of fit and their differences, each with the tail of worse fit."""
+        tails = {}
+        for name in found.names[len(self.estimands(found)) :]:
+            index = name.rpartition(".d_")[2]
+            if index != "npar" and name not in _ONLY_AS_DIFFERENCES:
+                tails[name] = LOWER if index in _FALL_WITH_MISFIT else UPPER
+        return tails
+
+    def under_null(self, found: Estimates) -> Iterator[tuple[Resampler, Tested]]:
+        """The model is its own test's null, and the more constrained of two is their test's."""
+        rivals, indices = self.method.rivals(), self._indices(found)
+        groups = self.table.groups
+        tighter = {n: m for n, m in rivals.items() if m.table(groups).df > self.table.df}
+        for name, null in [("", self.method), *tighter.items()]:
+            tests = [name] if name else ["chisq", *(n for n in rivals if n not in tighter)]
+            prefixes = tests if name else ["", *tests]
+            own = {k: tail for k, tail in indices.items() if k.rpartition(".d_")[0] in prefixes}
+            if tests := [test for test in tests if test in found.tests]:
+                transformed = self._fitting(null.solve(self.sample, ()))
+                yield replace(self, sample=transformed), Tested(tests, own)
+
+    def _fitting(self, solved: Solved) -> Sample:
+        """Rows whose moments are the model's: (y - mean) S^-1/2 Sigma^1/2 + mu in each group."""
+        sample, observed = self.sample, solved.table.layout.observed
+        implied, p = solved.table.ram(solved.theta).implied, len(observed)
+        _, means, covariances = sample.moments(observed)
+        values, group = sample.rows(sample.variables)
+        values, columns = values.copy(), [sample.variables.index(name) for name in observed]
+        for g in range(len(sample.groups)):
+            at = np.ix_([0], group[0] == g, columns)
+            roots = _power(covariances[0, g], -0.5) @ _power(implied.covariances[0, g, :p, :p], 0.5)
+            values[at] = (values[at] - means[0, g]) @ roots + implied.means[0, g, :p]
+        place = {"streams": sample.streams, "values": sample.values}
+        rows = partial(Rows, values, group)
+        return Sample(sample.variables, sample.groups, sample.replications, None, rows, **place)
+
+    def simulated(self, names: tuple[str, ...]) -> np.ndarray:
+        solved, count = self.solved, self.asked.resamples
+        covariance = total(solved.parts[0])
+        sd = np.sqrt(covariance.diagonal())
+        scale = np.where(sd > 0, sd, 1)
+        root = _power(covariance / scale / scale[:, None], 0.5) * sd
+        theta = np.repeat(solved.theta, count, axis=0)
+        normal = self.sample.rng(0, "monte carlo").standard_normal((count, len(sd)))
+        theta[:, list(solved.wanted)] += normal @ root
+        values = np.empty((len(names), count))
+        for row, found in zip(values, replace(solved, theta=theta).quantities(names), strict=True):
+            row[:] = np.where(np.isfinite(found[0]), found[0], np.nan)
+        return values
+
+    @classmethod
+    def likelihood_limits(cls, method: Any, fit: Fit, sample: Sample) -> Columns:
+        from simstudy.sem.profile import likelihood_intervals
+
+        names, level = method.estimand_names(method.table(len(sample.groups))), method.level
+        parts = [
+            likelihood_intervals(method, _solution(method, fit, part), part, names, level)
+            for part in sample.split(_PROFILES_AT_ONCE)
+        ]
+        limits = zip(("lower", "upper"), np.concatenate(parts, axis=1), strict=True)
+        return {f"{side}:{n}": found[:, i] for side, found in limits for i, n in enumerate(names)}
+
+
+def _solution(method: SemMethod, fit: Fit, sample: Sample) -> Solved:
+    """The solution behind the estimates of `fit`, with the same signs."""
+    table = method.table(len(sample.groups))
+    solved = method.solve(sample, method.names_needed(table))
+    weights = fit.weights(sample) if isinstance(fit, SemFitter) else None
+    return solved if weights is None else solved.reflected(orienting(table, solved.theta, weights))
+
+
+@np.errstate(all="ignore")
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    """The symmetric power of a covariance matrix. NaN if it is not positive semidefinite."""
+    if not np.isfinite(matrix).all():
+        return np.full(matrix.shape, np.nan)
+    values, vectors = np.linalg.eigh(matrix)
+    values[(values < 0) & (values > -1e-8 * values.max(initial=0))] = 0
+    return (vectors * values**exponent) @ vectors.T
