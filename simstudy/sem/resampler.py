@@ -48,7 +48,7 @@ class SemResampler(Resampler):
     def check_data(cls, method: Any, variables: Any, groups: int) -> None:
         super().check_data(method, variables, groups)
         table, asked = method.table(groups), method.resampling
-        if asked.resample_by in table.layout.observed:
+        if asked.resample_by in method.variables(table):
             raise InputError(f"resample_by: '{asked.resample_by}' is a variable of the model")
         if asked.p_values == "bollen_stine" and getattr(table, "categories", None):
             raise InputError("p_values: bollen_stine transforms scores, so none can be ordered")
@@ -64,7 +64,7 @@ class SemResampler(Resampler):
         return _solution(self.method, self.fit, self.sample)
 
     def groups(self) -> np.ndarray:
-        values, group = self.sample.rows(self.table.layout.observed)
+        values, group = self.sample.rows(self.method.variables(self.table))
         missing = np.isnan(values[0])
         left_out = missing.all(axis=1) if self.method.keeps_incomplete_rows else missing.any(axis=1)
         return np.where(left_out, -1, group[0])

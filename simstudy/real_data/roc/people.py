@@ -52,8 +52,8 @@ class Columns(NamedTuple):
 
 def scores_of(
     table: pd.DataFrame, columns: Columns, model: ROC, seed: int
-) -> tuple[Scores, list[str]]:
-    """The table as a batch of one, and sentences that say what was used."""
+) -> tuple[Sample, Scores, list[str]]:
+    """The table as a batch of one, its scores, and sentences that say what was used."""
     scores = {name: _score(table, name) for name in columns.scores}
     screen(table, scores)
     if model.boxcox:
@@ -89,7 +89,7 @@ def scores_of(
     ]
     if subscript := layout.subscript("score", str(columns.cluster), str(columns.group)):
         notes.append(f"Subscripts are {subscript}; x-y is x less y.")
-    return data, notes
+    return sample, data, notes
 
 
 def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
