@@ -63,13 +63,16 @@ def limits(
 
 
 def inverted(resampled: np.ndarray, null: np.ndarray, z0: np.ndarray, a: np.ndarray) -> np.ndarray:
-    """The least alpha at which `limits` leave out `null`: their formula, solved for z."""
+    """The least alpha at which `limits` leave out `null`: their formula, solved for z.
+
+    It is at least 2 / (B + 1), since the resamples say nothing of thinner tails.
+    """
     count, tails = successes(resampled), []
     for side in 1, -1:
         beyond = (side * resampled <= side * null[:, None]).sum(axis=1)
         v = side * ndtri(np.minimum(beyond + 1, count + 0.5) / (count + 1)) - z0
         tails.append(ndtr(side * (v / np.maximum(1 + a * v, 0) - z0)))
-    return np.minimum(2 * np.minimum(*tails), 1)
+    return np.clip(2 * np.minimum(*tails), 2 / (count + 1), 1)
 
 
 def agreeing(p: np.ndarray, rejected: np.ndarray, alpha: float) -> np.ndarray:
