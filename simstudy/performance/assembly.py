@@ -8,7 +8,7 @@ import pandas as pd
 
 from simstudy.core.quantiles import quantile_name
 from simstudy.design.variants import Variant
-from simstudy.performance.columns import COUNTS, MEASURES, PAIRED, same
+from simstudy.performance.columns import COUNTS, MEASURES, OF_RESAMPLES, PAIRED, same
 from simstudy.performance.measures import Columns, SummaryChoices
 from simstudy.performance.replications import Key
 
@@ -33,7 +33,8 @@ def assemble(
     `methods` has the stored names, and `analysis` names the analysis factors.
     """
     paired = choices.reference is not None
-    measures = [*MEASURES, *map(quantile_name, choices.quantiles), *(PAIRED if paired else ())]
+    measures = [*MEASURES, *OF_RESAMPLES, *map(quantile_name, choices.quantiles)]
+    measures += PAIRED if paired else []
     blanks: dict[str, np.generic] = dict.fromkeys(("true", "null"), np.float64(np.nan))
     blanks |= {name: np.int32(0) for name in COUNTS if paired or name != "n_paired"}
     blanks |= {name: np.float64(np.nan) for m in measures for name in (m, f"{m}_mcse")}
@@ -49,8 +50,9 @@ def assemble(
         for name, blank in blanks.items():
             filled[name][start:end] = columns.get(name, blank)
     order, labels = _in_order(places, conditions, methods, analysis)
-    if np.isnan(filled["failed_resamples"][:end]).all():  # no method resamples
-        del blanks["failed_resamples"], blanks["failed_resamples_mcse"]
+    for name in OF_RESAMPLES:
+        if np.isnan(filled[name][:end]).all():
+            del blanks[name], blanks[f"{name}_mcse"]
     ordered = {name: filled.pop(name)[order] for name in blanks}
     ordered["true"] = _cleaned(ordered["true"], ordered["null"])
     return pd.DataFrame(labels | ordered, copy=False)

@@ -30,9 +30,11 @@ MEASURES = {
     "failure_rate": "Failure rate",
     "improper_rate": "Rate of improper solutions",
     "rows_left_out": "Rows left out per replication",
-    "failed_resamples": "Failed resamples per replication",
 }
 """Each measure's column and its label. Each has a `<name>_mcse` column too."""
+
+OF_RESAMPLES = {"failed_resamples": "Failed resamples per replication"}
+"""Measures that a summary has only if some method resamples."""
 
 LOSSES = ("rows_left_out", "failed_resamples")
 """What a method may count in each replication. A summary has their means."""
@@ -81,7 +83,7 @@ def measures_in(columns: Iterable[str]) -> dict[str, str]:
     """The measures among a summary's columns, and their labels."""
     columns = list(columns)
     quantiles = {name: f"{100 * p:g}% quantile" for name in columns if (p := probability_of(name))}
-    labels = MEASURES | quantiles | PAIRED
+    labels = MEASURES | OF_RESAMPLES | quantiles | PAIRED
     return {name: label for name, label in labels.items() if name in columns}
 
 
