@@ -38,7 +38,7 @@ _PUBLIC = {
     "compare_fits": "real_data.nested",
     "crosscheck": "cross_checks",
     "fit": "real_data.fitting",
-    "invariance": "real_data.nested",
+    "invariance": "real_data.ladder",
     "mipi": "real_data.mipi",
     "synthetic_cohorts": "real_data.synthetic",
     "load_design": "design.files",

@@ -80,11 +80,22 @@ _model = click.option("--model", metavar="FILE", required=True, help="The model,
 _by = click.option("--by", metavar="COL", help="Fit each cohort in this column, and summarise.")
 _se = _choice("--se", "groupwise pooled hc0", "2SLS and OLS.  [default: groupwise]")
 _instruments = _lists("--instruments", "EQUATION=NAMES", "2SLS: replace an equation's instruments.")
-_ml = together(
-    _choice("--estimator", "ml mlm mlr", "ML: plain, or robust to non-normality."),
-    _choice("--missing", "listwise fiml", "ML: leave incomplete rows out, or use them."),
+_estimation = together(
+    _choice(
+        "--estimator",
+        "ml mlm mlmv mlr wlsmv ulsmv wls dwls uls gls mml",
+        "As in lavaan. It chooses the method too.",
+    ),
+    _list("--ordered", metavar="COLS", help="WLS and MML: the ordered variables, all or none."),
+    _choice("--parameterization", "delta theta", "WLS: how ordered variables are scaled."),
+    _choice("--missing", "listwise fiml pairwise", "FIML is for ML, and pairwise for WLS."),
     _choice("--information", "expected observed", "ML.  [default: observed for MLR and FIML]"),
-    click.option("--max-iterations", type=int, metavar="N", help="ML.  [default: 200]"),
+    click.option("--max-iterations", type=int, metavar="N", help="[default: 200]"),
+)
+_conventions = together(
+    _choice("--link", "logit probit", "MML.  [default: logit]"),
+    click.option("--std-lv", is_flag=True, default=None, help="Fix latent variances, not markers."),
+    _choice("--defaults", "sem growth lavaan", "Those of this lavaan function.  [default: sem]"),
 )
 _equalities = together(
     _list("--equal", metavar="KINDS", help="Equal across groups: loadings,intercepts,residuals..."),
@@ -120,18 +131,18 @@ def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **optio
 
 @click.command()
 @_model
-@_method(registry.methods_of("fit"), "ml", "The estimator.")
-@together(_data, _by, _equalities, _ml, _se, _instruments)
+@_choice("--method", " ".join(registry.methods_of("fit")), "[default: ml, or wls if ordered]")
+@together(_data, _by, _equalities, _estimation, _conventions, _se, _instruments)
 @_lists("--composites", "LATENT=NAMES", "OLS: the indicators to average.  [default: all]")
 @_choice("--scores", "mean regression bartlett", "OLS: a latent variable's score.  [default: mean]")
 @_lists("--measurement", "BLOCK=LATENTS", "SAM and factor scores: measure these together.")
 @click.option("--meanstructure", is_flag=True, default=None, help="Fit means with one group too.")
 @_list("--estimands", metavar="NAMES", help="Report only these parameters.")
 @_lists("--wald", "TEST=NAMES", "Test that these are all 0.  [default: the := lines]")
-@click.option("--compare", metavar="FILE", help="ML: test against the nested model in this file.")
+@click.option("--compare", metavar="FILE", help="Test against the nested model in this file.")
 @_output
 def fit(compare: str | None, **options: Any) -> None:
-    """Fit a model to real data by ML, 2SLS, SAM or OLS.
+    """Fit a model to real data by ML, WLSMV, IRT, 2SLS, SAM or OLS.
 
     DATA is a CSV, TSV, Excel, Parquet, SPSS or Stata file of rows, or of published moments.
     """
@@ -142,7 +153,9 @@ def fit(compare: str | None, **options: Any) -> None:
 
 
 @click.command()
-@together(_model, _data, _equalities, _ml, _output)
+@_model
+@_choice("--method", "ml wls mml", "[default: ml, or wls if ordered]")
+@together(_data, _equalities, _estimation, _conventions, _output)
 def invariance(**options: Any) -> None:
     """Test configural, metric, scalar and strict invariance."""
     _analyse(simstudy.invariance, **options)
@@ -153,14 +166,14 @@ def invariance(**options: Any) -> None:
 @click.option("--criterion", metavar="COL", required=True, help="What they predict.")
 @_list("--test", metavar="COLS", help="The indicators whose intercepts may differ.")
 @_list("--covariates", metavar="COLS", help="Further predictors, taken as observed.")
-@_method(registry.methods_of("mipi"), "2sls", "The latent estimator.")
+@_choice("--method", " ".join(registry.methods_of("mipi")), "[default: 2sls, or wls if ordered]")
 @_choice("--observed", "composite scores", "The observed test's predictors.  [default: composite]")
 @click.option(
     "--center/--no-center",
     default=True,
     help="Compare prediction intercepts at the reference group's means (the default), or at 0.",
 )
-@together(_data, _by, _se, _instruments, _ml, _output)
+@together(_data, _by, _se, _instruments, _estimation, _output)
 def mipi(**options: Any) -> None:
     """Test measurement and prediction invariance, without model syntax."""
     _analyse(simstudy.mipi, **options)

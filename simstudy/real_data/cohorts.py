@@ -52,10 +52,10 @@ class Cohorts(results.Exportable):
         method: SemMethod,
         data: Dataset,
         alpha: float,
-        observed: SemMethod | None = None,
+        observed: tuple[SemMethod, Dataset] | None = None,
         notes: Sequence[str] = (),
     ) -> "Cohorts":
-        """`observed` is the analysis of observed scores; by default OLS of the same model."""
+        """`observed` is the analysis of observed scores and its data; by default, by OLS."""
         names, table = data.source.cohorts.names, method.table(len(data.groups))
         if len(data.problems) == len(names):
             first = f"In '{names[0]}', {data.problems[0].message}"
@@ -66,7 +66,8 @@ class Cohorts(results.Exportable):
         differences = [d for d in differences_in(table, data.groups) if d.name in own]
         if differences:
             columns["in_sd"] = columns["estimate"] / sd_units(differences, own, data)
-            columns |= _observed(observed or _on_composites(method, data), own, data)
+            twin, scores = observed or (_on_composites(method, data), data)
+            columns |= _observed(twin, own, scores)
         tests = _test_columns(found)
         cohorts = _cohorts(found, data, method)
         _warn(cohorts.problem.dropna())
@@ -163,14 +164,17 @@ def fit_each(method: SemMethod, data: Dataset) -> Estimates:
 def observed_twin(latent: SemMethod, model: str) -> OLS:
     """OLS of `model`, with the latent method's equalities and any `se` that was asked for."""
     shared = {"equal", "partial", "se"} & latent.model_fields_set
-    return OLS(model=model, **{key: getattr(latent, key) for key in shared})
+    options = {key: getattr(latent, key) for key in shared}
+    if "thresholds" in latent.equal:
+        options["equal"] = tuple(kind for kind in latent.equal if kind != "thresholds")
+    return OLS(model=model, **options)
 
 
 def _on_composites(method: SemMethod, data: Dataset) -> SemMethod | None:
     """The observed-score twin of a latent model, if OLS can fit its regressions."""
-    twin = observed_twin(method, method.model)
-    table = twin.table(len(data.groups))
     with suppress(InputError):
+        twin = observed_twin(method, method.model)
+        table = twin.table(len(data.groups))
         if table.layout.latent and not method.uses_composites and twin.defined(table):
             return twin
     return None

@@ -17,7 +17,7 @@ from simstudy.readers import read_table
 from simstudy.readers.columns import Levels, numbers
 from simstudy.readers.options import FileOptions
 from simstudy.readers.screening import screen, screened_levels
-from simstudy.real_data import moment_tables
+from simstudy.real_data import moment_tables, ordinal
 
 Data: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, Any]
 Fault = tuple[int, int, str, str]  # a cohort, a group, a status and the reason
@@ -79,7 +79,11 @@ class Source:
         return alike[0] if len(alike) == 1 else variable
 
     def dataset(
-        self, variables: tuple[str, ...], has_means: bool, keep_incomplete: bool
+        self,
+        variables: tuple[str, ...],
+        has_means: bool,
+        keep_incomplete: bool,
+        ordered: Sequence[str] = (),
     ) -> "Dataset":
         """The variables of a model. `keep_incomplete` keeps the rows that FIML can use."""
         groups = len(self.groups.names)
@@ -89,13 +93,20 @@ class Source:
         shape = len(self.cohorts.names), groups
         with located(self.name):
             if moment_tables.holds_moments(self.frame):
+                if ordered:
+                    raise InputError(
+                        "ordered variables need the data's rows, but these are moments"
+                    )
                 divisor = self.reading.divisor or "n-1"
                 cells = moment_tables.RowCells(cell, self.describe_cell, shape)
                 moments = moment_tables.read(self.frame, columns, cells, divisor, has_means)
                 return Dataset(self, variables, moments, None, {})
             if self.reading.divisor:
                 raise InputError("a divisor describes published moments, but these are rows")
-            read = {name: numbers(self.frame, name) for name in columns}
+            read = {
+                column: (ordinal.scores if name in ordered else numbers)(self.frame, column)
+                for name, column in zip(variables, columns, strict=True)
+            }
             screen(self.frame, read)
             values = np.stack([read[name] for name in columns], axis=1)
         left_out = self._leave_out(np.isnan(values), cell, keep_incomplete)
@@ -158,6 +169,8 @@ class Dataset:
     moments: Moments  # (cohorts, groups, ...) of the complete rows
     rows: Rows | None  # one long data set, whose groups are the cells: cohort * groups + group
     left_out: dict[str, int]  # rows, by reason
+    levels: tuple[tuple[str, tuple[float, ...]], ...] = ()  # the ordered variables' scores
+    takes_unasked_items: bool = False  # whether a group may lack all values of one of those
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -208,6 +221,11 @@ class Dataset:
             raise InputError(f"{self.source.name}: {self.problems[0].message}")
         rows = self.rows
         return Sample(self.variables, self.groups, range(1), self.moments, rows and (lambda: rows))
+
+    def column(self, variable: str) -> np.ndarray:
+        """Its values in the rows that are used."""
+        assert self.rows is not None
+        return self.rows.values[0, self.rows.group[0] >= 0, self.variables.index(variable)]
 
     def batches(self, with_rows: bool) -> Iterator[tuple[np.ndarray, Sample]]:
         """The cohorts that can be fitted, with their positions.
@@ -261,7 +279,9 @@ class Dataset:
         notes.append(f"Rows used: {sizes.sum():,} of {len(self.source.frame):,}.")
         if incomplete := int(sizes.sum() - self.moments.counts.sum()):
             notes.append(f"Incomplete rows among them: {incomplete:,}.")
-        return [*notes, f"Left out: {gone}."] if gone else notes
+        if gone:
+            notes.append(f"Left out: {gone}.")
+        return notes + ordinal.notes(self)
 
 
 def _faults(data: Dataset) -> Iterator[Fault]:
@@ -271,12 +291,14 @@ def _faults(data: Dataset) -> Iterator[Fault]:
     # A constant's variance is the rounding error of its mean, which grows with n.
     for c, g, i in np.argwhere(~(variances > (n * 1e-16 * means) ** 2)).tolist():
         fault = "is constant" if n[c, g, i] else "has no values"
-        yield c, g, "singular", f"'{data.variables[i]}' {fault}"
+        if n[c, g, i] or not data.takes_unasked_items:
+            yield c, g, "singular", f"'{data.variables[i]}' {fault}"
+    yield from ordinal.empty_categories(data)
     yield from _collinear(data)
 
 
 def _too_small(data: Dataset) -> Iterator[Fault]:
-    p = len(data.variables)
+    p = len(data.variables) - len(data.levels)  # ordered variables are not inverted together
     for c, g in np.argwhere(data.counts <= p).tolist():
         if data.rows and not data.counts[c, g] and len(data.counts) == 1:
             values = data.rows.values[0, data.source.groups.codes == g]

@@ -7,6 +7,7 @@ import numpy as np
 
 from simstudy.real_data.dataset import Dataset
 from simstudy.sem.method import generic_point
+from simstudy.sem.quantities import plan
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import ParameterTable
 
@@ -29,6 +30,8 @@ def differences_in(table: ParameterTable, groups: Sequence[str]) -> list[GroupDi
     indicators = {p.rhs for p in table.parameters if p.op == "=~"}
     outcomes = {p.lhs for p in table.parameters if p.op == "~" and p.rhs != CONSTANT}
     for name in table.defined:
+        if plan(table, (name,)).variances:
+            continue
         reads = {label: table.parameters[row] for label, row in table.reads([name]).items()}
         read = {label: (theta[p.free], {p.group: 1.0}) for label, p in reads.items()}
         slopes = table.quantities([name], read)[0][1]
@@ -58,6 +61,7 @@ def sd_units(
         pooled = np.sqrt((n * variances).sum(axis=1) / (n - 1).sum(axis=1))
     units = np.full((len(pooled), len(names)), np.nan)
     for name, kind, variable, _ in differences:
-        if kind != SLOPE and variable in data.variables and name in names:
+        is_continuous = variable in data.variables and variable not in dict(data.levels)
+        if kind != SLOPE and is_continuous and name in names:
             units[:, names.index(name)] = pooled[:, data.variables.index(variable)]
     return units

@@ -14,14 +14,17 @@ from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.real_data import results
 from simstudy.real_data.dataset import Dataset
+from simstudy.real_data.parameters import (
+    covariance_of,
+    in_sections,
+    standardized_by_name,
+    standardized_errors,
+)
 from simstudy.sem.method import SemMethod, abridged
 from simstudy.sem.quantities import standardized
 from simstudy.sem.solved import Solved
-from simstudy.sem.syntax import CONSTANT
-from simstudy.sem.table import Parameter, ParameterTable
 from simstudy.sem.tsls.equations import WEAK, first_stage
 
-SECTIONS = ("Loadings", "Regressions", "Intercepts and means", "Covariances", "Variances")
 INDEX_LABELS = {
     "loglik": "Log-likelihood",
     "npar": "Parameters",
@@ -40,7 +43,7 @@ INDEX_LABELS = {
 class Fit(results.Results):
     """`estimates` has the `:=` lines and the free parameters, by label or by lavaan's name.
 
-    `parameters` has every parameter of every group, `indices` the fit of an ML model, and
+    `parameters` has every parameter of every group, `indices` the fit of the model, and
     `instruments` and `first_stage` the equations of 2SLS.
     """
 
@@ -48,7 +51,8 @@ class Fit(results.Results):
     method: SemMethod
     data: Dataset
     solved: Solved
-    _standardized: np.ndarray  # (groups, entries)
+    _values: np.ndarray  # (rows,) of the table
+    _variances: np.ndarray  # (groups, variables) by which they are standardised
 
     @classmethod
     def of(cls, method: SemMethod, data: Dataset, alpha: float) -> "Fit":
@@ -57,14 +61,18 @@ class Fit(results.Results):
         solved = method.solve(sample, method.names_needed(table))
         found = method.results(solved, sample)
         indices = method.fit_measures(solved, sample) if found.succeeded[0] else {}
-        scaled = np.full(len(table.parameters), np.nan)
+        values = np.full(len(table.parameters), np.nan)
+        variances = np.full((table.groups, len(table.layout.names)), np.nan)
         with np.errstate(all="ignore"):
             if found.succeeded[0]:
-                values = table.row_values(solved.theta[0])
-                scaled = standardized(table, values, method.variances(solved, sample))
+                values, variances = (
+                    table.row_values(solved.theta[0]),
+                    method.variances(solved, sample),
+                )
             ratio = np.where(found.se[0] > 0, found.estimate[0] / found.se[0], np.nan)
         columns = {key: a[0] for key, a in results.estimate_columns(found, alpha).items()}
-        columns |= {"statistic": ratio, "standardized": _by_name(table, scaled, found.names)}
+        scaled = standardized_by_name(table, values, variances, found.names)
+        columns |= {"statistic": ratio, "standardized": scaled}
         notes = method.model_notes(table) + method.data_notes(solved, data.groups)
         if "chisq" in found.tests and found.tests["chisq"].df[0] == 0:
             del found.tests["chisq"]  # missing values have used up the degrees of freedom
@@ -80,17 +88,41 @@ class Fit(results.Results):
             method=method,
             data=data,
             solved=solved,
-            _standardized=scaled,
+            _values=values,
+            _variances=variances,
         )
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
         """A row for each fixed or estimated parameter in each group, as in lavaan."""
+        listed, errors = self._listed, np.nan
+        if self.method.estimates_variances and np.isfinite(self._values).any():
+            errors = standardized_errors(self.solved, list(listed.index))
+        return listed.assign(standardized_se=errors)
+
+    @cached_property
+    def covariance(self) -> pd.DataFrame:
+        """The sampling covariances of the `estimates`, as lavaan's `vcov()`."""
+        return covariance_of(self.solved, self.method.estimands)
+
+    @cached_property
+    def implied_covariances(self) -> dict[str, pd.DataFrame]:
+        """Each group's fitted covariance matrix of the observed and the latent variables."""
+        table = self.solved.table
+        names, implied = list(table.layout.names[:-1]), table.ram(self.solved.theta).implied
+        matrices = zip(self.data.groups, implied.covariances[0, :, :-1, :-1], strict=True)
+        return {group: pd.DataFrame(matrix, names, names) for group, matrix in matrices}
+
+    @cached_property
+    def _listed(self) -> pd.DataFrame:
         table, rows = self.solved.table, []
-        found = self.estimates.to_dict("index")
-        for p, scaled in zip(table.parameters, self._standardized.flat, strict=True):
+        found, implied = self.estimates.to_dict("index"), set(table.implied_rows.flat)
+        every = standardized(table, self._values, self._variances)
+        for row, (p, scaled) in enumerate(zip(table.parameters, every, strict=True)):
             if p.free >= 0:
                 numbers = found.get(table.free_names[p.free])
+            elif row in implied:
+                numbers = {"estimate": self._values[row]}
             else:
                 shown = self.method.estimates_variances or (p.op != "~~" and np.isfinite(scaled))
                 numbers = {"estimate": p.value} if shown else None
@@ -141,10 +173,10 @@ class Fit(results.Results):
         if len(own):
             tables["defined"] = results.estimates_table(own, "Defined parameters", self.alpha)
         for g, group in enumerate(self.data.groups):
-            rows = self.parameters[self.parameters.group == group]
+            rows = self._listed[self._listed.group == group]
             title = f"Parameters of group {g + 1}: {group}" if table.groups > 1 else "Parameters"
             if len(rows):
-                shown = results.estimates_table(_in_sections(rows), title, self.alpha)
+                shown = results.estimates_table(in_sections(rows), title, self.alpha)
                 tables[f"parameters{g + 1}"] = shown
         if self.instruments:
             tables["instruments"] = self.instruments_table()
@@ -163,6 +195,8 @@ class Fit(results.Results):
         if "scaling" in self.indices:
             rows.append(["Unscaled chi-square", Number(self.indices["chisq"]), "", ""])
             rows.append(["Scaling factor", Number(self.indices["scaling"]), "", ""])
+        if "shift" in self.indices:
+            rows.append(["Shift", Number(self.indices["shift"]), "", ""])
         rows.append(["Cases", Number(self.details["n"], 0), "", ""])
         columns = [("",), ("Value",), ("df",), ("p",)]
         return Table(title, columns, rows, notes=notes, frame=self.tests)
@@ -171,7 +205,8 @@ class Fit(results.Results):
         if name in self.method.wald:
             return f"{name}: Wald test of {abridged(self.method.wald[name])}"
         if name in getattr(self.method, "compare", ()):
-            return f"{name}: likelihood-ratio test"
+            is_likelihood = "loglik" in self.indices
+            return f"{name}: {'likelihood-ratio' if is_likelihood else 'difference'} test"
         meanings = {
             "chisq": "scaled chi-square" if "scaling" in self.indices else "chi-square",
             "j": "all instruments, calibrated",
@@ -202,20 +237,6 @@ def _stage_cells(stage: Any) -> list[Cell]:
     return [stage.regressor, stage.group, f, df, Number(stage.partial_r2, bounded=True)]
 
 
-def _by_name(table: ParameterTable, scaled: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """A shared parameter has its first group's value. A `:=` line that spans groups has none."""
-
-    def defined(name: str) -> float:
-        reads = table.reads([name])
-        if len({table.parameters[row].group for row in reads.values()}) != 1:
-            return np.nan
-        with np.errstate(all="ignore"):
-            return table.quantities([name], {n: (flat[row], {}) for n, row in reads.items()})[0][0]
-
-    flat = scaled.ravel()
-    return np.array([flat[table.rows[n]] if n in table.rows else defined(n) for n in names])
-
-
 def _status_notes(found: Estimates, solved: Solved) -> list[str]:
     table, status = solved.table, found.status[0]
     if status == Status.IMPROPER:
@@ -225,22 +246,7 @@ def _status_notes(found: Estimates, solved: Solved) -> list[str]:
             return [f"The solution has a negative variance: {', '.join(negative)}."]
         return ["The solution has a correlation beyond 1, or covariances that no data could have."]
     if status == Status.NOT_CONVERGED:
-        return ["No maximum of the likelihood was found; the model may not suit these data."]
+        return ["The search did not converge; the model may not suit these data."]
     if status == Status.SINGULAR:
         return ["These data do not determine all of the model's parameters."]
     return []
-
-
-def _section(p: Parameter) -> int:
-    if p.op == "~~":
-        return 3 + (p.lhs == p.rhs)
-    return 0 if p.op == "=~" else 1 + (p.rhs == CONSTANT)
-
-
-def _in_sections(rows: pd.DataFrame) -> pd.DataFrame:
-    """One group's parameters by kind, named as the syntax writes them."""
-    section = np.array([_section(p) for p in rows.itertuples()])
-    labels = [f" ({label})" if label else "" for label in rows.label]
-    names = rows.lhs + " " + rows.op + " " + rows.rhs + labels
-    index = pd.MultiIndex.from_arrays([np.take(SECTIONS, section), names.tolist()])
-    return rows.set_axis(index).iloc[np.argsort(section, kind="stable")]

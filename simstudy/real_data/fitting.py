@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,21 @@ from simstudy import registry
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.execution import memory_needs
 from simstudy.readers.delimited import read_text
+from simstudy.real_data import ordinal
 from simstudy.real_data.cohorts import Cohorts
 from simstudy.real_data.dataset import Data, Dataset, Reading, Source
 from simstudy.real_data.fitted import Fit
+from simstudy.sem.categorical import CategoricalMethod
 from simstudy.sem.method import SemMethod
+from simstudy.sem.ram import Layout
+from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable
+
+_LEAST_SQUARES = ("wlsmv", "ulsmv", "wls", "dwls", "uls", "gls")
 
 
 def fit(
-    data: Data, model: str | Path, method: str = "ml", *, alpha: float = 0.05, **options: Any
+    data: Data, model: str | Path, method: str | None = None, *, alpha: float = 0.05, **options: Any
 ) -> Fit | Cohorts:
     """Fit a model in lavaan syntax to one data set, or to every cohort in it.
 
@@ -27,14 +34,16 @@ def fit(
         data: A DataFrame or a CSV, TSV, Excel, Parquet, SPSS or Stata file. It holds rows, or
             published moments; these may also be `{group: {"n", "means", "covariances"}}`.
         model: The model, or the file that holds it.
-        method: Its name, such as "ml", "2sls" or "ols".
+        method: Its name, such as "ml", "wls", "mml", "2sls" or "ols". By default it is ML, or
+            the one that the `estimator` or `ordered` variables call for.
         alpha: 1 less the level of the intervals, and the level of a summary's tests.
         **options: `group`, the column of the groups; `reference`, the first group; `order`, the
             groups to use, in order; `by`, the column of the cohorts; `divisor`, that of published
             moments, "n-1" (the default) or "n"; and a file's `sheet`, `na`, `names`, `skip` and
             `encoding`. The rest are the method's, as in a design: `equal`, `partial`, `estimator`,
             `missing`, `information`, `compare`, `se`, `instruments`, `composites`, `scores`,
-            `measurement`, `wald`, `estimands`, `meanstructure`.
+            `measurement`, `ordered`, `parameterization`, `link`, `std_lv`, `defaults`, `bounds`,
+            `wald`, `score`, `estimands`, `meanstructure`.
     """
     reading, own = split_options(options, alpha)
     chosen = build_method(method, model, own)
@@ -62,12 +71,25 @@ def model_text(model: str | Path) -> str:
     raise InputError(f"{model}: no such model file")
 
 
-def build_method(name: str, model: str | Path, options: Mapping[str, Any]) -> SemMethod:
+def method_name(name: str | None, options: Mapping[str, Any], default: str = "ml") -> str:
+    """The method that is named, or else the one that lavaan's options call for."""
+    estimator = str(options.get("estimator", "")).lower()
+    if name is not None:
+        return str(name).lower()
+    if estimator in _LEAST_SQUARES or (options.get("ordered") and not estimator):
+        return "wls"
+    return "mml" if estimator == "mml" else default
+
+
+def build_method(name: str | None, model: str | Path, options: Mapping[str, Any]) -> SemMethod:
     """The method `name`. Another method's option is refused, unless it is a default of ML."""
+    name = method_name(name, options)
+    if name == "mml" and str(options.get("estimator")).lower() == "mml":
+        options = {key: value for key, value in options.items() if key != "estimator"}
     offered = registry.methods_of("fit")
-    if str(name).lower() not in offered:
-        raise InputError(unknown("method", str(name), offered))
-    kind, given = offered[str(name).lower()].load(), dict(options)
+    if name not in offered:
+        raise InputError(unknown("method", name, offered))
+    kind, given = offered[name].load(), dict(options)
     for key in options.keys() - kind.model_fields.keys():
         fields = {other: entry.load().model_fields for other, entry in offered.items()}
         owners = [other for other in offered if key in fields[other]]
@@ -97,11 +119,30 @@ def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     """The method, checked against the groups, and its variables."""
     groups = source.groups.names
     listed = ", ".join(map(repr, groups[:10])) + (", ..." if len(groups) > 10 else "")
+    dataset = None
+    if isinstance(method, CategoricalMethod):
+        method, dataset = with_categories(method, source)
     with located(f"with the groups {listed}") if len(groups) > 1 else nullcontext():
         table = method.table(len(groups))
-    dataset = source.dataset(method.variables(table), table.has_means, method.keeps_incomplete_rows)
+    variables, keeps = method.variables(table), method.keeps_incomplete_rows
+    dataset = dataset or source.dataset(variables, table.has_means, keeps)
     memory_needs.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
     return completed(method, table), dataset
+
+
+def with_categories(method: CategoricalMethod, source: Source) -> tuple[SemMethod, Dataset]:
+    """The method with the categories that its ordered variables have in the rows that it uses."""
+    variables, frame = Layout.of(read(method.model).terms).observed, source.frame
+    declared = [name for name in variables if ordinal.is_declared(frame, source.column_of(name))]
+    items = method.items(declared)
+    has_means = method.has_means() or len(source.groups.names) > 1
+    dataset = source.dataset(variables, has_means, method.keeps_incomplete_rows, items)
+    if not (method.ordered or items) and method.is_for_ordered and dataset.rows is not None:
+        items = method.items(n for n in variables if ordinal.looks_ordered(dataset.column(n)))
+    with located(source.name):
+        method = method.knowing({name: dataset.column(name) for name in items})
+    unasked = method.takes_unasked_items
+    return method, replace(dataset, levels=method.levels, takes_unasked_items=unasked)
 
 
 def warned(fitted: Fit, model: str = "the fit") -> Fit:

@@ -8,8 +8,9 @@ from typing import Any, Literal, Self
 import pandas as pd
 from pydantic import Field, model_validator
 
+from simstudy import registry
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.core.settings import Names, Settings
+from simstudy.core.settings import Names, Settings, listed
 from simstudy.display.tables import Table, Tables
 from simstudy.readers.columns import column
 from simstudy.real_data import results
@@ -17,10 +18,23 @@ from simstudy.real_data.cohorts import Cohorts, observed_twin
 from simstudy.real_data.dataset import Data, Source, as_name
 from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
 from simstudy.real_data.fitted import Fit
-from simstudy.real_data.fitting import build_method, completed, prepared, split_options, warned
+from simstudy.real_data.fitting import (
+    build_method,
+    completed,
+    method_name,
+    prepared,
+    split_options,
+    warned,
+    with_categories,
+)
+from simstudy.sem.categorical import CategoricalMethod
 
 _CENTRED = "Prediction intercepts compare the groups at the reference group's mean predictors."
 _UNCENTRED = "Prediction intercepts compare the groups where the predictors are 0."
+_ORDERED = (
+    "Ordered indicators have equal thresholds in all groups, and binary ones equal residual "
+    "variances too. Their intercepts are in the units of their latent responses."
+)
 _OBSERVED = {
     "composite": "Observed: OLS on the mean of the indicators.",
     "scores": "Observed: OLS on the separate indicators.",
@@ -56,18 +70,31 @@ class Roles(Settings):
         taken = {*self.predictors, as_name(self.criterion)}
         return next(name for n in range(len(taken) + 1) if (name := "xi" + "_" * n) not in taken)
 
-    def model(self, groups: Sequence[str]) -> str:
-        """The first untested indicator is the marker. Only tested intercepts differ by group."""
-        xi, covariates = self.latent, [*map(as_name, self.covariates)]
+    def model(self, groups: Sequence[str], ordered: Sequence[str] = ()) -> str:
+        """The first untested indicator is the marker. Only tested intercepts differ by group.
+
+        An `ordered` indicator's thresholds are to be held equal, and its intercept is 0 in the
+        reference group. With those, the latent variable is regressed on the covariates.
+        """
+        xi, covariates, later = self.latent, [*map(as_name, self.covariates)], len(groups) - 1
         marker, *others = map(as_name, sorted(self.indicators, key=self.test.__contains__))
         lines = [f"{xi} =~ 1*{marker}", f"{marker} ~ 0*1", _by_group(xi, "kappa", "1", groups)]
+        if marker in ordered:
+            lines.append(f"{xi} ~ c(0{', NA' * later})*1")
         for x in others:
             lines.append(f"{xi} =~ c({', '.join([f'lambda_{x}'] * len(groups))})*{x}")
             if x in map(as_name, self.test):
                 lines += _compared(x, f"tau_{x}", "1", groups)
+                if x in ordered:
+                    lines.append(f"{x} ~ c(0{', NA' * later})*1")
+            elif x in ordered:
+                lines.append(f"{x} ~ 0*1")
             else:
                 lines.append(f"{x} ~ c({', '.join([f'tau_{x}'] * len(groups))})*1")
-        lines += [f"{a} ~~ {b}" for a, b in combinations([xi, *covariates], 2)]
+        if ordered:
+            lines += [f"{xi} ~ {covariate}" for covariate in covariates]
+        else:
+            lines += [f"{a} ~~ {b}" for a, b in combinations([xi, *covariates], 2)]
         return "\n".join(lines + self._prediction({xi: "beta1"}, groups))
 
     def observed_model(self, groups: Sequence[str]) -> str:
@@ -144,7 +171,7 @@ def mipi(
     group: str | None = None,
     test: Sequence[str] = (),
     covariates: Sequence[str] = (),
-    method: str = "2sls",
+    method: str | None = None,
     observed: str = "composite",
     center: bool = True,
     alpha: float = 0.05,
@@ -157,7 +184,7 @@ def mipi(
 
     Args:
         test: The indicators whose intercepts may differ. The others anchor the latent means.
-        method: "2sls" or "ml".
+        method: "2sls", "ml", "sam" or "wls". By default 2SLS, or WLSMV for `ordered` indicators.
         observed: Whether the observed-score test regresses on the "composite" or the "scores".
         center: Compare prediction intercepts at the reference group's means, rather than at 0.
         **options: As in `fit`: `reference`, `by`, `se`, `estimator`, `missing` and so on.
@@ -170,8 +197,9 @@ def mipi(
         observed=observed,
     )
     reading, own = split_options(options | {"group": group}, alpha)
-    if str(method).lower() == "ols":
-        raise InputError("the latent analysis takes 2sls or ml; OLS is always shown beside it")
+    if (method := method_name(method, own, "2sls")) not in registry.methods_of("mipi"):
+        offered = " or ".join(registry.methods_of("mipi"))
+        raise InputError(f"the latent analysis takes {offered}; OLS is always shown beside it")
     source = Source.of(data, reading)
     groups = source.groups.names
     if len(groups) < 2:
@@ -179,17 +207,41 @@ def mipi(
     with located(source.name):
         for name in (*roles.indicators, roles.criterion, *roles.covariates):
             column(source.frame, source.column_of(name))
-    model = roles.model(groups)
     own = {"wald": roles.joint_tests(groups)} | own
-    latent, dataset = prepared(build_method(method, model, own), source)
-    dataset = dataset.centred(roles.predictors) if center else dataset
+    ordered = _ordered(roles, source, own) if method == "wls" else ()
+    if method == "wls":
+        own |= {"ordered": ordered or "none"}
+    if ordered:
+        own = (
+            {"parameterization": "theta"}
+            | own
+            | {"equal": ("thresholds", *listed(own.get("equal", ())))}
+        )
+    latent, dataset = prepared(build_method(method, roles.model(groups, ordered), own), source)
+    scores = dataset.centred(roles.predictors) if center else dataset
+    if center:
+        dataset = dataset.centred(list({*roles.predictors} - {*ordered})) if ordered else scores
     ols = observed_twin(latent, roles.observed_model(groups))
     notes = (_CENTRED if center else _UNCENTRED, _OBSERVED[roles.observed])
+    if ordered:
+        notes += (_ORDERED,)
     if reading.by is not None:
-        return Cohorts.of(latent, dataset, alpha, ols, notes)
+        return Cohorts.of(latent, dataset, alpha, (ols, scores), notes)
     ols = completed(ols, ols.table(len(groups)))  # type: ignore[assignment]
-    beside = Fit.of(ols, dataset, alpha)
+    beside = Fit.of(ols, scores, alpha)
     return _invariance(warned(Fit.of(latent, dataset, alpha)), beside, notes)
+
+
+def _ordered(roles: Roles, source: Source, options: dict[str, Any]) -> tuple[str, ...]:
+    """The indicators that least squares takes as ordered."""
+    named = tuple(map(as_name, listed(options.get("ordered", ()))))
+    indicators = " + ".join(map(as_name, roles.indicators))
+    if strange := set(named) - {*map(as_name, roles.indicators), "all", "none"}:
+        raise InputError(f"ordered: {unknown('indicator', min(strange), roles.indicators)}")
+    chosen = {key: options[key] for key in ("estimator", "missing") if key in options}
+    method = build_method("wls", f"{roles.latent} =~ {indicators}", chosen | {"ordered": named})
+    assert isinstance(method, CategoricalMethod)
+    return tuple(name for name, _ in with_categories(method, source)[1].levels)
 
 
 def _invariance(latent: Fit, observed: Fit, notes: Sequence[str]) -> Invariance:

@@ -1,31 +1,22 @@
-"""Likelihood-ratio tests between nested fits, and the ladder of measurement invariance."""
+"""Tests between nested fits to one data set."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.core.errors import InputError, located
-from simstudy.core.settings import listed
 from simstudy.display.tables import Table, Tables
 from simstudy.real_data import results
-from simstudy.real_data.dataset import Data, Source
 from simstudy.real_data.fitted import INDEX_LABELS, Fit
-from simstudy.real_data.fitting import build_method, prepared, split_options, warned
-from simstudy.sem.ml.checks import check_nested
-from simstudy.sem.ml.fit import SolvedML, likelihood_ratio
+from simstudy.sem.rivals import ComparingMethod
 
-LADDER = {
-    "configural": (),
-    "metric": ("loadings",),
-    "scalar": ("loadings", "intercepts"),
-    "strict": ("loadings", "intercepts", "residuals"),
-}
 _SHOWN = ("cfi", "rmsea", "srmr", "aic", "bic")
+_SCALINGS = dict.fromkeys(("mlm", "mlr"), "scaled as by Satorra and Bentler (2001)")
+_SCALINGS |= dict.fromkeys(("mlmv", "wlsmv", "ulsmv"), "scaled and shifted as by Satorra (2000)")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,10 +47,18 @@ class Nested(results.Exportable):
         }
         notes = [f"{name}: {status}." for name, status in models.status.items() if status != "ok"]
         notes += first.data.notes()
-        if getattr(first.method, "estimator", "ml") != "ml":
-            notes.append("Differences are scaled as by Satorra and Bentler (2001).")
+        if scaling := _SCALINGS.get(getattr(first.method, "estimator", "")):
+            notes.append(f"Differences are {scaling}.")
+        if "chisq" not in first.indices:  # its models are tested only against each other
+            cells = {key: cell for key, cell in cells.items() if key[0] != "Model"}
         shown = pd.DataFrame(cells).rename_axis(None)
-        indices = models[list(_SHOWN)].rename(columns=INDEX_LABELS).rename_axis(None)
+        shown = shown.drop(columns=[key for key in cells if shown[key].isna().all()])
+        indices = (
+            models[list(_SHOWN)]
+            .dropna(axis=1, how="all")
+            .rename(columns=INDEX_LABELS)
+            .rename_axis(None)
+        )
         return Tables(
             tests=Table.from_frame(shown, first.title, notes=notes, frame=self.tests),
             indices=Table.from_frame(indices, "Indices of fit", frame=models),
@@ -67,35 +66,45 @@ class Nested(results.Exportable):
 
 
 def compare_fits(*fits: Fit, **named: Fit) -> Nested:
-    """Test ML fits of nested models to the same data, each against the next larger one."""
+    """Test fits of nested models to the same data, each against the next larger one."""
     given = {f"model {i}": fitted for i, fitted in enumerate(fits, 1)} | named
     if len(given) < 2:
         raise InputError("comparing takes two fits or more")
     for name, fitted in given.items():
-        if not isinstance(fitted, Fit) or not isinstance(fitted.solved, SolvedML):
-            raise InputError(f"{name}: likelihood-ratio tests compare ML fits of one data set")
+        if not isinstance(fitted, Fit) or not isinstance(fitted.method, ComparingMethod):
+            raise InputError(f"{name}: only fits of one data set by ml, wls or mml are compared")
     ordered = dict(sorted(given.items(), key=lambda item: item[1].solved.table.df))
     tests = {}
     for (larger, a), (smaller, b) in pairwise(ordered.items()):
+        assert isinstance(a.method, ComparingMethod)
         with located(f"{larger} and {smaller}"):
-            check_nested(a.solved.table, b.solved.table)
             _check_alike(a, b)
-        tests[smaller] = likelihood_ratio(a.solved, b.solved)  # type: ignore[arg-type]
+            a.method.check_nested(a.solved.table, b.solved.table)
+            _check_same_data(a, b)
+        tests[smaller] = a.method.difference_test(b.solved, a.solved, a.data.only_sample())
     return Nested(ordered, _models(ordered), results.tests_frame(tests))
 
 
 def _check_alike(first: Fit, second: Fit) -> None:
-    for option in ("estimator", "missing", "uses_observed_information"):
-        if getattr(first.method, option) != getattr(second.method, option):
+    if type(first.method) is not type(second.method):
+        raise InputError("the fits differ in their method")
+    for option in ("estimator", "missing", "uses_observed_information", "link"):
+        if getattr(first.method, option, None) != getattr(second.method, option, None):
             raise InputError(f"the fits differ in their {option.rpartition('_')[2]} option")
+    if dict(first.data.levels) != dict(second.data.levels):
+        raise InputError("the fits differ in their ordered variables")
+
+
+def _check_same_data(first: Fit, second: Fit) -> None:
     ours, theirs = (f.data.only_sample().moments(first.data.variables) for f in (first, second))
     same = np.array_equal(first.data.counts, second.data.counts) and all(
         np.allclose(a, b, rtol=1e-9, atol=1e-12 * np.nanmax(abs(a), initial=0), equal_nan=True)
         for a, b in zip(ours, theirs, strict=True)
     )
-    # Under FIML there may be no complete row, so the saturated model's fits are compared too.
-    least = [f.solved.data.least[0] for f in (first, second)]  # type: ignore[attr-defined]
-    if not same or abs(least[0] - least[1]) > 1e-6 + 1e-9 * abs(least[0]):
+    # There may be no complete row, so each variable's own moments are compared too.
+    order = [second.data.variables.index(name) for name in first.data.variables]
+    margins = first.data.margins, second.data.margins[..., order]
+    if not same or not np.allclose(*margins, rtol=1e-9, atol=1e-12, equal_nan=True):
         raise InputError("the fits are of different data, rows or groups")
 
 
@@ -108,31 +117,3 @@ def _models(fits: Mapping[str, Fit]) -> pd.DataFrame:
         test = {"status": fitted.status, "chisq": chisq, "df": int(df), "p": p}
         rows.append(test | {key: fitted.indices.get(key, np.nan) for key in INDEX_LABELS})
     return pd.DataFrame(rows, pd.Index(list(fits), name="name"))
-
-
-def invariance(data: Data, model: str | Path, *, alpha: float = 0.05, **options: Any) -> Nested:
-    """Fit the configural, metric, scalar and strict models by ML, and test each step.
-
-    `options` are those of `fit`, and must name the `group`. `partial` lists the parameters that
-    stay free, and `equal` what is equal at every step. A step that adds nothing shares the row
-    before it, as in `configural = metric`.
-    """
-    reading, own = split_options(options, alpha)
-    if reading.by is not None:
-        raise InputError("the ladder takes one data set; for cohorts, use `fit` with `compare`")
-    source, always = Source.of(data, reading), tuple(listed(own.get("equal", ())))
-    if len(source.groups.names) < 2:
-        raise InputError("name the column of the groups")
-    fits: dict[str, Fit] = {}
-    for name, equal in LADDER.items():
-        step = {"equal": always + equal} if always + equal else {"partial": ()}
-        method = build_method("ml", model, own | step)
-        fitted = Fit.of(*prepared(method, source), alpha)
-        same = [key for key in fits if fits[key].solved.table.df >= fitted.solved.table.df]
-        if same:
-            fits[f"{same[-1]} = {name}"] = fits.pop(same[-1])
-        else:
-            fits[name] = warned(fitted, f"the {name} model")
-    if len(fits) < 2:
-        raise InputError("the ladder adds no constraint to this model")
-    return compare_fits(**fits)

@@ -51,6 +51,11 @@ class CategoricalMethod(SemMethod):
     def needs_rows(self) -> bool:
         return True
 
+    @property
+    def is_for_ordered(self) -> bool:
+        """Whether a real variable with a few whole numbers counts as ordered by default."""
+        return getattr(self, "estimator", "wlsmv") in ("wlsmv", "ulsmv")
+
     def conventions(self) -> Conventions:
         """A subclass adds its parameterisation or link."""
         levels = self._levels
@@ -178,6 +183,8 @@ def _least_squares(table: ParameterTable, generator: SemGenerator) -> tuple[np.n
 
 @lru_cache(maxsize=64)
 def _items(model: str, ordered: tuple[str, ...], ordinal: tuple[str, ...]) -> tuple[str, ...]:
+    if ordered == ("none",):
+        return ()
     terms = read(model).terms
     roles = Roles.of(terms)
     possible = [name for name in roles.layout.observed if name not in roles.covariates]

@@ -302,7 +302,7 @@ class SemFitter(Fitter):
         if not self.generator.keeps_moments:
             return {}
         fit = replace(self, method=self.method.on_moments())
-        estimates = fit(exact_sample(self.generator, np.array(self.generator.sizes)))
+        estimates = fit(exact_sample(self.generator.with_error(), np.array(self.generator.sizes)))
         return dict(zip(estimates.names, estimates.estimate[0].tolist(), strict=True))
 
 

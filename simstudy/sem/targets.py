@@ -48,8 +48,10 @@ def _remembered(
     @wraps(find)
     def remembered(method: "SemMethod", generator: SemGenerator) -> _Found:
         ram = generator.ram
-        described = type(method), vars(method), ram.layout, generator.cuts, generator.varied
-        digest = xxh3_128(repr((described, sorted(method.foreign_items(generator)))).encode())
+        described = [type(method), vars(method), sorted(method.foreign_items(generator))]
+        described += [ram.layout, generator.cuts, generator.varied, generator.error]
+        described += [sorted(generator.guessing)]
+        digest = xxh3_128(repr(described).encode())
         digest.update(ram.paths.tobytes() + ram.residuals.tobytes())
         if (key := digest.digest()) not in found:
             if len(found) >= _REMEMBERED:
@@ -97,6 +99,10 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
     """The true values of the estimands, and whether each test's null holds (0) or not (1)."""
     truth, misfits = fitted_truth(method, generator)
     table = truth.table
+    if generator.error:  # the true values stay the model's, but its tests see the error
+        misfits = method.exact_fit(generator.with_error())[1]
+    if "chisq" in misfits and generator.guessing & table.categories.keys():
+        misfits["chisq"] = np.inf
     for name, rival in method.rivals().items():
         if not misfits[name] < NO_MISFIT and _added_constraints_hold(truth, rival, generator):
             misfits[name] = 0.0
@@ -120,7 +126,7 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
 
 def random_targets(method: "SemMethod", generator: RandomGenerator) -> dict[str, Estimand]:
     """What holds in all of some trial populations. Estimands' values come with each replication."""
-    populations, cuts = generator.trial_populations(), getattr(generator, "trial_cuts", dict)()
+    populations, cuts = generator.trial_populations(), generator.trial_cuts()
     found = []
     for trial in [*(alike[0] for alike in kinds_of(populations)[:_KINDS_TRIED]), 1, 2]:
         one = targets(method, _one_of(generator, populations, cuts, trial))
@@ -139,7 +145,7 @@ def _one_of(
     generator: SemGenerator, populations: Ram, cuts: Mapping[Any, np.ndarray], at: int
 ) -> SemGenerator:
     own = {key: tuple(each[at].tolist()) for key, each in cuts.items()}
-    return replace(generator, ram=populations[at], **({"cuts": own} if own else {}))
+    return replace(generator, ram=populations[at], cuts=own)
 
 
 def replication_truths(
@@ -151,11 +157,9 @@ def replication_truths(
     true, rows = np.full((len(names), reps), np.nan), np.empty((reps, table.free.size))
 
     def truth_of(at: int) -> Truth:
-        return fitted_truth(
-            method, _one_of(generator, sample.populations, getattr(sample, "cuts", {}), at)
-        )[0]
+        return fitted_truth(method, _one_of(generator, sample.populations, sample.cuts, at))[0]
 
-    for at, example, values in truths(sample.populations, getattr(sample, "cuts", {}), truth_of):
+    for at, example, values in truths(sample.populations, sample.cuts, truth_of):
         is_clear = np.array([[not doubt] for _, doubt in example.values(names)])
         true[:, at] = np.where(is_clear, evaluated(table, names, values), np.nan)
         rows[at] = values[:, : table.free.size]

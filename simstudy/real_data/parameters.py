@@ -1,0 +1,72 @@
+"""What one fit says of its parameters: standardised values, covariances and their listing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from simstudy.sem.quantities import evaluated, is_standardised, standardized
+from simstudy.sem.slopes import quantities_at
+from simstudy.sem.solved import Solved
+from simstudy.sem.syntax import CONSTANT, SCALE, THRESHOLD
+from simstudy.sem.table import Parameter, ParameterTable
+
+SECTIONS = (
+    *("Loadings", "Regressions", "Intercepts and means", "Thresholds"),
+    *("Covariances", "Variances", "Scale factors"),
+)
+
+
+def standardized_by_name(
+    table: ParameterTable, values: np.ndarray, variances: np.ndarray, names: Sequence[str]
+) -> np.ndarray:
+    """A shared parameter has its first group's value. A `:=` line that spans groups has none."""
+    scaled, known = standardized(table, values, variances), np.append(values, variances)[None]
+
+    def defined(name: str) -> float:
+        if name not in table.definitions and not is_standardised(name):
+            return np.nan  # such as an expected change
+        if len({table.parameters[row].group for row in table.reads([name]).values()}) != 1:
+            return np.nan
+        return evaluated(table, [name if is_standardised(name) else f"std({name})"], known)[0][0]
+
+    return np.array([scaled[table.rows[n]] if n in table.rows else defined(n) for n in names])
+
+
+@np.errstate(all="ignore")
+def standardized_errors(solved: Solved, names: Sequence[str]) -> np.ndarray:
+    """By the delta method. NaN where the fit lacks the covariances that one would need."""
+    at = {free: position for position, free in enumerate(solved.wanted)}
+    covariance, errors = solved.parts[0].sum(axis=0), np.full(len(names), np.nan)
+    found = quantities_at(solved.table, solved.theta, [f"std({name})" for name in names])
+    for i, (_, gradient) in enumerate(found):
+        if gradient.keys() <= at.keys():
+            places, slopes = [at[free] for free in gradient], np.hstack([[], *gradient.values()])
+            errors[i] = np.sqrt(abs(slopes @ covariance[np.ix_(places, places)] @ slopes))
+    return errors
+
+
+@np.errstate(all="ignore")
+def covariance_of(solved: Solved, names: Sequence[str]) -> pd.DataFrame:
+    """J V J', for the Jacobian J of the quantities `names`."""
+    jacobian = np.zeros((len(names), len(solved.wanted)))
+    for row, (_, gradient) in zip(jacobian, solved.quantities(names), strict=True):
+        row[list(gradient)] = np.hstack([[], *gradient.values()])
+    return pd.DataFrame(jacobian @ solved.parts[0].sum(axis=0) @ jacobian.T, names, names)
+
+
+def _section(p: Parameter) -> str:
+    if p.op == "~~":
+        return "Variances" if p.lhs == p.rhs else "Covariances"
+    if p.op == "~":
+        return "Intercepts and means" if p.rhs == CONSTANT else "Regressions"
+    return {"=~": "Loadings", THRESHOLD: "Thresholds", SCALE: "Scale factors"}[p.op]
+
+
+def in_sections(rows: pd.DataFrame) -> pd.DataFrame:
+    """One group's parameters by kind, named as the syntax writes them."""
+    sections = [_section(p) for p in rows.itertuples()]
+    labels = [f" ({label})" if label else "" for label in rows.label]
+    names = rows.lhs + " " + rows.op + " " + rows.rhs + labels
+    index = pd.MultiIndex.from_arrays([sections, names.tolist()])
+    return rows.set_axis(index).iloc[np.argsort([*map(SECTIONS.index, sections)], kind="stable")]
