@@ -90,6 +90,7 @@ _estimation = together(
     _choice("--parameterization", "delta theta", "WLS: how ordered variables are scaled."),
     _choice("--missing", "listwise fiml pairwise", "FIML is for ML, and pairwise for WLS."),
     _choice("--information", "expected observed", "ML.  [default: observed for MLR and FIML]"),
+    _choice("--bounds", "variances", "ML: keep variances at 0 or above."),
     click.option("--max-iterations", type=int, metavar="N", help="[default: 200]"),
 )
 _conventions = together(
@@ -139,6 +140,8 @@ def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **optio
 @click.option("--meanstructure", is_flag=True, default=None, help="Fit means with one group too.")
 @_list("--estimands", metavar="NAMES", help="Report only these parameters.")
 @_lists("--wald", "TEST=NAMES", "Test that these are all 0.  [default: the := lines]")
+@_lists("--score", "TEST=NAMES", "The score test of setting these free.")
+@click.option("--modindices", is_flag=True, default=None, help="Test every restriction singly.")
 @click.option("--compare", metavar="FILE", help="Test against the nested model in this file.")
 @_output
 def fit(compare: str | None, **options: Any) -> None:

@@ -12,7 +12,7 @@ from simstudy import registry
 from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
-from simstudy.real_data import results
+from simstudy.real_data import modifications, results
 from simstudy.real_data.dataset import Dataset
 from simstudy.real_data.parameters import (
     covariance_of,
@@ -53,6 +53,7 @@ class Fit(results.Results):
     solved: Solved
     _values: np.ndarray  # (rows,) of the table
     _variances: np.ndarray  # (groups, variables) by which they are standardised
+    shows_modindices: bool = False
 
     @classmethod
     def of(cls, method: SemMethod, data: Dataset, alpha: float) -> "Fit":
@@ -81,7 +82,7 @@ class Fit(results.Results):
             status=str(Status(found.status[0])),
             estimates=pd.DataFrame(columns, results.names_index(found.names), copy=False),
             tests=results.tests_frame(found.tests),
-            notes=(*data.notes(), *notes, *_status_notes(found, solved)),
+            notes=(*data.notes(), *notes, *_binding(solved), *_status_notes(found, solved)),
             details={"method": registry.name_of(method), **data.details()},
             alpha=alpha,
             indices=indices,
@@ -133,6 +134,16 @@ class Fit(results.Results):
         columns = ["name", "lhs", "op", "rhs", "group", "label", "free", *self.estimates]
         return pd.DataFrame(rows, columns=columns).set_index("name")
 
+    @cached_property
+    def modindices(self) -> pd.DataFrame:
+        """The score test of each fixed parameter, with its expected change."""
+        return modifications.of_parameters(self.method, self.solved, self.data.only_sample())
+
+    @cached_property
+    def equality_tests(self) -> pd.DataFrame:
+        """The score test of each equality constraint, with its expected change."""
+        return modifications.of_equalities(self.method, self.solved, self.data.only_sample())
+
     @property
     def instruments(self) -> dict[str, tuple[str, ...]]:
         """Each 2SLS equation's instruments. Each enters once per group, as does the constant."""
@@ -161,6 +172,8 @@ class Fit(results.Results):
             added["fit"] = self.indices
         if self.instruments:
             added |= {"instruments": self.instruments, "first_stage": self.first_stage}
+        if self.shows_modindices:
+            added |= {"modindices": self.modindices, "equality_tests": self.equality_tests}
         return super().to_dict() | results.plain(added)
 
     def tables(self) -> Tables:
@@ -180,6 +193,8 @@ class Fit(results.Results):
                 tables[f"parameters{g + 1}"] = shown
         if self.instruments:
             tables["instruments"] = self.instruments_table()
+        if self.shows_modindices:
+            tables.update(modifications.tables(self.modindices, self.equality_tests))
         return tables
 
     def summary_table(self, title: str, notes: Sequence[str] = ()) -> Table:
@@ -204,6 +219,8 @@ class Fit(results.Results):
     def _test_label(self, name: str) -> str:
         if name in self.method.wald:
             return f"{name}: Wald test of {abridged(self.method.wald[name])}"
+        if name in self.method.score:
+            return f"{name}: score test of {abridged(self.method.score[name])}"
         if name in getattr(self.method, "compare", ()):
             is_likelihood = "loglik" in self.indices
             return f"{name}: {'likelihood-ratio' if is_likelihood else 'difference'} test"
@@ -235,6 +252,17 @@ def _stage_cells(stage: Any) -> list[Cell]:
     f = Number(stage.f, 1, marks="w" if stage.f < WEAK else "")
     df = f"{stage.df}, {stage.residual_df:.0f}"
     return [stage.regressor, stage.group, f, df, Number(stage.partial_r2, bounded=True)]
+
+
+def _binding(solved: Solved) -> list[str]:
+    """A note on the inequalities that hold as equalities."""
+    if not (constraints := solved.table.constraints) or solved.status[0] > Status.IMPROPER:
+        return []
+    values = zip(constraints, solved.table.constraint_values(solved.theta)[0][0], strict=True)
+    binding = [c.text for c, value in values if not c.is_equality and abs(value) < 1e-8]
+    if not binding:
+        return []
+    return [f"At their bounds, which standard errors take as known: {abridged(binding)}."]
 
 
 def _status_notes(found: Estimates, solved: Solved) -> list[str]:

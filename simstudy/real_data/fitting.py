@@ -26,7 +26,13 @@ _LEAST_SQUARES = ("wlsmv", "ulsmv", "wls", "dwls", "uls", "gls")
 
 
 def fit(
-    data: Data, model: str | Path, method: str | None = None, *, alpha: float = 0.05, **options: Any
+    data: Data,
+    model: str | Path,
+    method: str | None = None,
+    *,
+    alpha: float = 0.05,
+    modindices: bool = False,
+    **options: Any,
 ) -> Fit | Cohorts:
     """Fit a model in lavaan syntax to one data set, or to every cohort in it.
 
@@ -37,6 +43,7 @@ def fit(
         method: Its name, such as "ml", "wls", "mml", "2sls" or "ols". By default it is ML, or
             the one that the `estimator` or `ordered` variables call for.
         alpha: 1 less the level of the intervals, and the level of a summary's tests.
+        modindices: Whether to test each fixed parameter and each equality constraint.
         **options: `group`, the column of the groups; `reference`, the first group; `order`, the
             groups to use, in order; `by`, the column of the cohorts; `divisor`, that of published
             moments, "n-1" (the default) or "n"; and a file's `sheet`, `na`, `names`, `skip` and
@@ -47,10 +54,12 @@ def fit(
     """
     reading, own = split_options(options, alpha)
     chosen = build_method(method, model, own)
+    if modindices and (reading.by is not None or not chosen.takes_constraints):
+        raise InputError("modindices: they are for one data set, fitted by ml, wls or mml")
     chosen, dataset = prepared(chosen, Source.of(data, reading))
     if reading.by is not None:
         return Cohorts.of(chosen, dataset, alpha)
-    return warned(Fit.of(chosen, dataset, alpha))
+    return warned(replace(Fit.of(chosen, dataset, alpha), shows_modindices=modindices))
 
 
 def split_options(options: dict[str, Any], alpha: float) -> tuple[Reading, dict[str, Any]]:
@@ -112,6 +121,7 @@ def completed(method: SemMethod, table: ParameterTable) -> SemMethod:
     changes = {"estimands": method.estimands or defined + free, "wald": joint}
     method = method.model_copy(update=changes)
     method.check(table)
+    method.releases(table)
     return method
 
 

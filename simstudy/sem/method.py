@@ -36,6 +36,7 @@ from simstudy.sem.truth.signs import open_signs, orienting
 
 if TYPE_CHECKING:
     from simstudy.sem.objective import Objective
+    from simstudy.sem.releases import Release
 
 Equalities = Annotated[tuple[Equality, ...], BeforeValidator(listed)]
 _COVARIANCES_AT_ONCE = 4_000_000
@@ -57,6 +58,7 @@ class SemMethod(Method):
     std_lv: bool = False
     defaults: Defaults = "sem"
     wald: dict[str, Names] = {}
+    score: dict[str, Names] = {}
 
     @model_validator(mode="after")
     def _check_syntax(self) -> Self:
@@ -64,6 +66,11 @@ class SemMethod(Method):
             check_syntax(self.model)
         if self.partial and not self.equal:
             raise InputError("partial: it lists exceptions to `equal`, which is not given")
+        if self.score and not self.takes_constraints:
+            raise InputError("score: score tests need the method ml, wls or mml")
+        names = [*self.wald, *self.score, *getattr(self, "compare", ())]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"two tests are named '{twice[0]}'; rename one")
         return self
 
     def has_means(self) -> bool:
@@ -121,7 +128,12 @@ class SemMethod(Method):
     def results(self, solved: Any, sample: Sample) -> Estimates:
         estimates = solved.estimates(self.estimand_names(solved.table))
         wald = {test: solved.wald(names) for test, names in self.wald.items()}
-        return replace(estimates, tests=solved.tests | wald | self.model_tests(solved, sample))
+        estimates = replace(estimates, tests=solved.tests | wald | self.model_tests(solved, sample))
+        if not self.score:
+            return estimates
+        from simstudy.sem.score_tests import with_score_tests  # late: Numba is slow to import
+
+        return with_score_tests(estimates, self, solved, sample)
 
     def __call__(self, sample: Sample) -> Estimates:
         return self.fitted(sample, None)
@@ -180,6 +192,14 @@ class SemMethod(Method):
             check_orientable(found := targets(self, generator), generator)
             return found.estimands
         return stated_targets(self, generator).estimands
+
+    def releases(self, table: ParameterTable) -> "dict[str, Release]":
+        """What each of its score tests sets free."""
+        if not self.score:
+            return {}
+        from simstudy.sem.score_tests import releases_of
+
+        return releases_of(self, table)
 
     def exact_fit(self, generator: SemGenerator) -> tuple[np.ndarray, dict[str, float]]:
         """Parameters that give the population's moments, or NaN; and its tests' statistics."""

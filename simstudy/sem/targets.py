@@ -15,6 +15,8 @@ from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator, RandomSample
 from simstudy.sem.quantities import evaluated
 from simstudy.sem.ram import Ram
+from simstudy.sem.releases import freed
+from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth import Truth
 from simstudy.sem.truth.batch import kinds_of, truths
 from simstudy.sem.truth.constraints import constraints
@@ -73,14 +75,16 @@ def exact_sample(generator: SemGenerator, shares: np.ndarray) -> Sample:
 def fitted_truth(method: "SemMethod", generator: SemGenerator) -> tuple[Truth, dict[str, float]]:
     """The population in the method's terms, and each test's statistic on its exact moments."""
     theta, misfits = method.exact_fit(generator)
-    truth = _truth(method, generator, theta)
+    truth = _truth(method, method.table(len(generator.groups)), generator, theta)
     if "chisq" in misfits and np.isnan(theta).all() and truth.holds:
         misfits["chisq"] = 0.0  # the search failed, or the parameters are not identified here
     return truth, misfits
 
 
-def _truth(method: "SemMethod", generator: SemGenerator, exact_fit: np.ndarray) -> Truth:
-    table, foreign = method.table(len(generator.groups)), method.foreign_items(generator)
+def _truth(
+    method: "SemMethod", table: ParameterTable, generator: SemGenerator, exact_fit: np.ndarray
+) -> Truth:
+    foreign = method.foreign_items(generator)
     return Truth.of(table, generator.ram, exact_fit, generator.cuts, generator.varied, foreign)
 
 
@@ -104,8 +108,14 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
     if "chisq" in misfits and generator.guessing & table.categories.keys():
         misfits["chisq"] = np.inf
     for name, rival in method.rivals().items():
-        if not misfits[name] < NO_MISFIT and _added_constraints_hold(truth, rival, generator):
-            misfits[name] = 0.0
+        if not misfits[name] < NO_MISFIT:
+            other = rival.table(table.groups)
+            if _added_misfit(truth, _unfitted(method, other, generator)) == 0:
+                misfits[name] = 0.0
+    for name, release in method.releases(table).items():
+        larger = _unfitted(method, freed(release).table, generator)
+        fits = misfits.get("chisq", np.nan) < NO_MISFIT
+        misfits[name] = 0.0 if fits else _added_misfit(truth, larger)
 
     tests = {
         name: Estimand(np.nan if np.isnan(misfit) else float(misfit >= NO_MISFIT), is_test=True)
@@ -120,6 +130,7 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
         name: Estimand(true, doubt=doubt, is_asked_for=is_asked_for)
         for name, (true, doubt) in zip(names, truth.values(names), strict=True)
     }
+    estimands |= _expected_changes(method, table)
     weights, leads = orientation_weights(table, truth.ram), leading_loadings(table, truth.ram)
     return Targets(_together(estimands, tests), truth.ram.entries.ravel(), weights, leads)
 
@@ -166,16 +177,30 @@ def replication_truths(
     return dict(zip(names, true, strict=True)), rows
 
 
-def _added_constraints_hold(truth: Truth, rival: "SemMethod", generator: SemGenerator) -> bool:
-    """Whether the population violates nothing in the smaller model that it does not in the larger.
+def _unfitted(method: "SemMethod", table: ParameterTable, generator: SemGenerator) -> Truth:
+    return _truth(method, table, generator, np.full(table.size, np.nan))
 
-    The test between them may then reject too often, but its null hypothesis holds.
+
+def _added_misfit(first: Truth, second: Truth) -> float:
+    """0 if the population violates nothing in the smaller model that it does not in the larger.
+
+    The test between them may then reject too often, but its null hypothesis holds. Otherwise the
+    result is infinite, or NaN if the smaller model's constraints are in doubt.
     """
-    other = _truth(rival, generator, np.full(rival.table(truth.table.groups).size, np.nan))
-    smaller, larger = sorted((truth, other), key=lambda found: -found.table.df)
+    smaller, larger = sorted((first, second), key=lambda found: -found.table.df)
     doubts = np.where(constraints(smaller.table).is_constrained, smaller.doubts, "")
-    is_clear = not any(doubts[: smaller.table.free.size])
-    return is_clear and smaller.violations() <= larger.violations()
+    if any(doubts[: smaller.table.free.size]):
+        return np.nan
+    return 0.0 if smaller.violations() <= larger.violations() else np.inf
+
+
+def _expected_changes(method: "SemMethod", table: ParameterTable) -> dict[str, Estimand]:
+    if not method.score:
+        return {}
+    from simstudy.sem.score_tests import change_names  # late, since Numba is slow to import
+
+    releases = method.releases(table).items()
+    return {name: Estimand(np.nan) for test, own in releases for name in change_names(test, own)}
 
 
 def check_orientable(found: Targets, generator: SemGenerator) -> None:
@@ -196,13 +221,14 @@ def stated_targets(method: "SemMethod", generator: Generator) -> Targets:
         return generator.true.get(name, np.nan)
 
     tests = {
-        name: Estimand(true(name), is_test=True) for name in method.test_names(generator.groups)
+        name: Estimand(true(name), is_test=True)
+        for name in [*method.test_names(generator.groups), *method.score]
     }
     for name, joint in method.wald.items():
         tests[name] = Estimand.jointly_zero({part: true(part) for part in joint})
     table = method.table(len(generator.groups))
     estimands = {name: Estimand(true(name)) for name in method.estimand_names(table)}
-    return Targets(_together(estimands, tests))
+    return Targets(_together(estimands | _expected_changes(method, table), tests))
 
 
 def _together(estimands: dict[str, Estimand], tests: dict[str, Estimand]) -> dict[str, Estimand]:
