@@ -1,7 +1,7 @@
 """What the estimators of structural equation models share: options, results and true values."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -94,6 +94,9 @@ class SemMethod(Method):
         """Those that it reads from the data: the model's, and then any others."""
         return table.layout.observed
 
+    def check_available(self, table: ParameterTable, variables: Collection[str]) -> None:
+        """Raise unless the data's `variables` include those that it reads beyond the model's."""
+
     @abstractmethod
     def check(self, table: ParameterTable) -> None:
         """Raise an InputError if no data could identify the model, or the estimands."""
@@ -183,6 +186,7 @@ class SemMethod(Method):
         for name in table.layout.observed:
             if generator.variables and name not in generator.variables:
                 raise InputError(f"model: {unknown('variable', name, generator.variables)}")
+        self.check_available(table, generator.variables or self.variables(table))
         self._check_labels(table, {*values, *generator.random_names})
         self.check(table)
         free_parameters(table, self.names_needed(table))
