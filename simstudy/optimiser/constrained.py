@@ -137,7 +137,8 @@ class Problem:
         """(reps,): the sum of squares in `units`. It is 0 if feasible, and NaN if undefined."""
         misses = np.where(self.constraints.is_equality, np.abs(point.values), -point.values)
         is_met = ~self.applies[reps] | (misses <= _FEASIBLE * units + point.rounding)
-        return (np.where(is_met, 0, misses / units) ** 2).cumsum(axis=1)[:, -1]
+        shares = np.where(is_met, 0, misses / units)
+        return np.vecdot(shares, shares)
 
     def projection(self, point: _Point, reps: np.ndarray, metric: np.ndarray) -> np.ndarray:
         """The shortest step, as the information `metric` measures it, to the linearised set."""

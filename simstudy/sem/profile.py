@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from simstudy.sem.method import SemMethod
 
 _CLOSE = 3e-4  # to z, before a last step of Newton's
-_NARROW = 1e-7  # in standard errors: a bracket that has closed
+_NARROW = 1e-6  # in standard errors: a bracket that has closed
 _FAR = 1e5  # in standard errors: a limit beyond that is infinite
 _GROWTH = 3
 _TRIALS = 80
@@ -105,7 +105,12 @@ class _Profile:
             ends = [is_found, is_closed & is_edge[at], is_far]
             found[at] = np.select(ends, [newton, inside[at], np.inf], np.nan)
             at = at[~(is_found | is_closed | is_far)]
-        return estimate + scale * found
+        limit = estimate + scale * found
+        # An edge is usually a round number, such as 0, and a true value may lie exactly on it.
+        grid = 10 ** np.floor(-np.log10(4 * _NARROW * np.abs(scale)))
+        return np.where(
+            is_edge & (outside - inside < _NARROW), np.rint(limit * grid) / grid + 0, limit
+        )
 
 
 def _safeguarded(newton: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:

@@ -5,20 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
 from simstudy.kernels.compiling import kernel
 from simstudy.kernels.lanes import as_lanes, flat, zeros
 from simstudy.kernels.linalg import log_determinants
 from simstudy.optimiser import EVALUATE, Minimum, minimiser, state_for
-from simstudy.sem import constrained
 from simstudy.sem.index import ModelIndex, index_model
 from simstudy.sem.ml.likelihood import Cells, discrepancy, workspace
 from simstudy.sem.ml.start import starting_values
 from simstudy.sem.objective import Objective, Slopes
+from simstudy.sem.restarts import Reps, best_minimum
 from simstudy.sem.table import ParameterTable
 
-_STARTS = ((False, 0), (True, 0), (False, 1), (False, 2))  # `cautious` and `turn` of each
 _NEWTON_STEPS = 20  # from a converged solution, most take none or one
 
 _minimise = minimiser(discrepancy)
@@ -81,27 +79,17 @@ def maximise(
     """The ML solution, starting from `moments`, with the expected or `observed` information."""
     early = () if observed else wanted
 
-    def fit(own: Cells, start: np.ndarray) -> Minimum:
-        if not table.constraints:
-            return search(table, own, start, early, max_iterations)
-        return constrained.minimum(Likelihood(own, observed), table, start, wanted, max_iterations)
+    def own(reps: Reps) -> Cells:
+        return Cells(*(a[reps] for a in cells))
 
-    start = constrained.with_starts(table, starting_values(table, moments))
-    if table.constraints:  # the maximum without them, even if it is not unique, is near
-        free = search(table, cells, start, (), max_iterations)
-        start = np.where(free.status[:, None] == Status.NOT_CONVERGED, start, free.theta)
-    solution = fit(cells, start)
-    is_default = not table.constraints and not table.start_values
-    for cautious, turn in _STARTS[1:] if is_default else _STARTS:
-        if not len(hard := np.flatnonzero(solution.status)):
-            break
-        start = starting_values(table, Moments(*(a[hard] for a in moments)), cautious, turn)
-        second = fit(Cells(*(a[hard] for a in cells)), start)
-        # A peak that is lower than where the first search gave up is not the maximum.
-        no_lower = second.discrepancy < solution.discrepancy[hard] + 1e-6
-        better = (second.status == Status.OK) & no_lower
-        for mine, theirs in zip(solution, second, strict=True):
-            mine[hard[better]] = theirs[better]
+    solution = best_minimum(
+        table,
+        lambda reps, *how: starting_values(table, Moments(*(a[reps] for a in moments)), *how),
+        lambda reps, start: search(table, own(reps), start, early, max_iterations),
+        lambda reps: Likelihood(own(reps), observed),
+        wanted,
+        max_iterations,
+    )
     if not observed or table.constraints:
         return solution
     final = search(table, cells, solution.theta, wanted, _NEWTON_STEPS, observed=True)
@@ -113,6 +101,9 @@ def is_improper(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
     is_path, row, column = table.positions.T
     variances = np.unique(table.free[:, (is_path == 0) & (row == column)])
     improper = (theta.T[variances[variances >= 0]] < 0).any(axis=0)
+    if table.categories:  # under delta, their residual variances are no parameters
+        residuals = table.values(theta)[..., table.variance_entries[table.ordered_columns]]
+        improper |= (residuals < 0).any(axis=(1, 2))
     covaries = (is_path == 0) & (row != column) & (table.fixed != 0).any(axis=0)
     if covaries.any():
         at = np.union1d(row[covaries], column[covaries])
