@@ -134,14 +134,10 @@ def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
         method, dataset = with_categories(method, source)
     with located(f"with the groups {listed}") if len(groups) > 1 else nullcontext():
         table = method.table(len(groups))
-<<<<<<< ours
     variables, keeps = method.variables(table), method.keeps_incomplete_rows
-    dataset = dataset or source.dataset(variables, table.has_means, keeps)
-=======
-    renamed = [name for name in method.variables(table) if source.column_of(name) != name]
+    renamed = [name for name in variables if source.column_of(name) != name]
     method.check_available(table, [*map(str, source.frame.columns), *renamed])
-    dataset = source.dataset(method.variables(table), table.has_means, method.keeps_incomplete_rows)
->>>>>>> theirs
+    dataset = dataset or source.dataset(variables, table.has_means, keeps)
     memory_needs.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
     return completed(method, table), dataset
 
