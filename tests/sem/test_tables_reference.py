@@ -6,6 +6,7 @@ import pytest
 
 from simstudy import InputError
 from simstudy.sem.defaults import parameter_table, table_revision
+from simstudy.sem.roles import Conventions
 from support import DATA
 
 CASES = json.loads((DATA / "sem_tables/expected.json").read_text())["cases"]
@@ -34,6 +35,18 @@ def test_tables_match_lavaan_or_are_refused():
         assert all(i in listed or p.lhs in table.covariates for i, p in enumerate(table.parameters))
         compared += 1
     assert compared > 0.9 * len(CASES)
+
+
+def test_tables_match_lavaan_with_ordered_variables_and_other_defaults():
+    for case in json.loads((DATA / "sem_tables/ordinal.json").read_text())["cases"]:
+        categories = tuple(dict(case["categories"]).items())
+        conventions = Conventions(case["std_lv"], case["defaults"], categories, case["parameterization"])
+        options = case["groups"], tuple(case["equal"]), tuple(case["partial"]), False, conventions
+        table = parameter_table(case["model"], *options)
+        implied = {table.parameters[row].name for row in table.implied_rows.flat}
+        expected = {name: v for name, v in case["rows"].items() if name not in implied}
+        assert described(table, list(expected)) == expected, {**case, "rows": ""}
+        assert len(case["rows"]) == sum(p.lhs not in table.covariates for p in table.parameters)
 
 
 def test_equal_parameter_with_unequal_values_is_refused():
