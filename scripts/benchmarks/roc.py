@@ -52,7 +52,7 @@ def _sampler(model: str, path: Path, n: int, clusters: int, target: float | None
     table = _saved(_sample(n, 1, clusters), path)
     columns = Columns("status", [score], group, cluster, None, None, [])
     roc = simstudy.ROC(score=columns.formulas, method=method, bayes=True, clusters=cluster)
-    data, _ = scores_of(table, columns, roc, 0)
+    _, data, _ = scores_of(table, columns, roc, 0)
     options = {"group": group, "cluster": cluster, "bayes": True, "draws": DRAWS[model]}
 
     def sample() -> object:

@@ -102,6 +102,22 @@ _equalities = together(
     _list("--equal", metavar="KINDS", help="Equal across groups: loadings,intercepts,residuals..."),
     _list("--partial", metavar="NAMES", help="Exceptions to equality, as in 'f=~x2,x3~1'."),
 )
+_BOOTSTRAPS = "percentile bc bca normal"
+_resamples = together(
+    click.option("--bias-correction", is_flag=True, default=None, help="By the bootstrap."),
+    click.option("--resamples", type=int, metavar="N", help="How many.  [default: 1000]"),
+    click.option("--resample-by", metavar="COL", help="Resample the clusters in this column."),
+)
+_resampling = together(
+    _choice(
+        "--interval",
+        f"wald {_BOOTSTRAPS} monte_carlo likelihood",
+        "The second to the fifth are by the bootstrap.  [default: wald]",
+    ),
+    _choice("--p-values", "asymptotic permutation bollen_stine", "[default: asymptotic]"),
+    _resamples,
+    click.option("--seed", type=int, help="Of the resamples.  [default: 0]"),
+)
 _json = click.option("--json", is_flag=True, help="Print one JSON object.")
 _output = together(
     click.option("--alpha", type=float, help="The level of tests and intervals.  [default: 0.05]"),
@@ -143,7 +159,7 @@ def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **optio
 @_lists("--score", "TEST=NAMES", "The score test of setting these free.")
 @click.option("--modindices", is_flag=True, default=None, help="Test every restriction singly.")
 @click.option("--compare", metavar="FILE", help="Test against the nested model in this file.")
-@_output
+@together(_resampling, _output)
 def fit(compare: str | None, **options: Any) -> None:
     """Fit a model to real data by ML, WLSMV, IRT, 2SLS, SAM or OLS.
 
@@ -158,7 +174,7 @@ def fit(compare: str | None, **options: Any) -> None:
 @click.command()
 @_model
 @_choice("--method", "ml wls mml", "[default: ml, or wls if ordered]")
-@together(_data, _equalities, _estimation, _conventions, _output)
+@together(_data, _equalities, _estimation, _conventions, _resampling, _output)
 def invariance(**options: Any) -> None:
     """Test configural, metric, scalar and strict invariance."""
     _analyse(simstudy.invariance, **options)
@@ -176,7 +192,7 @@ def invariance(**options: Any) -> None:
     default=True,
     help="Compare prediction intercepts at the reference group's means (the default), or at 0.",
 )
-@together(_data, _by, _se, _instruments, _estimation, _output)
+@together(_data, _by, _se, _instruments, _estimation, _resampling, _output)
 def mipi(**options: Any) -> None:
     """Test measurement and prediction invariance, without model syntax."""
     _analyse(simstudy.mipi, **options)
@@ -210,9 +226,11 @@ def mipi(**options: Any) -> None:
 @click.option("--boxcox", is_flag=True, help="Binormal ML: transform the scores first.")
 @_choice(
     "--interval",
-    "adjusted wald",
-    "Intervals and tests: adjusted for small samples, or plain.  [default: adjusted]",
+    f"adjusted wald {_BOOTSTRAPS}",
+    "Adjusted for small samples, plain, or by the bootstrap.  [default: adjusted]",
 )
+@_choice("--p-values", "asymptotic permutation", "Of differences between groups.")
+@_resamples
 @_choice(
     "--tests",
     "calibrated broca",
@@ -220,7 +238,7 @@ def mipi(**options: Any) -> None:
 )
 @click.option("--priors", metavar="paper|NAME=SCALE,...", callback=_priors, help="Other priors.")
 @click.option("--draws", type=int, metavar="N", help="In each of 4 chains.  [default: 5000]")
-@click.option("--seed", type=int, default=0, help="Of draws and bands.  [default: 0]")
+@click.option("--seed", type=int, default=0, help="Of draws, resamples and bands.  [default: 0]")
 @together(data_file, _output)
 @click.option("--plot", type=_FILE, help="Draw the curves in a .png, .svg or .pdf file.")
 @click.option("--save-draws", type=_FILE, help="Write the posterior draws to a new CSV file.")

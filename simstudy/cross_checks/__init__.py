@@ -161,6 +161,8 @@ def _check(
             failed += 1
             continue
         method: Any = design.method_at(name, planned.condition)
+        if method.resampling:
+            raise Uncheckable("its inference is by resampling")
         sample = draw(design, planned.condition, range(replication, replication + 1))
         if (refit := refitted(method, sample, stored)) is None:
             unsolved += 1

@@ -14,7 +14,7 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
-from simstudy.real_data import results
+from simstudy.real_data import resampled, results
 from simstudy.real_data.dataset import Dataset
 from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
 from simstudy.real_data.fitted import heading
@@ -61,6 +61,7 @@ class Cohorts(results.Exportable):
             first = f"In '{names[0]}', {data.problems[0].message}"
             raise InputError(f"{data.source.name}: no cohort can be fitted. {first}")
         found = fit_each(method.with_indices(), data)
+        notes = [*notes, *resampled.notes(method, found, seed := data.source.reading.seed)]
         own = method.estimands
         columns = {k: a[:, : len(own)] for k, a in results.estimate_columns(found, alpha).items()}
         differences = [d for d in differences_in(table, data.groups) if d.name in own]
@@ -82,7 +83,8 @@ class Cohorts(results.Exportable):
             summary=_summary(wide, {d.name: d.label for d in differences}, alpha),
             test_summary=_rejections(pd.DataFrame(tests["p"], columns=list(found.tests)), alpha),
             notes=(_count(cohorts), *data.notes(), *method.model_notes(table), *notes),
-            details={"method": registry.name_of(method), **data.details()},
+            details={"method": registry.name_of(method), **data.details()}
+            | resampled.details(method, found, seed),
             alpha=alpha,
         )
 
@@ -158,13 +160,14 @@ def fit_each(method: SemMethod, data: Dataset) -> Estimates:
         {"status": np.full(len(data.problems), np.int8(Status.SINGULAR))}
     )
     positions = np.concatenate([*(at for at, _ in batches), list(data.problems)])
-    return Estimates.join([*(found for _, found in batches), unfit]).take(np.argsort(positions))
+    found = Estimates.join([*(found for _, found in batches), unfit]).take(np.argsort(positions))
+    return resampled.resampled_fits(method, data, found)
 
 
 def observed_twin(latent: SemMethod, model: str) -> OLS:
     """OLS of `model`, with the latent method's equalities and any `se` that was asked for."""
     shared = {"equal", "partial", "se"} & latent.model_fields_set
-    options = {key: getattr(latent, key) for key in shared}
+    options = {key: getattr(latent, key) for key in shared} | resampled.for_twin(latent)
     if "thresholds" in latent.equal:
         options["equal"] = tuple(kind for kind in latent.equal if kind != "thresholds")
     return OLS(model=model, **options)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from simstudy.core.errors import InputError, located
 from simstudy.core.expressions import as_typed
@@ -34,6 +35,7 @@ class Reading(FileOptions):
     order: tuple[Any, ...] = ()
     by: str | None = None
     divisor: Literal["n-1", "n"] | None = None
+    seed: int = Field(0, ge=0)  # of resamples
 
 
 class Unfittable(NamedTuple):

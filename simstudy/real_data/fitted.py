@@ -12,7 +12,7 @@ from simstudy import registry
 from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
-from simstudy.real_data import modifications, results
+from simstudy.real_data import modifications, resampled, results
 from simstudy.real_data.dataset import Dataset
 from simstudy.real_data.parameters import (
     covariance_of,
@@ -60,21 +60,20 @@ class Fit(results.Results):
         """The method's estimands must be chosen already, as `fitting.completed` does."""
         sample, table = data.only_sample(), method.table(len(data.groups))
         solved = method.solve(sample, method.names_needed(table))
-        found = method.results(solved, sample)
+        found = resampled.with_tested_indices(method, data, method.results(solved, sample))
         indices = method.fit_measures(solved, sample) if found.succeeded[0] else {}
         values = np.full(len(table.parameters), np.nan)
         variances = np.full((table.groups, len(table.layout.names)), np.nan)
         with np.errstate(all="ignore"):
             if found.succeeded[0]:
-                values, variances = (
-                    table.row_values(solved.theta[0]),
-                    method.variances(solved, sample),
-                )
+                values = table.row_values(solved.theta[0])
+                variances = method.variances(solved, sample)
             ratio = np.where(found.se[0] > 0, found.estimate[0] / found.se[0], np.nan)
         columns = {key: a[0] for key, a in results.estimate_columns(found, alpha).items()}
         scaled = standardized_by_name(table, values, variances, found.names)
         columns |= {"statistic": ratio, "standardized": scaled}
         notes = method.model_notes(table) + method.data_notes(solved, data.groups)
+        notes += resampled.notes(method, found, seed := data.source.reading.seed)
         if "chisq" in found.tests and found.tests["chisq"].df[0] == 0:
             del found.tests["chisq"]  # missing values have used up the degrees of freedom
         return cls(
@@ -83,7 +82,8 @@ class Fit(results.Results):
             estimates=pd.DataFrame(columns, results.names_index(found.names), copy=False),
             tests=results.tests_frame(found.tests),
             notes=(*data.notes(), *notes, *_binding(solved), *_status_notes(found, solved)),
-            details={"method": registry.name_of(method), **data.details()},
+            details={"method": registry.name_of(method), **data.details()}
+            | resampled.details(method, found, seed),
             alpha=alpha,
             indices=indices,
             method=method,

@@ -16,6 +16,7 @@ from simstudy.real_data import ordinal
 from simstudy.real_data.cohorts import Cohorts
 from simstudy.real_data.dataset import Data, Dataset, Reading, Source
 from simstudy.real_data.fitted import Fit
+from simstudy.real_data.resampled import at_alpha
 from simstudy.sem.categorical import CategoricalMethod
 from simstudy.sem.method import SemMethod
 from simstudy.sem.ram import Layout
@@ -68,7 +69,7 @@ def split_options(options: dict[str, Any], alpha: float) -> tuple[Reading, dict[
         raise InputError(f"alpha must lie between 0 and 1, not {alpha}")
     known = Reading.model_fields
     reading = Reading(**{key: value for key, value in options.items() if key in known})
-    return reading, {key: value for key, value in options.items() if key not in known}
+    return reading, at_alpha({k: v for k, v in options.items() if k not in known}, alpha)
 
 
 def model_text(model: str | Path) -> str:

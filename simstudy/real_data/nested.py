@@ -10,7 +10,7 @@ import pandas as pd
 
 from simstudy.core.errors import InputError, located
 from simstudy.display.tables import Table, Tables
-from simstudy.real_data import results
+from simstudy.real_data import resampled, results
 from simstudy.real_data.fitted import INDEX_LABELS, Fit
 from simstudy.sem.rivals import ComparingMethod
 
@@ -45,20 +45,19 @@ class Nested(results.Exportable):
             ("Against the one above", "p"): tests.p.map(results.p_cell),
             ("Against the one above", "CFI change"): models.cfi.diff(),
         }
+        if "p_d_cfi" in tests:
+            cells["Against the one above", "Its p"] = tests.p_d_cfi.map(results.p_cell)
         notes = [f"{name}: {status}." for name, status in models.status.items() if status != "ok"]
         notes += first.data.notes()
+        notes += resampled.of_ladder(self.fits, self.tests)
         if scaling := _SCALINGS.get(getattr(first.method, "estimator", "")):
             notes.append(f"Differences are {scaling}.")
         if "chisq" not in first.indices:  # its models are tested only against each other
             cells = {key: cell for key, cell in cells.items() if key[0] != "Model"}
         shown = pd.DataFrame(cells).rename_axis(None)
         shown = shown.drop(columns=[key for key in cells if shown[key].isna().all()])
-        indices = (
-            models[list(_SHOWN)]
-            .dropna(axis=1, how="all")
-            .rename(columns=INDEX_LABELS)
-            .rename_axis(None)
-        )
+        indices = models[list(_SHOWN)].dropna(axis=1, how="all").rename_axis(None)
+        indices = indices.rename(columns=INDEX_LABELS)
         return Tables(
             tests=Table.from_frame(shown, first.title, notes=notes, frame=self.tests),
             indices=Table.from_frame(indices, "Indices of fit", frame=models),
@@ -82,7 +81,11 @@ def compare_fits(*fits: Fit, **named: Fit) -> Nested:
             a.method.check_nested(a.solved.table, b.solved.table)
             _check_same_data(a, b)
         tests[smaller] = a.method.difference_test(b.solved, a.solved, a.data.only_sample())
-    return Nested(ordered, _models(ordered), results.tests_frame(tests))
+    frame = results.tests_frame(tests)
+    for (_, a), (smaller, b) in pairwise(ordered.items()):
+        for key, p in resampled.between(a.method, b.method, b.data).items():
+            frame.loc[smaller, key] = p
+    return Nested(ordered, _models(ordered), frame)
 
 
 def _check_alike(first: Fit, second: Fit) -> None:

@@ -10,6 +10,7 @@ from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.quantiles import probability_of
 from simstudy.design.displays import DisplayOptions, TableOptions
 from simstudy.display.tables import Table, Tables
+from simstudy.performance.columns import LOSSES
 from simstudy.performance.rows import first_estimands, is_model_test
 from simstudy.performance.summary import Summary
 from simstudy.performance.tabulation import table_of
@@ -145,8 +146,7 @@ def usual_tables(summary: Summary) -> Declared:
         measures += ["mean", "empirical_se"]
     if frame.n_failed.any():
         measures += ["failure_rate"]
-    if "rows_left_out" in frame and frame.rows_left_out.any():
-        measures += ["rows_left_out"]
+    measures += [name for name in LOSSES if name in frame and frame[name].any()]
     usual: Declared = {measure: {"measure": measure} for measure in measures}
     usual |= {name: {"measure": name} for name in frame if probability_of(name)}
     for name in usual.keys() - set(OF_FITS):

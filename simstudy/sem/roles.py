@@ -145,7 +145,7 @@ class Roles:
         """One equal threshold sets a later group's origin, and a second its scale."""
         is_linked = "thresholds" in shared and self.conventions.link is None
         if is_intercept:
-            return FREE if is_linked else 0.0
+            return FREE if is_linked and self.conventions.defaults == "sem" else 0.0
         return FREE if is_linked and self.categories[name] > 2 else 1.0
 
     def _has_free_mean(self, shared: tuple[Equality, ...]) -> bool:
