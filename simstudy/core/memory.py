@@ -7,6 +7,7 @@ Each estimate of a need is a little below what was measured, so nothing that fit
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,9 +43,7 @@ def in_bytes(count: float) -> str:
 
 def shared_limit() -> int:
     """The most bytes that this process and its workers could have, if nothing else ran."""
-    import psutil
-
-    return min(filter(None, [psutil.virtual_memory().total, _slurm_grant(), *_cgroup_limits()]))
+    return min(filter(None, [_machine_limit(_MEMBERSHIP, _CGROUPS), _slurm_grant()]))
 
 
 def process_limit() -> int:
@@ -104,15 +103,23 @@ def _slurm_grant() -> int:
     return MEBIBYTE * (per_node or per_cpu * cpus)
 
 
-def _cgroup_limits() -> Iterator[int]:
+@cache
+def _machine_limit(membership: Path, cgroups: Path) -> int:
+    """Read once, since every small fit asks for it."""
+    import psutil
+
+    return min(filter(None, [psutil.virtual_memory().total, *_cgroup_limits(membership, cgroups)]))
+
+
+def _cgroup_limits(membership: Path, cgroups: Path) -> Iterator[int]:
     """The limits of this process's control group and of those above it, on Linux."""
-    for line in _text(_MEMBERSHIP).splitlines():
+    for line in _text(membership).splitlines():
         _, controllers, path = line.split(":", 2)
         # Version 2 names no controllers; version 1 has a tree for each.
         name = "memory.limit_in_bytes" if controllers else "memory.max"
         group = Path(path.lstrip("/"))
         for folder in group, *group.parents:
-            if (limit := _text(_CGROUPS / controllers / folder / name).strip()).isdigit():
+            if (limit := _text(cgroups / controllers / folder / name).strip()).isdigit():
                 yield int(limit)
 
 

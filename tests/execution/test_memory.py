@@ -21,6 +21,7 @@ from toys import study_file
 GIBIBYTE = 2**30
 SKEW = {"nonnormal": {"variables": "x1", "skewness": 1, "kurtosis": 2}}
 HOLES = {"missing": {"variables": [f"x{i}" for i in range(40)], "rate": 0.3}}
+ROBUST_FIML = {"estimator": "mlr", "missing": "fiml"}
 
 
 @pytest.fixture
@@ -97,8 +98,8 @@ def test_ulimit_limits_a_process():
         (lambda: factor_model([50, 10**8, 70], method={"estimator": "mlm"}), "100,000,000 rows"),
         (lambda: factor_model([10**8], rules=SKEW), "at n.*100,000,000 rows needs at least 6.5"),
         (lambda: factor_model([300], 100, 100), "a model with 30,000 parameters"),
-        (lambda: factor_model([300], 100, method={"estimator": "mlr"}), "saturated model of 100"),
-        (lambda: factor_model([9000], 40, 1, HOLES, {"missing": "fiml"}), r"\d,\d+ patterns"),
+        (lambda: factor_model([300], 100, 2, method=ROBUST_FIML), "saturated model of 100"),
+        (lambda: factor_model([30_000], 40, 1, HOLES, {"missing": "fiml"}), r"\d,\d+ patterns"),
         (lambda: sampler(2_000_000), "2,000,000 draws"),
     ],
 )
@@ -110,10 +111,10 @@ def test_what_cannot_fit_is_named(design, message):
 def test_real_data_are_judged_by_their_own_patterns(one_gibibyte):
     names = [f"x{i}" for i in range(40)]
     fiml = simstudy.ML(model="f =~ " + " + ".join(names), missing="fiml")
-    rows = Rows(np.ones((1, 9000, 40)), np.zeros((1, 9000), int))
+    rows = Rows(np.ones((1, 30_000, 40)), np.zeros((1, 30_000), int))
     memory_needs.of_real_data(fiml, 1, names, rows).require()
     rows.values[np.random.default_rng(1).random(rows.values.shape) < 0.5] = np.nan
-    with pytest.raises(InputError, match="9,000 patterns"):
+    with pytest.raises(InputError, match="30,000 patterns"):
         memory_needs.of_real_data(fiml, 1, names, rows).require()
 
 
@@ -170,9 +171,11 @@ def test_a_run_goes_on_with_the_workers_that_fit(tmp_path, one_gibibyte):
 
 
 def test_a_fit_that_cannot_be_held_is_refused(one_gibibyte):
-    data = pd.DataFrame(np.random.default_rng(1).normal(size=(200, 70))).add_prefix("x")
-    with pytest.raises(InputError, match="under MLR, the saturated model of 70 variables"):
-        simstudy.fit(data, "f =~ " + " + ".join(data), estimator="mlr")
+    data = pd.DataFrame(np.random.default_rng(1).normal(size=(200, 130))).add_prefix("x")
+    with pytest.raises(
+        InputError, match="under MLR with FIML, the saturated model of 130 variables"
+    ):
+        simstudy.fit(data, "f =~ " + " + ".join(data), **ROBUST_FIML)
 
 
 def test_a_summary_that_cannot_be_held_is_refused(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from simstudy.sem.fit_indices import Misfit, rmsea_limit
 from support import DATA
 
 FITS = json.loads((DATA / "scaled_tests/expected.json").read_text())["fits"]
-FITS = [fit for fit in FITS if "rival" not in fit]
+MLMV = [fit for fit in FITS if "rival" in fit]
 ROWS = pd.read_csv(DATA / "sem_assorted/data.csv")
 
 
@@ -33,6 +33,16 @@ def test_the_test_and_the_indices_match_lavaan(fit):
         assert (test.statistic[0], test.df[0]) == pytest.approx((fit["chisq"], fit["df"]), rel=1e-4)
     for name, value in indices.items():
         assert found.columns()[f"estimate:{name}"][0] == pytest.approx(value, abs=2e-5), name
+
+
+@pytest.mark.parametrize("fit", MLMV, ids=lambda fit: fit["name"])
+def test_mlmvs_standard_errors_and_difference_test_match_lavaan(fit):
+    rival = {key.removeprefix("group."): value for key, value in fit["rival"].items()}
+    options = {"estimands": fit["names"], "compare": {"lr": rival}, **ml_options(fit)}
+    found = ML(model=fit["model"], **options)(sample_for(fit))
+    np.testing.assert_allclose(found.se[0], fit["se"], rtol=1e-3)
+    assert found.tests["lr"].df[0] == fit["difference_df"]
+    assert found.tests["lr"].statistic[0] == pytest.approx(fit["difference"], rel=1e-4)
 
 
 @given(st.floats(0.01, 1e5), st.integers(1, 2000), st.sampled_from([0.05, 0.95]))

@@ -1,6 +1,6 @@
 """Multigroup maximum likelihood for structural equation models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -11,16 +11,29 @@ from simstudy.core.estimates import Status, Test
 from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import Need
 from simstudy.core.sample import Sample
-from simstudy.optimiser import Minimum
+from simstudy.sem.constrained import with_variance_bounds
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.method import abridged, free_parameters
-from simstudy.sem.ml.checks import check_identified, check_nested, largest_need
-from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data, unstructured
+from simstudy.sem.ml.checks import (
+    check_identified,
+    check_nested,
+    model_need,
+    patterns_need,
+    saturated_need,
+)
+from simstudy.sem.ml.corrections import (
+    Correction,
+    FourthMoments,
+    HuberWhite,
+    IncompleteHuberWhite,
+    SatorraBentler,
+    ScaledAndShifted,
+)
+from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data
 from simstudy.sem.ml.fit import INDICES, SolvedML, added_misfit, likelihood_ratio
-from simstudy.sem.ml.moment_space import Saturated, as_if_complete, observed_satorra_bentler
-from simstudy.sem.ml.optimum import is_improper, maximise
-from simstudy.sem.ml.robust import huber_white, satorra_bentler
+from simstudy.sem.ml.moment_space import moment_count
+from simstudy.sem.ml.optimum import Likelihood, is_improper, maximise
 from simstudy.sem.rivals import ComparingMethod
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.signs import may_leave_signs_open
@@ -35,16 +48,19 @@ class ML(ComparingMethod):
     """
 
     index_names = INDICES
+    takes_constraints = True
 
-    estimator: Annotated[Literal["ml", "mlm", "mlr"], _Lower] = "ml"
+    estimator: Annotated[Literal["ml", "mlm", "mlmv", "mlr"], _Lower] = "ml"
     missing: Annotated[Literal["listwise", "fiml"], _Lower] = "listwise"
     information: Literal["expected", "observed"] | None = None
     max_iterations: int = Field(200, ge=1, le=100_000)
+    bounds: Literal["variances"] | None = None
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
-        if self.estimator == "mlm" and self.missing == "fiml":
-            raise InputError("MLM needs complete rows; with FIML use the estimator mlr")
+        if self.estimator in ("mlm", "mlmv") and self.missing == "fiml":
+            name = self.estimator.upper()
+            raise InputError(f"{name} needs complete rows; with FIML use the estimator mlr")
         return self
 
     @property
@@ -52,7 +68,14 @@ class ML(ComparingMethod):
         return self.estimator != "ml" or self.missing == "fiml"
 
     def memory_need(self, shape: DataShape) -> Need:
-        return largest_need(self.table(shape.groups), self.estimator, self.missing, shape)
+        table = self.table(shape.groups)
+        wanted = len(free_parameters(table, self.names_needed(table)))
+        needs = [model_need(table, table.size if self.estimator != "ml" else wanted)]
+        if self.missing == "fiml":
+            needs.append(patterns_need(table, shape))
+        if self.missing == "fiml" and self.estimator == "mlr":
+            needs.append(saturated_need(table))
+        return max(needs)
 
     @property
     def keeps_incomplete_rows(self) -> bool:
@@ -76,6 +99,10 @@ class ML(ComparingMethod):
     def has_means(self) -> bool:
         return self.meanstructure or self.missing == "fiml"
 
+    def table(self, groups: int) -> ParameterTable:
+        table = super().table(groups)
+        return with_variance_bounds(table) if self.bounds else table
+
     def on_moments(self) -> Self:
         plain = {"estimator": "ml", "missing": "listwise", "information": None, "indices": ()}
         search = {"meanstructure": self.has_means(), "max_iterations": 1000}
@@ -86,12 +113,18 @@ class ML(ComparingMethod):
 
     def check_nested(self, first: ParameterTable, second: ParameterTable) -> None:
         check_nested(first, second)
+        if self.estimator == "mlmv" and first.has_means != second.has_means:
+            raise InputError("MLMV compares models with the same moments: set meanstructure")
 
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
+        p, moments = len(table.layout.observed), moment_count(table)
+        patterns = 2 * p**3 if self.missing == "fiml" else 0
         if self.estimator == "ml":
-            return len(free_parameters(table, tuple(names))) ** 2
-        fits_saturated = self.estimator == "mlr" or self.uses_observed_information
-        return 16 * (table.size + table.df * fits_saturated) ** 2
+            return max(patterns, len(free_parameters(table, tuple(names))) ** 2)
+        if self._correction_kind in (HuberWhite, SatorraBentler):
+            return table.size**2 + table.groups * len(table.positions) ** 2
+        jacobians = table.size if self.estimator == "mlmv" and self.compare else 0
+        return table.size**2 + table.groups * moments * (max(2 * moments, 512) + jacobians)
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedML:
         table = self.table(len(sample.groups))
@@ -99,7 +132,14 @@ class ML(ComparingMethod):
             data = incomplete_data(table, sample)
         else:
             data = complete_data(table, sample.moments(table.layout.observed))
-        return self._solve(table, data, sample, free_parameters(table, tuple(names)))
+        wanted = free_parameters(table, tuple(names))
+        return self._solve(table, data, self._correction(table, data, sample), wanted)
+
+    def objective(self, solved: SolvedML, sample: Sample) -> Likelihood:
+        cells, correction = solved.data.cells, solved.correction
+        if correction is None:
+            return Likelihood(cells, self.uses_observed_information)
+        return Likelihood(cells, correction.observed, lambda *at: correction.meat(*at).in_slots())
 
     def heading(self) -> str:
         name = "Full-information maximum" if self.missing == "fiml" else "Maximum"
@@ -129,6 +169,8 @@ class ML(ComparingMethod):
         measures = {"chisq": solved.chisq, "df": solved.df}
         if solved.scaling[0] != 1:
             measures["scaling"] = solved.scaling
+        if solved.shift[0]:
+            measures["shift"] = solved.shift
         measures |= self.fit_indices(solved, sample)
         return {name: float(values[0]) for name, values in measures.items()}
 
@@ -140,23 +182,14 @@ class ML(ComparingMethod):
 
     def misfit(self, solved: SolvedML, sample: Sample) -> Misfit:
         """After a robust test it gives lavaan's robust indices."""
-        table, data, plain = solved.table, solved.data, solved.misfit
-        if self.estimator != "mlr" or data.unseen is None:
-            return plain
-        best = self._saturated(table, data)
-        observed = self._saturated(table, data, observed=True) if self.information else best
-        rows = sample.rows(table.layout.observed)
+        if solved.correction is None:
+            return solved.misfit
         with np.errstate(all="ignore"):
-            meat = huber_white(unstructured(table), best.theta, data, rows, data.moments.means)
-            saturated = Saturated(observed.covariance, best.covariance, meat)
-            chisq, trace = as_if_complete(table, solved.theta, data, saturated)
-        complete = Misfit.scaled(chisq, solved.df, trace)
-        # The correction for missing values needs an estimate of every covariance.
-        usable = ~data.unseen.any(axis=(1, 2, 3)) & np.isfinite(solved.chisq)
-        return Misfit(*(np.where(usable, *pair) for pair in zip(complete, plain, strict=True)))
+            return solved.correction.for_indices(solved.table, solved.theta, solved.misfit)
 
     def baseline_misfit(self, solved: SolvedML, sample: Sample) -> Misfit:
-        return self.misfit(self._solve(baseline(solved.table), solved.data, sample, ()), sample)
+        fit = self._solve(baseline(solved.table), solved.data, solved.correction, ())
+        return self.misfit(fit, sample)
 
     def added_misfit(self, smaller: SolvedML, larger: SolvedML) -> np.ndarray:
         return added_misfit(smaller, larger)
@@ -164,64 +197,48 @@ class ML(ComparingMethod):
     def difference_test(self, smaller: SolvedML, larger: SolvedML, sample: Sample) -> Test:
         return likelihood_ratio(smaller, larger)
 
+    @property
+    def _correction_kind(self) -> Callable[..., Correction]:
+        if self.estimator == "mlr":
+            return IncompleteHuberWhite if self.missing == "fiml" else HuberWhite
+        if self.estimator == "mlmv":
+            return ScaledAndShifted
+        return FourthMoments if self.uses_observed_information else SatorraBentler
+
+    def _correction(self, table: ParameterTable, data: Data, sample: Sample) -> Correction | None:
+        if self.estimator == "ml":
+            return None
+        names, observed = table.layout.observed, self.uses_observed_information
+        means = data.moments.means if table.has_means else sample.moments(names).means
+        return self._correction_kind(table, data, sample.rows(names), means, observed)
+
     def _solve(
-        self, table: ParameterTable, data: Data, sample: Sample, wanted: tuple[int, ...]
-    ) -> SolvedML:
-        robust = self.estimator != "ml"
-        solution = self._maximise(table, data, tuple(range(table.size)) if robust else wanted)
-        status = np.where(data.singular, np.int8(Status.SINGULAR), solution.status)
-        status[(status == Status.OK) & is_improper(table, solution.theta)] = Status.IMPROPER
-        chisq = np.maximum(2 * (solution.discrepancy - data.least), 0)
-        chisq[status > Status.IMPROPER] = np.nan
-        covariance, scaling, df = solution.covariance, np.ones(len(status)), data.df(table)
-        if robust:
-            with np.errstate(all="ignore"):
-                covariance, expectation = self._robust(table, solution, wanted, data, sample)
-                scaling = np.where(df > 0, expectation / df, 1)
-        return SolvedML(
-            *(table, solution.theta, wanted, covariance[:, None], status),
-            tests={"chisq": Misfit(chisq, df, scaling).test} if table.df else {},
-            data=data,
-            chisq=chisq,
-            scaling=scaling,
-            df=df,
-        )
-
-    def _maximise(self, table: ParameterTable, data: Data, wanted: tuple[int, ...]) -> Minimum:
-        observed = self.uses_observed_information
-        return maximise(table, data.cells, data.moments, wanted, self.max_iterations, observed)
-
-    def _saturated(self, table: ParameterTable, data: Data, observed: bool = False) -> Minimum:
-        """The saturated model's fit, with all of its covariances."""
-        saturated, observed = unstructured(table), observed or self.uses_observed_information
-        wanted = tuple(range(saturated.size))
-        return maximise(saturated, data.cells, data.moments, wanted, self.max_iterations, observed)
-
-    def _robust(
         self,
         table: ParameterTable,
-        solution: Minimum,
-        wanted: tuple[int, ...],
         data: Data,
-        sample: Sample,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The sandwich covariances, and the expectation of the plain test statistic."""
-        rows, means = sample.rows(table.layout.observed), data.moments.means
-        if not table.has_means:
-            means = sample.moments(table.layout.observed).means
-        theta, bread, at = solution.theta, solution.covariance, table.covariate_columns
-        if self.estimator == "mlr":
-            best = self._saturated(table, data)
-            meat = huber_white(unstructured(table), best.theta, data, rows, means)
-            saturated_trace = meat.sandwich(best.covariance, ())[1]
-            meat = huber_white(table, theta, data, rows, means)
-        elif self.uses_observed_information:
-            best = self._saturated(table, data)
-            meat = satorra_bentler(unstructured(table), best.theta, data, rows, means, at)[0]
-            gamma = meat.sandwich(best.covariance, tuple(range(best.theta.shape[1])))[0]
-            meat, expectation = observed_satorra_bentler(table, theta, data, gamma)
-            return meat.sandwich(bread, wanted)[0], expectation
-        else:
-            meat, saturated_trace = satorra_bentler(table, theta, data, rows, means, at)
-        covariance, trace = meat.sandwich(bread, wanted)
-        return covariance, saturated_trace - trace
+        correction: Correction | None,
+        wanted: tuple[int, ...],
+    ) -> SolvedML:
+        needed = tuple(range(table.size)) if correction else wanted
+        observed = self.uses_observed_information
+        found = maximise(table, data.cells, data.moments, needed, self.max_iterations, observed)
+        status = np.where(data.singular, np.int8(Status.SINGULAR), found.status)
+        status[(status == Status.OK) & is_improper(table, found.theta)] = Status.IMPROPER
+        chisq = np.maximum(2 * (found.discrepancy - data.least), 0)
+        chisq[status > Status.IMPROPER] = np.nan
+        misfit, covariance = Misfit(chisq, data.df(table)), found.covariance
+        if correction:
+            with np.errstate(all="ignore"):
+                meat, misfit = correction.corrected(table, found.theta, found.covariance, misfit)
+                covariance = meat.sandwich(found.covariance, wanted)
+        return SolvedML(
+            *(table, found.theta, wanted, covariance[:, None], status),
+            tests={"chisq": misfit.test} if table.df else {},
+            data=data,
+            chisq=chisq,
+            df=misfit.df,
+            scaling=np.broadcast_to(misfit.scaling, chisq.shape),
+            shift=np.broadcast_to(misfit.shift, chisq.shape),
+            correction=correction,
+            bread=found.covariance if self.estimator == "mlmv" else None,
+        )

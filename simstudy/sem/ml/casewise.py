@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.kernels.across import lane_sum
 from simstudy.kernels.compiling import inlined, kernel, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, clear, lane_of, load_lane, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, clear, load, load_lane, store, zeros
+from simstudy.kernels.linalg import dot, forward
+from simstudy.sem.ml.likelihood import factor_sigma
 
 
 class Scoring(NamedTuple):
@@ -45,10 +48,11 @@ class _Pending(NamedTuple):
 def _times(matrix: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """out = x @ matrix."""
     for j in range(len(out)):
-        total = 0.0
-        for i in range(len(matrix)):
-            total += x[i] * matrix[i, j]
-        out[j] = total
+        out[j] = 0
+    for i in range(len(matrix)):
+        factor = x[i]
+        for j in range(len(out)):
+            out[j] += factor * matrix[i, j]
 
 
 @subroutine
@@ -94,19 +98,11 @@ def _add_pending(
 
 
 @subroutine
-def _across(value: Lanes) -> float:
-    total = 0.0
-    for lane in range(WIDTH):
-        total += lane_of(value, lane)
-    return total
-
-
-@subroutine
 def _take_sums(rows: _Pending, total: np.ndarray, outer: np.ndarray) -> None:
     for a in range(len(total)):
-        total[a], rows.total[a] = _across(rows.total[a]), 0.0
+        total[a], rows.total[a] = lane_sum(rows.total[a]), 0.0
         for b in range(a + 1):
-            outer[a, b] = outer[b, a] = _across(rows.outer[a, b])
+            outer[a, b] = outer[b, a] = lane_sum(rows.outer[a, b])
             rows.outer[a, b] = 0.0
 
 
@@ -150,3 +146,23 @@ def add_rows(
     for r in range(reps):
         for g in range(groups):
             _add_group(scoring, values[r], group[r], cell[r], (r, g), parts, rows, sums)
+
+
+@kernel
+def invert_cells(covariances: np.ndarray, means: np.ndarray, count: int, out: np.ndarray) -> None:
+    """Each cell's W, flat, given its `means` and the Sigma of each `count` cells in a row."""
+    p = means.shape[1]
+    sigma, root, units = zeros((p, p)), zeros((p, p)), zeros((p, p))
+    mean, floors = zeros((p,)), zeros((p,))
+    for first in range(0, len(means), WIDTH):
+        load(mean, first, means)
+        for lane in range(min(WIDTH, len(means) - first)):
+            load_lane(sigma, lane, covariances[(first + lane) // count])
+        nan_if_singular = 0 * factor_sigma(sigma, mean, root, floors)
+        for i in range(p):
+            clear(units[i])
+            units[i, i] = 1.0
+            forward(root, p, p, units[i], i)
+            for j in range(i + 1):
+                sigma[i, j] = sigma[j, i] = dot(units[i], units[j], i, p) + nan_if_singular
+        store(sigma, first, out)

@@ -9,13 +9,18 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status
 from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import NEGLIGIBLE_BYTES, NUMBER_BYTES, Need, process_limit
-from simstudy.core.sample import Sample
+from simstudy.core.sample import Moments, Sample
+from simstudy.sem import constrained
 from simstudy.sem.method import generic_point
 from simstudy.sem.ml.data import complete_data
-from simstudy.sem.ml.optimum import maximise, search
+from simstudy.sem.ml.moment_space import moment_count
+from simstudy.sem.ml.optimum import Likelihood, maximise, search
+from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 
 _LANES = 16 * NUMBER_BYTES  # the kernels hold each number for 16 replications, even for one
+_VARIANCES_AT_ONCE = 2000  # each comes with its covariances with the others
+_SMALLER = "Use a smaller model"
 
 
 @lru_cache(maxsize=64)
@@ -23,17 +28,25 @@ def check_identified(table: ParameterTable) -> None:
     """Raise unless the information has full rank at arbitrary parameter values."""
     if not table.size:
         raise InputError("the model has no free parameter")
+    theta, moments = generic_point(table)
+    if table.constraints:
+        constrained.check_constraints(table, theta)
     if table.df < 0:
         raise InputError(
             f"the model is not identified: it has {table.size} free parameters, "
             f"but the data give only {table.size + table.df} moments"
         )
-    theta, moments = generic_point(table)
     data = complete_data(table, moments)
     if np.isnan(data.least[0]):
         raise InputError("the model's fixed values make its covariance matrix singular")
-    covariance = search(table, data.cells, theta, tuple(range(table.size)), 0).covariance
-    variances = covariance[0].diagonal()
+    if table.constraints:
+        return constrained.check_identified(Likelihood(data.cells), table, theta)
+    variances = np.concatenate(
+        [
+            search(table, data.cells, theta, tuple(run.tolist()), 0).covariance[0].diagonal().copy()
+            for run in np.array_split(np.arange(table.size), 1 + table.size // _VARIANCES_AT_ONCE)
+        ]
+    )
     if len(lost := np.flatnonzero(~((variances > 0) & (variances < 1e7)))):
         names = ", ".join(table.free_names[i] for i in lost[:8])
         raise InputError(
@@ -50,7 +63,7 @@ def check_nested(first: ParameterTable, second: ParameterTable) -> None:
         raise InputError("the models are not nested: their observed variables differ")
     if small.df == large.df:
         raise InputError("the models have the same degrees of freedom, so there is nothing to test")
-    implied = Sample(small.layout.observed, known_moments=generic_point(small)[1])
+    implied = Sample(small.layout.observed, known_moments=_feasible_moments(small))
     data = complete_data(large, implied.moments(large.layout.observed))
     solution = maximise(large, data.cells, data.moments, (), 1000, observed=False)
     if solution.discrepancy[0] - data.least[0] > 1e-6 or small.has_means < large.has_means:
@@ -58,39 +71,43 @@ def check_nested(first: ParameterTable, second: ParameterTable) -> None:
         raise InputError(f"the models {'are not' if found else 'could not be shown to be'} nested")
 
 
-def largest_need(table: ParameterTable, estimator: str, missing: str, shape: DataShape) -> Need:
-    """The least memory that an ML fit takes."""
-    groups = shape.groups
-    p, robust = len(table.layout.observed), estimator != "ml"
-    own = max(len(np.unique(free[free >= 0])) for free in table.free)
-    moments = p * (p + 1) // 2 + p * table.has_means
-    model = f"a model with {table.size:,} parameters"
-    saturated = f"the saturated model of {p} variables, with {groups * moments:,} parameters,"
-    smaller = "Use a smaller model"
-    needs = [Need(_covariances(groups, own, table.size, robust), model, smaller)]
-    if estimator == "mlr":
-        size = _covariances(groups, moments, groups * moments, robust)
-        needs.append(Need(size, f"under MLR, {saturated}", f"{smaller} or MLM"))
-    if missing == "fiml":
-        patterns = _patterns(table.layout.observed, shape)
-        information, cells = _LANES * groups * moments**2, _LANES * groups * patterns * p**2
-        work = f"FIML for {p} variables in {shape.rows:,} rows"
-        if patterns > 1:
-            work += f" with {patterns:,} patterns of missing values"
-        size = max(information + cells, 2 * NUMBER_BYTES * shape.rows * p)
-        needs.append(Need(size, work, f"{smaller} or fewer rows"))
-    return max(needs)
+def _feasible_moments(table: ParameterTable) -> Moments:
+    """Those that the model implies at arbitrary parameter values that meet its constraints."""
+    theta, moments = generic_point(table)
+    theta = constrained.feasible(Likelihood(complete_data(table, moments).cells), table, theta)
+    implied, p = table.ram(theta).implied, len(table.layout.observed)
+    return Moments(moments.counts, implied.means[..., :p], implied.covariances[..., :p, :p])
 
 
-def _covariances(groups: int, own: int, total: int, robust: bool) -> int:
-    """The inverse information of `total` parameters, of which `own` concern any one group."""
-    inverting = _LANES * own * (groups * own + total) + NUMBER_BYTES * total**2
-    return max(inverting, 4 * NUMBER_BYTES * total**2) if robust else inverting
+def model_need(table: ParameterTable, wanted: int) -> Need:
+    """The groups' informations, and the inverse for the `wanted` parameters."""
+    own = slots(table).shape[1]
+    size = _LANES * own * (table.groups * own + wanted) + NUMBER_BYTES * wanted**2
+    return Need(size, f"a model with {table.size:,} parameters", _SMALLER)
+
+
+def patterns_need(table: ParameterTable, shape: DataShape) -> Need:
+    """Each pattern's covariances: as found, as dealt out to the lanes, and in the lanes."""
+    p, patterns = len(table.layout.observed), _patterns(table.layout.observed, shape)
+    work = f"FIML for {p} variables in {shape.rows:,} rows"
+    if patterns > 1:
+        work += f" with {patterns:,} patterns of missing values"
+    numbers = max(3 * shape.groups * patterns * p**2, 2 * shape.rows * p)
+    return Need(NUMBER_BYTES * numbers, work, f"{_SMALLER} or fewer rows")
+
+
+def saturated_need(table: ParameterTable) -> Need:
+    """MLR with FIML sums the saturated model's information, and then rearranges it."""
+    p, moments = len(table.layout.observed), moment_count(table)
+    work = f"the saturated model of {p} variables, with {table.groups * moments:,} parameters,"
+    size = 2 * NUMBER_BYTES * table.groups * moments**2
+    return Need(size, f"under MLR with FIML, {work}", f"{_SMALLER} or plain FIML")
 
 
 def _patterns(variables: Sequence[str], shape: DataShape) -> int:
     """The most patterns of missing values in any group, if they could matter, or else 1."""
-    if _LANES * len(variables) ** 2 * min(shape.rows, 2 ** len(variables)) < NEGLIGIBLE_BYTES:
+    most = shape.groups * min(shape.rows, 2 ** len(variables))
+    if 3 * NUMBER_BYTES * most * len(variables) ** 2 < NEGLIGIBLE_BYTES:
         return 1
     if 4 * NUMBER_BYTES * shape.rows * len(variables) > process_limit():
         return 1  # there is no room to count them

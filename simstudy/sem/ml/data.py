@@ -6,16 +6,12 @@ from itertools import combinations
 
 import numpy as np
 
-from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments, Rows, Sample, moments_of
 from simstudy.kernels.linalg import log_determinants
 from simstudy.sem.defaults import parameter_table
+from simstudy.sem.ml.em import saturated_fit
 from simstudy.sem.ml.likelihood import Cells
-from simstudy.sem.ml.optimum import search
-from simstudy.sem.ml.start import starting_values
 from simstudy.sem.table import ParameterTable
-
-_SATURATED_ITERATIONS = 500
 
 
 @dataclass(frozen=True)
@@ -51,20 +47,17 @@ def incomplete_data(table: ParameterTable, sample: Sample) -> Data:
     cell = _number_patterns(missing, np.where(usable, group, -1), table.groups)
     cells = _cells(Rows(values, group), cell, table.groups)
 
-    saturated, p = unstructured(table), values.shape[2]
-    start = starting_values(saturated, _available_moments(cells))
-    solution = search(saturated, cells, start, (), _SATURATED_ITERATIONS)
-    ram = saturated.ram(solution.theta)
-    moments = Moments(cells.counts.sum(axis=2), ram.paths[..., :p, -1], ram.residuals[..., :p, :p])
+    available, p = _available_moments(cells), values.shape[2]
+    moments, least = saturated_fit(cells, available)
     # A pair that is never observed together makes the information singular, but the maximum is
     # valid. With few such rows there may be no maximum: models then have estimates but no tests.
     seen = 1.0 * ~np.isnan(cells.means)
     together = (seen * cells.counts[..., None]).mT @ seen
     unseen, rare = np.tril(together == 0, -1), np.tril((together > 0) & (together <= p), -1)
-    unusable = np.isnan(start).any(axis=1) | (moments.counts <= p).any(axis=1)
-    failed = (solution.status == Status.NOT_CONVERGED) | unusable
-    singular = unusable | (failed & ~rare.any(axis=(1, 2, 3)))
-    least = np.where(failed, np.nan, solution.discrepancy)
+    varies = (available.covariances.diagonal(0, 2, 3) > 0).all(axis=2)
+    unusable = (~varies | (moments.counts <= p)).any(axis=1)
+    singular = unusable | (np.isnan(least) & ~rare.any(axis=(1, 2, 3)))
+    least[unusable] = np.nan
     return Data(cells, moments, least, singular, cell, unseen)
 
 

@@ -5,17 +5,24 @@
 A cell is a group's cases that have the same variables observed; complete data have one per
 group. Vectors are whitened by Sigma's root and get one more element for the constant, so that
 means and covariances share every formula.
+
+The lanes hold 16 replications. A replication with many cells takes all of them instead: its cells
+are dealt out to the lanes, whose results are added up.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.kernels.across import lane_sum
 from simstudy.kernels.compiling import allocator, subroutine
-from simstudy.kernels.lanes import Lanes, clear, where, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, clear, lane_of, where, zeros
 from simstudy.kernels.linalg import SINGULAR, cholesky, dot, log_determinant, whiten
 from simstudy.sem.implied import imply
 from simstudy.sem.index import Derivatives, fill
+
+_CELLS_TO_DEAL = 2 * WIDTH  # a group; with fewer, too many lanes would be empty
+_NUMBERS_TO_DEAL = 8000  # in the cells' covariances; with fewer, the call would cost more
 
 
 class Cells(NamedTuple):
@@ -24,6 +31,32 @@ class Cells(NamedTuple):
     counts: Lanes  # (groups, cells)
     means: Lanes  # (groups, cells, p)
     covariances: Lanes  # (groups, cells, p, p)
+
+
+def has_many_cells(batch: Cells) -> np.ndarray:
+    """(reps,): whether to deal a replication out to the lanes. Its neighbours play no part."""
+    _, groups, _, p = batch.means.shape
+    fewest = max(groups * _CELLS_TO_DEAL, _NUMBERS_TO_DEAL // p**2)
+    return np.count_nonzero(batch.counts, axis=(1, 2)) >= fewest
+
+
+def cells_of(batch: Cells, reps: np.ndarray) -> Cells:
+    """Some replications' cells, without those that none of them uses."""
+    used = np.count_nonzero(batch.counts[reps], axis=2).max(initial=1)
+    return Cells(*(array[reps, :, :used] for array in batch))
+
+
+def dealt(batch: Cells, r: int) -> Cells:
+    """The cells of replication `r`, as a batch with a share of them for each lane."""
+    used = np.count_nonzero(batch.counts[r], axis=1).max()
+    shares = []
+    for array, unused in zip(batch, (0, np.nan, 0), strict=True):
+        share = np.full((WIDTH, array.shape[1], -(-used // WIDTH), *array.shape[3:]), float(unused))
+        for lane in range(WIDTH):
+            own = array[r, :, lane:used:WIDTH]
+            share[lane, :, : own.shape[1]] = own
+        shares.append(share)
+    return Cells(*shares)
 
 
 class _Workspace(NamedTuple):
@@ -52,7 +85,7 @@ def workspace(m: int, p: int, k: int) -> _Workspace:
 
 
 @subroutine
-def _factor_sigma(c: Lanes, mean: Lanes, root: Lanes, floors: Lanes) -> Lanes:
+def factor_sigma(c: Lanes, mean: Lanes, root: Lanes, floors: Lanes) -> Lanes:
     """log |Sigma| over the observed variables; infinite if Sigma is not positive definite."""
     p, missing = len(mean), 0.0
     for i in range(p):
@@ -152,12 +185,24 @@ def _bend(derivatives: Derivatives, t: Lanes, c: Lanes, gram: Lanes, out: Lanes)
 
 
 @subroutine
+def _pool(gradients: Lanes, informations: Lanes) -> None:
+    for g in range(len(informations)):
+        for i in range(gradients.shape[1]):
+            gradients[g, i] = lane_sum(gradients[g, i])
+            for j in range(i + 1):
+                informations[g, i, j] = lane_sum(informations[g, i, j])
+
+
+@subroutine
 def discrepancy(model: Any, theta: Lanes, gradients: Lanes, informations: Lanes) -> Lanes:
     """F at `theta`. Leaves each group's part of the gradient and of the information.
 
     The expected information pairs K with K. The observed one adds R with P - K, both ways.
+    If the cells are `dealt`, the first lane has the parameters.
     """
-    matrices, derivatives, cells, observed, w = model
+    matrices, derivatives, cells, observed, is_dealt, w = model
+    for i in range(len(theta) if is_dealt else 0):
+        theta[i] = lane_of(theta[i], 0)
     value = 0.0
     clear(gradients)
     for g in range(len(informations)):
@@ -169,7 +214,9 @@ def discrepancy(model: Any, theta: Lanes, gradients: Lanes, informations: Lanes)
         imply(matrices.pattern, w.t, w.s, w.ts, w.c)
         for cell in range(cells.counts.shape[1]):
             n, mean = cells.counts[g, cell], cells.means[g, cell]
-            value += n / 2 * _factor_sigma(w.c, mean, w.root, w.floors)
+            if cell and not lane_sum(n):
+                break
+            value += n / 2 * factor_sigma(w.c, mean, w.root, w.floors)
             trace = _misfit(w.t, w.root, mean, cells.covariances[g, cell], w.sample, w.misfit)
             value += n / 2 * trace
             _vectors(derivatives, w.t, w.c, w.root, w.vectors)
@@ -182,4 +229,7 @@ def discrepancy(model: Any, theta: Lanes, gradients: Lanes, informations: Lanes)
                 _bend(derivatives, w.t, w.c, w.gram, w.bent_gram)
                 _add_pairs(entries, weights, n, w.residual_gram, w.bent_gram, information)
                 _add_pairs(entries, weights, n, w.bent_gram, w.residual_gram, information)
+    if is_dealt:
+        _pool(gradients, informations)
+        value = lane_sum(value)
     return value

@@ -7,11 +7,18 @@ import numpy as np
 
 from simstudy.core.sample import Moments
 from simstudy.kernels.compiling import kernel
-from simstudy.kernels.lanes import as_lanes, flat, zeros
+from simstudy.kernels.lanes import as_lanes, flat, load, zeros
 from simstudy.kernels.linalg import log_determinants
 from simstudy.optimiser import EVALUATE, Minimum, minimiser, state_for
 from simstudy.sem.index import ModelIndex, index_model
-from simstudy.sem.ml.likelihood import Cells, discrepancy, workspace
+from simstudy.sem.ml.likelihood import (
+    Cells,
+    cells_of,
+    dealt,
+    discrepancy,
+    has_many_cells,
+    workspace,
+)
 from simstudy.sem.ml.start import starting_values
 from simstudy.sem.objective import Objective, Slopes
 from simstudy.sem.restarts import Reps, best_minimum
@@ -28,9 +35,13 @@ def _search(index: ModelIndex, batch: Cells, observed: bool, most: int, out: Min
     shape, p = (groups, cells // groups), batch.means.shape[1] // cells
     n, means, s = zeros(shape), zeros((*shape, p)), zeros((*shape, p, p))
     work = workspace(len(index.matrices.pattern.reach), p, len(index.derivatives.variables))
-    model = index.matrices, index.derivatives, Cells(n, means, s), observed, work
+    is_dealt = len(batch.counts) > len(out.theta)
+    model = index.matrices, index.derivatives, Cells(n, means, s), observed, is_dealt, work
     lanes = as_lanes(n, (n.size,)), as_lanes(means, (means.size,)), as_lanes(s, (s.size,))
     data = (batch.counts, lanes[0]), (batch.means, lanes[1]), (batch.covariances, lanes[2])
+    if is_dealt:
+        for shares, target in data:
+            load(target, 0, shares)
     _minimise(model, data, state_for(index.blocks, out.theta.shape[1]), most, out)
 
 
@@ -45,7 +56,19 @@ def search(
     """Iterate from `start`. The covariances are those of the free parameters `wanted`."""
     index = index_model(table, wanted)
     minimum = Minimum.starting_at(start, index.blocks, max_iterations)
-    _search(index, Cells(*map(flat, cells)), observed, max_iterations, minimum)
+
+    def fit(batch: Cells, out: Minimum) -> None:
+        _search(index, Cells(*map(flat, batch)), observed, max_iterations, out)
+
+    if cells.counts.shape[2] == 1 or not (is_large := has_many_cells(cells)).any():
+        fit(cells, minimum)
+        return minimum
+    for r in np.flatnonzero(is_large):
+        fit(dealt(cells, r), Minimum(*(array[r : r + 1] for array in minimum)))
+    if len(small := np.flatnonzero(~is_large)):
+        fit(cells_of(cells, small), part := Minimum(*(array[small] for array in minimum)))
+        for array, values in zip(minimum, part, strict=True):
+            array[small] = values
     return minimum
 
 

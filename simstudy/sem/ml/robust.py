@@ -1,62 +1,75 @@
-"""Sandwich standard errors and scaled test statistics, from the sums of the rows' scores."""
+"""Sandwich covariances, from the sums of the rows' scores."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core.sample import Rows
 from simstudy.kernels.linalg import log_determinants
-from simstudy.sem.ml.casewise import Scoring, Sums, add_rows
+from simstudy.sem.ml.casewise import Scoring, Sums, add_rows, invert_cells
 from simstudy.sem.ml.data import Data
+from simstudy.sem.ml.likelihood import Cells
+from simstudy.sem.objective import slots
 from simstudy.sem.ram import Implied
 from simstudy.sem.table import ParameterTable
 
+_CELLS_AT_ONCE = 64
+
 
 class Meat(NamedTuple):
-    """B, the sum of the scores' outer products, as the sum over groups of J' outer J.
+    """A matrix B of the free parameters, as the sum over groups of J' outer J.
 
     A path's score is a centred part plus mean_j times its intercept's score. Kept apart, large
     means cost the sandwich no precision.
     """
 
+    table: ParameterTable
     outer: np.ndarray  # (reps, groups, entries, entries) of the centred scores
-    chain: np.ndarray  # (reps, groups, entries, free) J
+    chain: np.ndarray  # (reps, groups, entries, slots) J
 
-    def sandwich(self, bread: np.ndarray, wanted: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """I^-1 B I^-1 for the `wanted` parameters, and tr(I^-1 B), given I^-1."""
-        spread = self.chain @ bread[:, None]
-        arrays = self.chain, spread, self.outer @ spread
-        chain, spread, filled = (a.reshape(len(a), -1, a.shape[-1]) for a in arrays)
-        trace = np.vecdot(chain, filled).sum(axis=1)
-        if wanted != tuple(range(bread.shape[1])):
-            spread, filled = spread.take(list(wanted), 2), filled.take(list(wanted), 2)
-        return spread.mT @ filled, trace
+    def in_slots(self) -> np.ndarray:
+        """(reps, groups, slots, slots): each group's part of B."""
+        return self.chain.mT @ self.outer @ self.chain
+
+    def total(self) -> np.ndarray:
+        """(reps, free, free): B."""
+        parts, size = self.in_slots(), self.table.size
+        total = np.zeros((len(parts), size + 1, size + 1))  # unused slots go to the last
+        for g, at in enumerate(slots(self.table)):
+            total[:, at[:, None], at] += parts[:, g]
+        return total[:, :size, :size].copy()
+
+    def trace(self, bread: np.ndarray) -> np.ndarray:
+        """tr(V B) for a symmetric V."""
+        at = np.maximum(slots(self.table), 0)
+        own = bread.reshape(len(bread), -1).take(at[:, :, None] * bread.shape[1] + at[:, None], 1)
+        terms = np.vecdot(self.chain @ own, self.outer @ self.chain)
+        return terms.reshape(len(terms), -1).sum(axis=1)
+
+    def sandwich(self, bread: np.ndarray, wanted: tuple[int, ...] | None = None) -> np.ndarray:
+        """V B V, for all parameters or the `wanted` ones."""
+        if wanted is not None and wanted != tuple(range(bread.shape[1])):
+            bread = bread.take(list(wanted), 2)
+        spread = self.chain @ bread.take(slots(self.table), 1)
+        shape = (len(bread), self.table.free.size, bread.shape[2])
+        return spread.reshape(shape).mT @ (self.outer @ spread).reshape(shape)
 
 
 def satorra_bentler(
-    table: ParameterTable,
-    theta: np.ndarray,
-    data: Data,
-    rows: Rows,
-    means: np.ndarray,
-    at: list[int],
+    table: ParameterTable, theta: np.ndarray, data: Data, rows: Rows, means: np.ndarray
 ) -> tuple[Meat, np.ndarray]:
-    """MLM: scores about the sample `means`, less the part that the covariates `at` account for.
+    """MLM: scores about the sample `means`, less the part that the covariates account for.
 
     Also gives tr(I^-1 B) of the saturated model.
     """
     (n, _, s), implied = data.moments, table.ram(theta).implied
-    fitted = np.zeros_like(s) if at else s[:, :, :0]
-    if at:
-        fitted[:, :, at] = inverse(s[..., at, :][..., at]) @ s[:, :, at]
-        s = s - s @ fitted
-    scoring = _scoring(table, implied, data, means, fitted)
+    scoring = _scoring(table, implied, data, means, on_covariates(table, s))
     outer, total, powers = _summed(scoring, data, rows)
     outer -= total[..., None] * total[..., None, :] / n[..., None, None]
-    ws = scoring.w[:, :, 0] @ s
-    trace = (powers[..., 1] / n - (ws * ws.mT).sum(axis=(2, 3))) / 2
-    trace += table.has_means * powers[..., 0] / n
-    return Meat(outer, _chain(table, implied)), trace.sum(axis=1)
+    ws = scoring.w[:, :, 0] @ (s - s @ scoring.fitted if table.covariates else s)
+    trace = _saturated_trace(table, powers, n, (ws * ws.mT).sum(axis=(2, 3)))
+    return Meat(table, outer, chain_of(table, implied)), trace
 
 
 def huber_white(
@@ -66,7 +79,33 @@ def huber_white(
     implied = table.ram(theta).implied
     centre = implied.means[..., : means.shape[-1]] if table.has_means else means
     scoring = _scoring(table, implied, data, centre, data.moments.covariances[:, :, :0])
-    return Meat(_summed(scoring, data, rows).outer, _chain(table, implied))
+    return Meat(table, _summed(scoring, data, rows).outer, chain_of(table, implied))
+
+
+def kurtosis_trace(table: ParameterTable, data: Data, rows: Rows, means: np.ndarray) -> np.ndarray:
+    """tr(I^-1 B) of the saturated model at complete rows' own moments. No entry is scored."""
+    n, _, s = data.moments
+    w = precisions(data.cells, s)
+    arrays = means, s[:, :, :0], w, s[..., :0], s[..., :0], means[..., :0], w[..., 0, :0]
+    powers = _summed(Scoring(*(np.array(a, order="C") for a in arrays)), data, rows).powers
+    return _saturated_trace(table, powers, n, s.shape[-1])
+
+
+def _saturated_trace(
+    table: ParameterTable, powers: np.ndarray, n: np.ndarray, square: np.ndarray | int
+) -> np.ndarray:
+    """The whitened r r' has the variance mean(|r|^4) - |mean(r r')|^2, the latter the `square`."""
+    trace = (powers[..., 1] / n - square) / 2 + table.has_means * powers[..., 0] / n
+    return trace.sum(axis=1)
+
+
+def on_covariates(table: ParameterTable, covariances: np.ndarray) -> np.ndarray:
+    """The matrix that turns a row's deviations into their regression on the covariates."""
+    if not (at := table.covariate_columns):
+        return covariances[:, :, :0]
+    fitted = np.zeros_like(covariances)
+    fitted[:, :, at] = inverse(covariances[..., at, :][..., at]) @ covariances[:, :, at]
+    return fitted
 
 
 def directions(table: ParameterTable, implied: Implied) -> tuple[np.ndarray, np.ndarray]:
@@ -74,8 +113,25 @@ def directions(table: ParameterTable, implied: Implied) -> tuple[np.ndarray, np.
     is_path, row, column = table.positions.T
     p = len(table.layout.observed)
     t, c = implied.effects[:, :, :p], implied.covariances[:, :, :p]
-    u = t[..., row] * np.where(row == column, 0.5, 1)
-    return u, np.where(is_path, c[..., column], t[..., column])
+    u = t.take(row, 3) * np.where(row == column, 0.5, 1)
+    return u, np.where(is_path, c.take(column, 3), t.take(column, 3))
+
+
+def precisions(cells: Cells, covariances: np.ndarray) -> np.ndarray:
+    """(reps, groups, cells, p, p): Sigma^-1 of each cell's variables, and zero for the others.
+
+    It is NaN where that Sigma is not positive definite.
+    """
+    (reps, groups, count, p), out = cells.means.shape, np.empty(cells.covariances.shape)
+    arrays = covariances.reshape(reps * groups, -1), cells.means.reshape(-1, p)
+    invert_cells(*(np.require(a, float, ["C", "W"]) for a in arrays), count, out.reshape(-1, p * p))
+    return out
+
+
+def complete_groups(rows: Rows) -> np.ndarray:
+    """(reps, rows): each row's group, or -1 if it lacks a value."""
+    missing = np.isnan(rows.values)
+    return np.where(missing.any(axis=2), -1, rows.group) if missing.any() else rows.group
 
 
 def _scoring(
@@ -83,34 +139,51 @@ def _scoring(
 ) -> Scoring:
     p, column = centre.shape[-1], table.positions[:, 2]
     u, v = directions(table, implied)
-    seen = ~np.isnan(data.cells.means)
-    both = seen[..., None] & seen[..., None, :]
-    w = inverse(np.where(both, implied.covariances[:, :, None, :p, :p], np.eye(p))) * both
-    expected = (w @ u[:, :, None] * v[:, :, None]).sum(axis=3)
+    w = precisions(data.cells, implied.covariances[:, :, :p, :p])
+    runs = np.split(w, range(_CELLS_AT_ONCE, w.shape[2], _CELLS_AT_ONCE), axis=2)
+    expected = np.concatenate([(k @ u[:, :, None] * v[:, :, None]).sum(axis=3) for k in runs], 2)
     mean = (column == table.layout.constant) * implied.means[..., column]
     arrays = centre, fitted, w, u, v, mean, expected
-    return Scoring(*(np.array(array, order="C") for array in arrays))
+    return Scoring(*(np.require(array, float, ["C", "W"]) for array in arrays))
 
 
 def _summed(scoring: Scoring, data: Data, rows: Rows) -> Sums:
-    cell = data.cell_of_row
-    if cell is None:
-        cell = np.where(np.isnan(rows.values).any(axis=2), -1, 0)
+    if (cell := data.cell_of_row) is None:
+        cell, group = np.zeros(rows.group.shape, np.int64), complete_groups(rows)
+    else:
+        group = np.where(cell < 0, -1, rows.group)
     *each, entries = scoring.mean.shape
     sums = Sums(*(np.zeros((*each, *shape)) for shape in [(entries, entries), (entries,), (2,)]))
-    group = np.array(np.where(cell < 0, -1, rows.group), np.int64, order="C")
     values = np.require(rows.values, float, ["C", "W"])
-    add_rows(scoring, values, group, np.ascontiguousarray(cell), sums)
+    add_rows(scoring, values, np.array(group, np.int64, order="C"), cell, sums)
     return sums
 
 
-def _chain(table: ParameterTable, implied: Implied) -> np.ndarray:
-    """How each entry's centred score enters each free parameter's score."""
+def chain_of(table: ParameterTable, implied: Implied, given_covariates: bool = False) -> np.ndarray:
+    """How each entry's centred score enters the score of each of its group's slots.
+
+    If the covariates are given, their own moments get none.
+    """
+    gather, shifts = _chain_parts(table, given_covariates)
+    means = implied.means.take(table.positions[:, 2], 2)
+    return (np.eye(len(shifts)) + shifts * means[:, :, None]) @ gather
+
+
+@lru_cache(maxsize=16)
+def _chain_parts(table: ParameterTable, given_covariates: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each entry is each slot's parameter, and whether it is each path's intercept."""
     is_path, row, column = table.positions.T
     is_intercept = column == table.layout.constant
     shifts = (is_intercept[:, None] & (row[:, None] == row)) * is_path * ~is_intercept
-    gather = 1.0 * (table.free[..., None] == np.arange(table.size))  # (groups, entries, free)
-    return (np.eye(len(row)) + shifts * implied.means[..., None, column]) @ gather
+    counts = (table.free >= 0) & ~(given_covariates & of_covariates(table))
+    gather = (table.free[..., None] == slots(table)[:, None]) & counts[..., None]
+    return 1.0 * gather, shifts
+
+
+def of_covariates(table: ParameterTable) -> np.ndarray:
+    """(entries,): whether each is a moment of the covariates."""
+    (_, row, column), own = table.positions.T, table.covariate_columns
+    return np.isin(row, own) & np.isin(column, [*own, table.layout.constant])
 
 
 def inverse(matrices: np.ndarray) -> np.ndarray:
