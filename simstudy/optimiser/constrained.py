@@ -15,7 +15,7 @@ from simstudy.core.estimates import Status
 from simstudy.kernels.lanes import flat
 from simstudy.optimiser import SHORTEST_STEP, TOLERANCE, Slopes, advance, is_no_higher
 from simstudy.optimiser.quadratic import Answer, Partition, Program, solve
-from simstudy.optimiser.reduced import Reduced
+from simstudy.optimiser.reduced import TESTABLE, Reduced
 
 _FEASIBLE = 1e-10  # in standard errors
 _ROUNDING = 1e-13  # of the terms of a constraint
@@ -55,13 +55,16 @@ class Constraints(NamedTuple):
 
 
 class Optimum(NamedTuple):
-    """A constraint's score test is multiplier^2 / curvature, unless the estimator is robust."""
-
     theta: np.ndarray  # (reps, parameters)
     discrepancy: np.ndarray  # (reps,)
     status: np.ndarray  # (reps,)
     multipliers: np.ndarray  # (reps, constraints) as in `quadratic.Answer`; 0 where inactive
-    curvatures: np.ndarray  # (reps, constraints)
+    curvatures: np.ndarray  # (reps, constraints) NaN where its release would not be identified
+
+    @property
+    def score_statistics(self) -> np.ndarray:
+        """Each active constraint's plain score test, on 1 df; NaN for the others."""
+        return self.multipliers**2 / self.curvatures
 
 
 class _Point(NamedTuple):
@@ -95,12 +98,13 @@ class Problem:
             converged = search.move(tolerance)
             ended = converged | (search.length < SHORTEST_STEP) | (iteration == max_iterations)
             ending = np.where(search.answer.singular, Status.SINGULAR, Status.OK)
+            curvatures, units = search.answer.curvatures, search.answer.units
             results = (
                 search.iterates[:, 0],
                 search.best,
                 np.where(converged, ending, Status.NOT_CONVERGED),
                 search.answer.multipliers,
-                search.answer.curvatures,
+                np.where(curvatures * units**2 > TESTABLE, curvatures, np.nan),
             )
             for whole, part in zip(found, results, strict=True):
                 whole[at[ended]] = part[ended]

@@ -8,6 +8,9 @@ import numpy as np
 
 from simstudy.optimiser.quadratic import OWN, UNUSED, Factors, Partition, Program, factored
 
+TESTABLE = 1e-8
+"""The share of its curvature that a release must keep when the free parameters adjust."""
+
 
 class Releases(NamedTuple):
     """What a score test lets change: some slots, each on its own, and then some constraints."""

@@ -19,7 +19,7 @@ from simstudy.core.inference import wald_statistic
 from simstudy.core.sample import Sample
 from simstudy.optimiser.constrained import Problem
 from simstudy.optimiser.quadratic import Partition
-from simstudy.optimiser.reduced import Reduced, Releases
+from simstudy.optimiser.reduced import TESTABLE, Reduced, Releases
 from simstudy.sem.constrained import constraints_of
 from simstudy.sem.objective import Objective, slots
 from simstudy.sem.releases import Release, absent, extended, fixed_rows, freed, named, tied_rows
@@ -29,7 +29,6 @@ from simstudy.sem.table import ParameterTable
 if TYPE_CHECKING:
     from simstudy.sem.method import SemMethod
 
-_TESTABLE = 1e-8  # the share of its curvature that a release must keep when the rest adjusts
 _INFORMATION_AT_ONCE = 500_000
 
 
@@ -52,7 +51,6 @@ class Scorer(NamedTuple):
 
     reduced: Reduced
     members: Releases
-    places: np.ndarray  # (rows,) the place in the corner of each row's parameter, if it is tied
 
     @classmethod
     @np.errstate(all="ignore")
@@ -69,20 +67,23 @@ class Scorer(NamedTuple):
         homes[at[at >= 0]] = np.flatnonzero(at >= 0)
         numbers = [larger.table.parameters[row].free for row in release.rows]
         g, slot = np.divmod(homes[numbers], at.shape[1])
-        return cls(
-            reduced, Releases(g, slot, np.array(release.constraints, int)), partition.place[g, slot]
-        )
+        return cls(reduced, Releases(g, slot, np.array(release.constraints, int)))
 
-    def of_rows(self, which: Sequence[int]) -> "Scorer":
-        """For some of the release's rows, by their positions in it."""
-        g, slot, constraints = self.members
-        members = Releases(g[list(which)], slot[list(which)], constraints[:0])
-        return Scorer(self.reduced, members, self.places[list(which)])
+    def part(self, which: Sequence[int]) -> "Scorer":
+        """For some of its members, by their positions. Rows come before constraints."""
+        (g, slot, constraints), at = self.members, np.sort(which)
+        rows, others = at[at < len(g)], at[at >= len(g)] - len(g)
+        return Scorer(self.reduced, Releases(g[rows], slot[rows], constraints[others]))
+
+    @property
+    def places(self) -> np.ndarray:
+        """(rows,): the place in the corner of each row's parameter, if it is tied."""
+        return self.reduced.partition.place[self.members.groups, self.members.slots]
 
     @np.errstate(all="ignore")
     def singly(self) -> Single:
         found = self.reduced.scores(self.members, jointly=False)
-        is_testable = (found.curvature > _TESTABLE * found.size) & ~self.reduced.singular[:, None]
+        is_testable = (found.curvature > TESTABLE * found.size) & ~self.reduced.singular[:, None]
         slope = np.where(is_testable, found.slope, np.nan)
         tied = np.flatnonzero(self.places >= 0)
         change = -slope / found.curvature
@@ -99,7 +100,7 @@ class Scorer(NamedTuple):
         curvature = found.curvature * both
         is_known = np.isfinite(curvature).all(axis=(1, 2)) & ~self.reduced.singular
         values, axes = np.linalg.eigh(np.where(is_known[:, None, None], curvature, 0))
-        is_kept = values > _TESTABLE
+        is_kept = values > TESTABLE
         df = is_kept.sum(axis=1, dtype=float)
         rotated = np.where(df[:, None] > 0, (slope[:, None] @ axes)[:, 0], np.nan)
         step = -rotated / np.where(is_kept, values, np.inf)
@@ -207,7 +208,7 @@ def equality_tests(method: "SemMethod", solved: Solved, sample: Sample) -> list[
         found += [alone(f"{names[first]} == {names[i]}", i) for i in later]
         if len(later) > 1:
             text = f"{names[first]} == all {len(later)} others"
-            found.append((text, scorer.of_rows(later).jointly().robust, np.nan))
+            found.append((text, scorer.part(later).jointly().robust, np.nan))
     found += [
         alone(table.constraints[c].text, i) for i, c in enumerate(equalities, len(release.rows))
     ]
