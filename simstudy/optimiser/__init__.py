@@ -49,14 +49,16 @@ class Minimum(NamedTuple):
     discrepancy: np.ndarray  # (reps,)
     covariance: np.ndarray  # (reps, wanted, wanted) the inverse information
     status: np.ndarray  # (reps,)
-    slopes: np.ndarray  # (reps, 0); after EVALUATE the groups' gradients, then their informations
+    gradients: np.ndarray  # (reps, 0), or after EVALUATE (reps, groups * slots)
+    informations: np.ndarray  # (reps, 0), or after EVALUATE (reps, groups * slots * slots)
 
     @classmethod
     def starting_at(cls, start: np.ndarray, blocks: Blocks, max_iterations: int = 0) -> "Minimum":
         reps, k, (groups, slots) = len(start), len(blocks.wanted), blocks.parameters.shape
         theta, covariance = np.array(start, order="C"), np.empty((reps, k, k))
-        slopes = np.empty((reps, groups * slots * (1 + slots) if max_iterations == EVALUATE else 0))
-        return cls(theta, np.empty(reps), covariance, np.empty(reps, np.int8), slopes)
+        size = groups * slots if max_iterations == EVALUATE else 0
+        slopes = np.empty((reps, size)), np.empty((reps, size * slots))
+        return cls(theta, np.empty(reps), covariance, np.empty(reps, np.int8), *slopes)
 
 
 class Slopes(NamedTuple):
@@ -153,8 +155,8 @@ def _store_slopes(value: Lanes, system: BlockSystem, first: int, out: Minimum) -
     count = min(WIDTH, len(out.theta) - first)
     for lane in range(count):
         out.discrepancy[first + lane] = lane_of(value, lane)
-    store(system.parts, first, out.slopes)
-    store(system.blocks, first, out.slopes, system.parts.size)
+    store(system.parts, first, out.gradients)
+    store(system.blocks, first, out.informations)
     return count
 
 

@@ -94,8 +94,8 @@ def minimum(
     """
     reps, k = len(start), len(wanted)
     problem = problem_of(objective, table, constraints_of(table), reps)
-    arrays = np.empty(reps), np.empty((reps, k, k)), np.empty(reps, np.int8), np.empty((reps, 0))
-    result = Minimum(start.copy(), *arrays)
+    arrays = np.empty(reps), np.empty((reps, k, k)), np.empty(reps, np.int8)
+    result = Minimum(start.copy(), *arrays, *np.empty((2, reps, 0)))
     for at in batches(problem, np.arange(reps)):
         found = problem.minimum(start[at], at, max_iterations)
         reduced = problem.reduced(found.theta, at, objective.at(table, found.theta, at, True))

@@ -22,8 +22,8 @@ class Slopes(optimiser.Slopes):
     def evaluated(cls, table: ParameterTable, found: optimiser.Minimum) -> "Slopes":
         """From a search with no wanted parameters and `optimiser.EVALUATE`."""
         shape = (len(found.theta), *slots(table).shape)
-        gradient, information = np.split(found.slopes, [slots(table).size], axis=1)
-        return cls(found.discrepancy, gradient.reshape(shape), information.reshape(*shape, -1))
+        informations = found.informations.reshape(*shape, shape[-1])
+        return cls(found.discrepancy, found.gradients.reshape(shape), informations)
 
 
 class Objective(ABC):
