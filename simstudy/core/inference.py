@@ -11,6 +11,8 @@ _RIDGE = 1e-12  # makes V invertible where quantities are redundant, and V_g is 
 
 def total(terms: Iterable[np.ndarray]) -> np.ndarray:
     """Add in order along the first axis. NumPy's sum would add a batch of one in another order."""
+    if isinstance(terms, np.ndarray) and len(terms) ** 2 > 16 * terms.size > 0:  # many short terms
+        return terms.cumsum(axis=0)[-1]
     return reduce(np.add, terms)
 
 

@@ -127,7 +127,7 @@ class Builder:
     def _own(
         self, place: str, function: UserFunction, options: dict[str, Any], is_method: bool
     ) -> tuple[OwnPart, dict[str, Any]]:
-        parameters = function.signature.named(is_method)[0]
+        parameters, takes_any = function.signature.named(is_method)
         varying = {}
         if is_method:
             options = {name: f"{{{name}}}" for name in self.factors if name in parameters} | options
@@ -144,7 +144,7 @@ class Builder:
         part = kind.of(place, function, dict(options), self.known)
         if written.is_varying(named, known):
             varying |= named
-        elif function.signature.named(True)[1] and not resampling.asks_for_resampling(named):
+        elif takes_any and not resampling.asks_for_resampling(named):
             call = replace(part.call, options=part.call.options | named)  # for its **options
             part = part.model_copy(update={"call": call})
         else:

@@ -21,12 +21,14 @@ from simstudy.execution import disk_space, inputs, memory_needs
 from simstudy.execution.preflight import prepare
 from simstudy.execution.scheduler import WorkersKeepDying, refuse_if_always_raising
 from simstudy.execution.shards import cost
+from simstudy.execution.simulate import sharing_resamples
 from simstudy.execution.task import Chunk, Task, TaskResult, compute
 from simstudy.execution.workers import Workers, local_workers, usable_cpus
 from simstudy.performance.columns import apart, hypothesis
 
 _TIMED_CONDITIONS = 5
 _SECONDS_EACH = 0.1
+_SLOW_SECONDS = 2  # for one replication with its resamples; then only the extremes are timed
 _MODELS_SHOWN = 12
 
 
@@ -46,6 +48,7 @@ class Forecast(Displayed):
     disk_bytes: float
     methods: list[str]
     models: dict[str, str]  # the expanded ones, each under its place and the values that it reads
+    resamples: int = 0  # those to be fitted in all, besides a jackknife's
 
     def _parts(self) -> list[str | pd.DataFrame]:
         design, cpus, free = self.design, usable_cpus(), disk_space.free_bytes(Path.cwd())
@@ -53,6 +56,8 @@ class Forecast(Displayed):
         parts: list[str | pd.DataFrame] = [
             f"{design.name} is ready: {size} replications, fitted by {', '.join(self.methods)}."
         ]
+        if self.resamples:
+            parts[0] = f"{parts[0]} It also fits {self.resamples:,} resamples."
         if not self.conditions.empty:
             levels = (f"{f}: {_listed(self.conditions[f])}" for f in self.conditions)
             parts.append("\n".join(levels) if len(self.conditions) > ROWS else self.conditions)
@@ -94,7 +99,8 @@ def check(
     memory_needs.of_design(design, only).require()
     with local_workers(design) as workers:
         study = prepare(workers, only)
-        seconds, size = _measured(study, workers)
+        resamples = workers.tolerating(_resamples, study.conditions, only)
+        seconds, size = _measured(study, workers, bool(resamples))
         limits = workers.tolerating(_limits, study.conditions)
         models = workers.tolerating(_models, study.conditions, only)
     true = [
@@ -121,7 +127,20 @@ def check(
         size,
         list(dict.fromkeys(method for found in study.estimands for method in found)),
         models,
+        resamples,
     )
+
+
+def _resamples(design: Design, conditions: list[Condition], only: Mapping[str, Any] | None) -> int:
+    """Methods that share a bootstrap count it once."""
+    each = 0
+    for condition in conditions:
+        methods = {m: design.method_at(m, condition) for m in design.methods_at(condition, only)}
+        for names in sharing_resamples(methods):
+            asked = [asks for name in names if (asks := methods[name].resampling)]
+            sets = any(a.is_bootstrap for a in asked) + sum(bool(a.p_values) for a in asked)
+            each += sets * asked[0].resamples
+    return each * design.replications
 
 
 def _models(
@@ -164,7 +183,7 @@ def _limits(design: Design, conditions: list[Condition]) -> list[dict[str, dict[
     return limits
 
 
-def _measured(study: Study, workers: Workers) -> tuple[float, float]:
+def _measured(study: Study, workers: Workers, resamples: bool) -> tuple[float, float]:
     """Seconds and bytes in all, from conditions that range from the cheapest to the most costly."""
     design = study.design
     chunks = [
@@ -172,9 +191,10 @@ def _measured(study: Study, workers: Workers) -> tuple[float, float]:
         for condition, methods in zip(study.conditions, study.estimands, strict=True)
     ]
     costs = np.array([cost(design, chunk) for chunk in chunks], float)
-    ranks = np.linspace(0, len(chunks) - 1, min(len(chunks), _TIMED_CONDITIONS)).round().astype(int)
-    timed = np.argsort(costs, kind="stable")[ranks]
     warm = _tried(workers, chunks[0].part(None, 1), None)
+    most = 2 if resamples and (warm.pace or 0) > _SLOW_SECONDS else _TIMED_CONDITIONS
+    ranks = np.linspace(0, len(chunks) - 1, min(len(chunks), most)).round().astype(int)
+    timed = np.argsort(costs, kind="stable")[ranks]
     for method in design.variants.keys() - warm.working:
         if used := [chunk.condition for chunk in chunks if method in chunk.fingerprints]:
             refuse_if_always_raising(method, used, workers)

@@ -132,6 +132,8 @@ def between(larger: Any, smaller: Any, data: "Dataset") -> dict[str, float]:
 
     if not (smaller.resampling and smaller.resampling.p_values):
         return {}
+    if getattr(larger, "parameterization", "") != getattr(smaller, "parameterization", ""):
+        raise InputError("p_values: the models must share their parameterization; use theta")
     rival = Rival(model=larger.model, equal=larger.equal, partial=larger.partial)
     plain = {"compare": {"step": rival}, "interval": "wald", "bias_correction": False}
     method = smaller.model_copy(update=plain)
