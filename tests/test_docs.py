@@ -1,6 +1,6 @@
 """Run the examples in the README and the docs, each page in a fresh folder.
 
-`sh` and `python` blocks are run in order. One whose first line is `# file: NAME` is saved instead.
+`sh` and `python` blocks are run in order. A block that begins `# file: NAME` is saved instead.
 Any other `text` block must be what the example before it prints, by the rule in `shows`.
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import simstudy
+from r_support import needs_r
 from simstudy.cli import main
 from simstudy.design.files import shipped_designs
 from support import ROOT
@@ -90,7 +91,13 @@ def test_only_marked_omissions_and_rounding_are_allowed(shown, expected):
     assert shows(shown, "ML    .051  -0.20\n2SLS  .049   0.10\nof 1,000\n") == expected
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def with_marks(page):
+    names = (name for _, name, _ in BLOCK.findall(page.read_text(encoding="utf-8")))
+    marks = [needs_r] if any(name.endswith(".R") for name in names) else []
+    return pytest.param(page, marks=marks, id=page.name)
+
+
+@pytest.mark.parametrize("page", [*map(with_marks, PAGES)])
 def test_examples_print_what_is_shown(page, tmp_path):
     (tmp_path / "page.py").write_text(script_of(page), encoding="utf-8")
     done = subprocess.run(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from simstudy.core.errors import InputError, located, pointing, unknown
 from simstudy.design.design import Design
+from simstudy.user_functions.files import reading
 
 MAX_BYTES = 10_000_000
 STARTER = "mediation"
@@ -23,14 +24,10 @@ def shipped_designs() -> list[str]:
 
 def read_text(path: Path) -> str:
     """A design or model file's text."""
-    try:
+    with reading(path):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: the file is larger than {MAX_BYTES:,} bytes")
         return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
 
 
 def load_design(design: Design | str | Path) -> Design:

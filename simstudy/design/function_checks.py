@@ -10,7 +10,7 @@ from simstudy.core.interfaces import Method
 from simstudy.design.agreement import differing
 from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition
-from simstudy.user_functions.data import OwnSample
+from simstudy.user_functions.data import OwnSample, in_python
 from simstudy.user_functions.fingerprint import Fingerprint
 
 _BATCH = 7  # unlikely to be the length of any other axis
@@ -43,7 +43,7 @@ def _digests(design: Design, condition: Condition, span: range) -> set[str]:
     """A digest of each distinct data set in `span`; failed draws have none."""
     sample = draw(design, condition, span)
     assert isinstance(sample, OwnSample)
-    return {Fingerprint(drawn.value).digest for drawn in sample.drawn if not drawn.error}
+    return {Fingerprint(in_python(drawn.value)).digest for drawn in sample.drawn if not drawn.error}
 
 
 def _check_repeatable(design: Design, condition: Condition) -> None:
@@ -64,7 +64,7 @@ def _check_fresh(design: Design, condition: Condition) -> None:
     if all(len(_digests(design, condition, range(n))) == 1 for n in (2, _ALIKE)):
         raise InputError(
             "population: every replication has the same data. Set no seed in the generator; "
-            "give it a parameter `rng` and draw from that"
+            "in Python, give it a parameter `rng` and draw from that"
         )
 
 

@@ -5,8 +5,6 @@ Each file of estimates records the inputs behind it. Files are named from the de
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
 from simstudy import registry
 from simstudy.core.errors import InputError
@@ -24,7 +22,9 @@ def declared(design: Design) -> Inputs:
         for name in getattr(part, "depends", ()):
             if (digest := watching.digest(design.folder / name)) is None:
                 raise InputError(f"{place}: depends: {design.folder / name} is not a readable file")
-            found.setdefault(place, {})[_name(design, design.folder / name)] = digest
+            found.setdefault(place, {})[watching.name_from(design.folder, design.folder / name)] = (
+                digest
+            )
     return found
 
 
@@ -32,7 +32,11 @@ def seen(design: Design) -> Inputs:
     """What this process has used so far in this run. Raises if another worker overwrote it."""
     scratch.release()
     return {
-        place: draws | {_name(design, path): d for path, d in watching.read_by(place).items()}
+        place: draws
+        | {
+            watching.name_from(design.folder, path): d
+            for path, d in watching.read_by(place).items()
+        }
         for place, draws in _draws(design).items()
     }
 
@@ -66,9 +70,3 @@ def _draws(design: Design) -> Inputs:
         for place, part in design.parts.items()
         if registry.is_own(part) or {"random", "random_sizes"} & building.document(part).keys()
     }
-
-
-def _name(design: Design, path: str | Path) -> str:
-    with suppress(ValueError):  # it is on another drive
-        path = os.path.relpath(path, design.folder)
-    return Path(path).as_posix()

@@ -15,18 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.user_functions import marker
+from simstudy.user_functions.calling import ONE_THREAD
 
 LONG_SECONDS = 30.0
-
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
 
 
 class Process:
@@ -131,8 +122,7 @@ def _marked(
 def _pool() -> Any:
     from joblib.externals.loky import ProcessPoolExecutor
 
-    one_thread = dict.fromkeys(_THREAD_VARIABLES, "1")
-    return ProcessPoolExecutor(1, initializer=_initialise, initargs=(os.getpid(),), env=one_thread)
+    return ProcessPoolExecutor(1, initializer=_initialise, initargs=(os.getpid(),), env=ONE_THREAD)
 
 
 def _initialise(parent: int) -> None:

@@ -73,7 +73,8 @@ class Workers:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        pass
+        if self.own_code:
+            watching.end()
 
 
 class Processes(Workers):
@@ -178,6 +179,7 @@ class Processes(Workers):
             # Tidying up takes a process half a second, which only users' code might need.
             process.close(kill=failure is not None or not self.own_code)
         self._watchers.shutdown(wait=False)
+        super().__exit__(failure)
 
 
 def _warm_up(pickled: PickledDesign, condition: Condition) -> None:

@@ -12,6 +12,8 @@ from simstudy.performance.columns import measures_in
 from simstudy.performance.rows import true_values
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import View, listed, span, uncapitalised
+from simstudy.store.code import KEY as CODE
+from simstudy.user_functions.function import IN_PYTHON
 
 MAX_LEVELS = 12
 
@@ -33,6 +35,7 @@ def description(summary: Summary) -> dict[str, Any]:
         "methods": [
             _method(view, name, methods.get(name, {}), analysis) for name in view.levels("method")
         ],
+        "code": _code(summary.design.get(CODE, {})),
         "measures": listed(map(uncapitalised, present)),
         "as_run": _as_toml(design) if "population" in design else "",
     }
@@ -44,7 +47,20 @@ def _as_run(design: dict[str, Any]) -> dict[str, Any]:
     for options in methods.values():
         if entry := registry.METHODS.get(options.get("use", "")):
             options |= {k: v for k, v in entry.former_defaults.items() if k not in options}
-    return design | {"methods": methods}
+    return {key: table for key, table in design.items() if key != CODE} | {"methods": methods}
+
+
+def _code(stored: dict[str, dict[str, str]]) -> list[dict[str, str]]:
+    """Each file of users' functions once, with the parts of the design that use it."""
+    places: dict[tuple[str, str], list[str]] = {}
+    for place, texts in stored.items():
+        part = "the population" if place == "population" else place.removeprefix("methods.")
+        for name, text in texts.items():
+            places.setdefault((name, text), []).append(part)
+    return [
+        {"name": "Python code" if name == IN_PYTHON else name, "text": text, "users": listed(users)}
+        for (name, text), users in places.items()
+    ]
 
 
 def _known_as(view: View, name: str) -> str:

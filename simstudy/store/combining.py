@@ -14,7 +14,7 @@ from simstudy.core.expressions import CONSTANTS, names_in, number
 from simstudy.core.interfaces import Level
 from simstudy.design.factors import checked_levels, derivation_order, derive, level_key
 from simstudy.design.variants import stored_variants
-from simstudy.store import provenance
+from simstudy.store import code, provenance
 from simstudy.store.parquet import DRAWS, PROBE, Inputs
 from simstudy.store.plan import Plan, PlannedCondition
 
@@ -64,6 +64,8 @@ def combined(old: Plan, new: Plan) -> Plan:
         "replications": max(old.design["replications"], new.design["replications"]),
     }
     design |= _all_variants(old.design, new.design)
+    if texts := _updated(old.design.get(code.KEY, {}), new.design.get(code.KEY, {})):
+        design[code.KEY] = texts
     conditions = _restated(old, design)
     conditions = conditions | {
         key: _both(conditions[key], c) if key in conditions else c
@@ -279,7 +281,12 @@ def _without(plan: Plan, methods: set[str]) -> Plan:
         for key, c in plan.conditions.items()
         if kept(c.replications)
     }
-    tables = {key: kept(plan.design[key]) for key in ("methods", "variants") if key in plan.design}
+    tables: dict[str, Any] = {
+        key: kept(plan.design[key]) for key in ("methods", "variants") if key in plan.design
+    }
+    if texts := plan.design.get(code.KEY):
+        places = {f"methods.{method}" for method in methods}
+        tables[code.KEY] = {place: texts[place] for place in texts if place not in places}
     by_method = {"methods": kept(plan.methods), "reads": kept(plan.reads)}
     return replace(plan, design=plan.design | tables, conditions=conditions, **by_method)
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from simstudy.core.errors import InputError, located
 from simstudy.core.interfaces import Level
-from simstudy.store import files, parquet, provenance, reading
+from simstudy.store import code, files, parquet, provenance, reading
 from simstudy.store.combining import Conflict, adds_nothing, combined, disagreement, unverified
 from simstudy.store.files import SUMMARY
 from simstudy.store.parquet import ESTIMATES, Inputs, Segment
@@ -223,6 +223,7 @@ class Folder:
             if self._take_turn(self._request.to_json()):
                 break
             self._open()
+        code.write_copies(self.path, self.design.get(code.KEY, {}))
         for path in self.damaged:
             self._set_aside(path)
         replaced = {self.path / parquet.method_folder(m) for m in (*self.replaces, *dropped)}

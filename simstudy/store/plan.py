@@ -16,7 +16,7 @@ from simstudy.core.interfaces import Estimand, Level
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition, level_key
 from simstudy.design.study import Study
-from simstudy.store import provenance
+from simstudy.store import code, provenance
 
 FORMAT = 2
 
@@ -40,7 +40,7 @@ class PlannedCondition(NamedTuple):
 class Plan:
     """One request to run a design, or several of them combined."""
 
-    design: dict[str, Any]  # Design.document()
+    design: dict[str, Any]  # Design.document(), and the text of users' functions
     source: str  # the folder in which the design's files were
     identity: dict[str, Any]  # what decides the data
     methods: dict[str, dict[str, Any]]  # what decides each method's results
@@ -72,7 +72,9 @@ class Plan:
             )
             for c, estimands in zip(study.conditions, study.estimands, strict=True)
         }
-        document, history = _plain(design.document()), [provenance.now()]
+        document, history = _plain(design.document()), [provenance.now() | code.software(design)]
+        if texts := code.of(design):
+            document[code.KEY] = texts
         source = str(design.folder)
         return cls(document, source, identity, methods, reads, conditions, history, [*replaces])
 

@@ -16,6 +16,17 @@ from xxhash import xxh3_64_hexdigest
 from simstudy.user_functions import marker, watching
 from simstudy.user_functions.files import traceback_of
 
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+ONE_THREAD = dict.fromkeys(_THREAD_VARIABLES, "1")  # the environment of a worker
+
 _FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 _GLOBAL_STATE = threading.RLock()  # warning filters and global generators are shared by threads
 _LONGEST_CONDITION = 300  # characters; escaped, they still fit into the marker

@@ -1,6 +1,7 @@
 """Data sets as users' functions make and take them: anything, alone or stacked."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -11,6 +12,23 @@ import numpy as np
 from simstudy.core.errors import InputError
 from simstudy.core.sample import Sample
 from simstudy.user_functions.calling import Attempt
+
+
+class Foreign(ABC):
+    """A data set made in another language. It is converted only if Python needs it."""
+
+    @property
+    @abstractmethod
+    def in_python(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def numbers(self) -> int:
+        """About how many numbers it holds."""
+
+
+def in_python(data: Any) -> Any:
+    return data.in_python if isinstance(data, Foreign) else data
 
 
 @dataclass(frozen=True)
@@ -29,6 +47,7 @@ class OwnSample(Sample):
         data, error, _ = self.drawn[position]
         if error:
             raise InputError(f"the generator failed in this replication:\n{error}")
+        data = in_python(data)
         try:
             return pd.DataFrame(deepcopy(data))
         except (TypeError, ValueError):
@@ -77,6 +96,8 @@ def _true_values(name: str, value: Any, reps: int) -> np.ndarray:
 
 def copied(data: Any) -> Any:
     """A copy that shares nothing with `data`, so that no function can spoil another's."""
+    if isinstance(data, Foreign):  # it is never changed
+        return data
     return data.copy() if type(data) is np.ndarray and data.dtype != object else deepcopy(data)
 
 
@@ -91,6 +112,8 @@ def columns_of(table: Any) -> dict[Any, Any]:
 
 def numbers_in(data: Any) -> int:
     """How many numbers there are in the arrays and data frames that make up `data`."""
+    if isinstance(data, Foreign):
+        return data.numbers
     if isinstance(data, Mapping | tuple | list):
         return sum(map(numbers_in, data.values() if isinstance(data, Mapping) else data))
     return math.prod(data.shape) if hasattr(data, "shape") else int(isinstance(data, int | float))
@@ -99,14 +122,14 @@ def numbers_in(data: Any) -> int:
 def data_set(sample: Sample, position: int) -> Any:
     """One replication's data for a user's method: as generated, or else a data frame."""
     if isinstance(sample, OwnSample):
-        return copied(sample.drawn[position].value)
+        return copied(in_python(sample.drawn[position].value))
     return sample.frame(position)
 
 
 def data_sets(sample: Sample, positions: list[int]) -> Any:
     """Several replications' data for a batched method. A table becomes a dict of arrays."""
     if isinstance(sample, OwnSample):
-        return _stacked([sample.drawn[position].value for position in positions])
+        return _stacked([in_python(sample.drawn[position].value) for position in positions])
     values, group = sample.rows(sample.variables)
     data = {name: values[positions, :, i] for i, name in enumerate(sample.variables)}
     for column in data.values():

@@ -11,7 +11,6 @@ import linecache
 import sys
 import tokenize
 import traceback
-import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
@@ -31,8 +30,14 @@ PREFIX = "simstudy_own_"
 _OURS = (str(Path(__file__).parents[1]), str(Path(importlib.__file__).parent), "<frozen importlib")
 
 
+class Failure(Exception):
+    """An error in another language, whose message is its whole traceback."""
+
+
 def traceback_of(error: BaseException) -> str:
     """An error in the user's code, without the frames that led to that code."""
+    if isinstance(error, Failure):
+        return str(error)
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OURS):
         frames = frames.tb_next
@@ -90,7 +95,7 @@ class Loaded:
 
     def __init__(self, files: Files) -> None:
         self.run, self._folders = watching.run, files.folders
-        self._key = watching.LOADING + uuid.uuid4().hex
+        self.place = watching.loading_place()
         main = _module_name(files.files[0].name)
         held = {_module_name(file.name): file for file in files.files}
         paths = {Path(file.path).resolve() for file in files.files}
@@ -102,14 +107,19 @@ class Loaded:
         main, here = self._own(main), Path.cwd()
         self._renamed.discard(main.removeprefix(PREFIX))  # a file semopy.py imports the library
         # The file's warning filters are not to hide ours.
-        with self.importable(), chdir(here), warnings.catch_warnings(), watching.watched(self._key):
+        with (
+            self.importable(),
+            chdir(here),
+            warnings.catch_warnings(),
+            watching.watched(self.place),
+        ):
             self.module = importlib.import_module(main)
             self.working_folder = None if Path.cwd() == here else Path.cwd()
 
     @property
     def read(self) -> dict[str, str]:
         """The digests of the user's other files that loading these has read or imported."""
-        return self.run.read.get(self._key, {})
+        return self.run.read.get(self.place, {})
 
     @contextmanager
     def importable(self) -> Iterator[None]:
@@ -199,16 +209,25 @@ def _module_name(file: str) -> str:
     return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-def _parsed(path: Path) -> tuple[str, ast.Module]:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read a text file into an InputError."""
     try:
-        with tokenize.open(path) as file:
-            text = file.read()
-        compile(tree := ast.parse(text, path.name), path.name, "exec", dont_inherit=True)
-        return text, tree
+        yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
+
+
+def _parsed(path: Path) -> tuple[str, ast.Module]:
+    try:
+        with reading(path), tokenize.open(path) as file:
+            text = file.read()
+        compile(tree := ast.parse(text, path.name), path.name, "exec", dont_inherit=True)
+        return text, tree
+    except InputError:
+        raise
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{path.name} is not valid Python: {error}") from None
 

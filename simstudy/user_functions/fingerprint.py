@@ -56,6 +56,13 @@ class Fingerprint:
         text = repr(self._once(self._function, value) if is_function else self._of(value))
         self.digest = hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
+    @property
+    def definitions(self) -> list[FunctionType | type]:
+        """The functions and classes that were described, apart from the methods of those."""
+        met = [value for _, value in self._met.values() if isinstance(value, FunctionType | type)]
+        classes = {value.__qualname__ for value in met if isinstance(value, type)}
+        return [value for value in met if value.__qualname__.rpartition(".")[0] not in classes]
+
     def _of(self, value: Any) -> Any:
         if value is None or isinstance(value, int | complex | str | bytes):
             return repr(value)

@@ -1,9 +1,11 @@
 """A user's function, named in a design file or given in Python, and the arguments it asks for."""
 
+import inspect
 import pickle
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,13 +16,17 @@ from pydantic_core import to_jsonable_python
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.interfaces import Method, Options, Values
+from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
 from simstudy.user_functions import calling, source
+from simstudy.user_functions.data import data_set
 from simstudy.user_functions.files import Files
 from simstudy.user_functions.fingerprint import Fingerprint, with_users_code
-from simstudy.user_functions.signatures import Signature, signatures
+from simstudy.user_functions.signatures import CONDITION, Signature, signatures
 
 IN_PYTHON = "<python>"
+
+_SEEDING = {"default_rng", "RandomState", "seed"}
 
 
 def batched(function: Callable[..., Any] | None = None, *, size: int = 100) -> Any:
@@ -45,7 +51,21 @@ class UserFunction(Protocol):
     @property
     def signature(self) -> Signature: ...
     @property
-    def callable(self) -> Callable[..., Any]: ...
+    def may_set_seed(self) -> bool: ...
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """Its code, by file."""
+
+    @property
+    def software(self) -> dict[str, str]:
+        """The versions of what runs it, beyond those that every run records."""
+
+    def data(self, sample: Sample, position: int) -> Any:
+        """One replication's data, as it takes them."""
+
+    def bound(self, options: Mapping[str, Any], read: Mapping[str, Any]) -> Callable[..., Any]:
+        """It, with its options and the values that it reads of a condition filled in."""
 
     def identity(self) -> dict[str, Any]:
         """Whatever in its code decides its results, as JSON."""
@@ -57,8 +77,27 @@ class UserFunction(Protocol):
         """Surround its calls, so that any code can find its modules by name."""
 
 
+class _PythonFunction:
+    callable: Callable[..., Any]
+
+    @property
+    def may_set_seed(self) -> bool:
+        code = getattr(self.callable, "__code__", None)
+        return code is not None and not _SEEDING.isdisjoint(code.co_names)
+
+    @property
+    def software(self) -> dict[str, str]:
+        return {}
+
+    def data(self, sample: Sample, position: int) -> Any:
+        return data_set(sample, position)
+
+    def bound(self, options: Mapping[str, Any], read: Mapping[str, Any]) -> Callable[..., Any]:
+        return partial(self.callable, **options, **read)
+
+
 @dataclass(frozen=True)
-class FileFunction:
+class FileFunction(_PythonFunction):
     """A function named as `file.py:name`. It pickles as the text of its files."""
 
     use: str
@@ -77,16 +116,19 @@ class FileFunction:
         return cls(f"{file}:{name}", files, found[name], digests)
 
     @property
-    def callable(self) -> Callable[..., Any]:
+    def callable(self) -> Callable[..., Any]:  # type: ignore[override]
         return getattr(self.files.loaded().module, self.use.rpartition(":")[2])
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {file.name: file.text for file in self.files.files}
 
     def identity(self) -> dict[str, Any]:
         return {"function": self.use.rpartition(":")[2], "files": self.digests}
 
     def prepare(self, place: str) -> Path | None:
         loaded = self.files.loaded()
-        # What was read while loading counts as read by the function.
-        loaded.run.read[place] = loaded.run.read.get(place, {}) | loaded.read
+        loaded.run.share(loaded.place, place)
         return loaded.working_folder
 
     def importable(self) -> AbstractContextManager[None]:
@@ -94,7 +136,7 @@ class FileFunction:
 
 
 @dataclass(frozen=True)
-class LiveFunction:
+class LiveFunction(_PythonFunction):
     """A callable from a script or notebook."""
 
     callable: Callable[..., Any]
@@ -106,6 +148,10 @@ class LiveFunction:
     @property
     def signature(self) -> Signature:
         return Signature.of(self.callable)
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return live_texts(self.callable)
 
     def identity(self) -> dict[str, Any]:
         return compiled_identity(self.callable)
@@ -121,6 +167,15 @@ def compiled_identity(code: Any) -> dict[str, Any]:
     """A notebook's code has no file, so it is known by its bytecode, which varies with Python."""
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return {"python": python, "code": Fingerprint(code).digest}
+
+
+def live_texts(code: Any) -> dict[str, str]:
+    """The text of the user's functions and classes that `code` reaches, where Python has it."""
+    texts = []
+    for definition in Fingerprint(code).definitions:
+        with suppress(OSError, TypeError, SyntaxError):  # it was typed at a prompt, or is compiled
+            texts.append(textwrap.dedent(inspect.getsource(definition)))
+    return {IN_PYTHON: "\n\n".join(dict.fromkeys(texts))} if texts else {}
 
 
 @dataclass(frozen=True)
@@ -156,7 +211,8 @@ class Call:
         if not takes_any and (strange := options.keys() - named.keys()):
             raise InputError(unknown("option", min(strange), named.keys() - offered))
         reads = {name for name, required in named.items() if required or name in known}
-        reads = (reads | {*known} if takes_any else reads) - offered - options.keys()
+        gathers = function.signature.takes_condition and CONDITION not in {*known, *options}
+        reads = (reads | {*known} if takes_any or gathers else reads) - offered - options.keys()
         asks = frozenset(offered & named.keys())
         return cls(place, function, dict(options), tuple(sorted(reads)), asks, batch)
 
@@ -168,8 +224,7 @@ class Call:
 
     def bound(self, values: Mapping[str, Any]) -> Callable[..., Any]:
         """The function, with its options and this condition's values filled in."""
-        read = {name: values[name] for name in self.reads}
-        return partial(self.function.callable, **self.options, **read)
+        return self.function.bound(self.options, {name: values[name] for name in self.reads})
 
 
 class OwnPart(Options):

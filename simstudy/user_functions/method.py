@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import StrictBool
@@ -14,12 +14,14 @@ from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
 from simstudy.user_functions import returned
 from simstudy.user_functions.calling import Attempt, Caller
-from simstudy.user_functions.data import OwnSample, data_set, data_sets
+from simstudy.user_functions.data import OwnSample, data_sets
 from simstudy.user_functions.function import OwnPart
 
 
 class OwnMethod(OwnPart, Method):
     """Its estimands are whatever it returns. `estimands` names some that it may return rarely."""
+
+    resampler: ClassVar[str] = "simstudy.user_functions.resampler:OwnResampler"
 
     estimands: Names = ()
     repeatable: StrictBool = True  # False if the same data and seed can give other results
@@ -63,7 +65,7 @@ class OwnMethod(OwnPart, Method):
     ) -> Attempt:
         span = sample.replications[at[0] : at[-1] + 1]
         if not self.call.batch:
-            rng, data = sample.rng(at[0], "method"), data_set(sample, at[0])
+            rng, data = sample.rng(at[0], "method"), self.call.function.data(sample, at[0])
             one = {"rng": rng} if self.call.asks else {}
             return caller.attempt(lambda: returned.columns(function(data, **one), None), rng, span)
         each = {"rngs": [sample.rng(i, "method") for i in at]} if self.call.asks else {}

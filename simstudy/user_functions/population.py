@@ -12,11 +12,13 @@ from simstudy.core.errors import InputError
 from simstudy.core.interfaces import Generator, Population, Values
 from simstudy.core.sample import ONE_GROUP, Rows, Sample
 from simstudy.core.streams import BLOCK, Streams
+from simstudy.user_functions import watching
 from simstudy.user_functions.calling import Attempt
 from simstudy.user_functions.data import (
     OwnSample,
     WithTrue,
     columns_of,
+    in_python,
     is_table,
     numbers_in,
     separated,
@@ -25,7 +27,6 @@ from simstudy.user_functions.function import OwnPart
 
 _NUMBERS_AT_ONCE = 2_000_000
 _TRIALS = 50
-_SEEDING = {"default_rng", "RandomState", "seed"}
 _PROBE = Streams(0)
 _NOTHING = WithTrue(None, {})
 
@@ -37,8 +38,7 @@ class OwnPopulation(OwnPart, Population):
 
     @property
     def may_set_seed(self) -> bool:
-        code = getattr(self.call.function.callable, "__code__", None)
-        return code is not None and not _SEEDING.isdisjoint(code.co_names)
+        return self.call.function.may_set_seed
 
     def at(self, values: Values) -> Generator:
         return OwnGenerator(self, values)
@@ -91,8 +91,12 @@ class OwnGenerator(Generator):
     def batch(self) -> int:
         if self.call.batch:
             return self.call.batch
-        numbers = numbers_in(self._try(0).value) or _NUMBERS_AT_ONCE // 20
-        return min(BLOCK, max(1, _NUMBERS_AT_ONCE // numbers))
+        # A draw may be slow, so each condition of a run has one trial, however many steps it takes.
+        known, key = watching.run.batches, repr(self.values)
+        if key not in known:
+            numbers = numbers_in(self._try(0).value) or _NUMBERS_AT_ONCE // 20
+            known[key] = min(BLOCK, max(1, _NUMBERS_AT_ONCE // numbers))
+        return known[key]
 
     @cached_property
     def _trial(self) -> dict[Any, Any]:
@@ -103,7 +107,7 @@ class OwnGenerator(Generator):
                 break
         if error:
             raise InputError(f"the generator failed {_TRIALS} times running:\n{error}")
-        if not is_table(data):
+        if not is_table(data := in_python(data)):
             raise InputError(
                 "a built-in method needs the generator to return a data frame or a dict of "
                 f"columns, not a {type(data).__name__}"
@@ -147,7 +151,8 @@ class _Sample(OwnSample):
 
     @cached_property
     def _rows(self) -> Rows:
-        sets = {i: self.generator.rows_of(o.value) for i, o in enumerate(self.drawn) if not o.error}
+        drawn = {i: in_python(o.value) for i, o in enumerate(self.drawn) if not o.error}
+        sets = {i: self.generator.rows_of(table) for i, table in drawn.items()}
         shape = len(self), max((len(rows.group) for rows in sets.values()), default=1)
         padded = Rows(np.zeros((*shape, len(self.variables))), np.full(shape, -1, np.int32))
         for i, (values, group) in sets.items():

@@ -11,8 +11,8 @@ from simstudy.core.estimates import TEXTS, Estimates, Status
 LONE_ESTIMATE, LONE_TEST = "estimate", "test"
 _NO_TRACEBACK = "The method returned the status error"
 _TEST = {"statistic", "df", "p"}
-_QUANTITIES = {"estimate", "se", "lower", "upper"} | _TEST
-_MISSPELT = {"pvalue", "p_value", "pval", "p.value", "pvalues", "est", "stderr", "std_err", "SE"}
+QUANTITIES = {"estimate", "se", "lower", "upper"} | _TEST
+MISSPELT = {"pvalue", "p_value", "pval", "p.value", "pvalues", "est", "stderr", "std_err", "SE"}
 
 
 def columns(returned: Any, reps: int | None) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def _of_estimates(given: Estimates, reps: int) -> dict[str, np.ndarray]:
         raise InputError(f"the method's 'names' has a name twice: {given.names!r:.80}")
     shape = reps, len(given.names)
     for key, value in vars(given).items():
-        is_by_name = key in {*_QUANTITIES, "true"} or getattr(value, "ndim", 0) > 1
+        is_by_name = key in {*QUANTITIES, "true"} or getattr(value, "ndim", 0) > 1
         if is_by_name and value is not None and getattr(value, "shape", None) != shape:
             raise InputError(
                 f"the method's '{key}' must be an array of shape {shape}: replications by names"
@@ -77,14 +77,14 @@ def _by_name(given: dict[Any, Any]) -> dict[str | None, dict[str, Any]]:
     bare: dict[str, Any] = {}
     for key, value in given.items():
         if not hasattr(value, "keys"):
-            (shared if key in _QUANTITIES else bare)[key] = value
-        elif key in _QUANTITIES and not {*value.keys()} <= _QUANTITIES:  # {"se": {"a": 0.1}}
+            (shared if key in QUANTITIES else bare)[key] = value
+        elif key in QUANTITIES and not {*value.keys()} <= QUANTITIES:  # {"se": {"a": 0.1}}
             for name, number in value.items():
                 entries.setdefault(str(name), {})[key] = number
         else:  # {"a": {"se": 0.1}}
             _check_keys(value)
             entries.setdefault(str(key), {}).update(value)
-    if bare and (shared or bare.keys() & _MISSPELT):
+    if bare and (shared or bare.keys() & MISSPELT):
         _check_keys(bare)
     if entries and shared.keys() == {"df"}:
         return {name: shared | quantities for name, quantities in entries.items()}
@@ -94,10 +94,11 @@ def _by_name(given: dict[Any, Any]) -> dict[str | None, dict[str, Any]]:
 
 def _check_keys(quantities: Mapping[Any, Any]) -> None:
     for key in quantities.keys():  # noqa: SIM118 - a pandas Series iterates over its values
-        if key not in _QUANTITIES:
+        if key not in QUANTITIES:
             raise InputError(
-                f"the method returned the {unknown('key', str(key), sorted(_QUANTITIES))}. "
-                f'A further estimate needs a dict of its own: "{key}": {{"estimate": ...}}'
+                f"the method returned the {unknown('key', str(key), sorted(QUANTITIES))}. "
+                f'A further estimate needs a dict of its own: "{key}": {{"estimate": ...}}, or in '
+                f"R, {key} = list(estimate = ...)"
             )
 
 

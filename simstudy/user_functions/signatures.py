@@ -14,6 +14,8 @@ from simstudy.core.errors import InputError
 from simstudy.user_functions import watching
 from simstudy.user_functions.files import Files, traceback_of
 
+CONDITION = "condition"
+
 _CHILD = """
 import pickle, sys
 sys.path[:], sys.argv[:], answer = pickle.load(sys.stdin.buffer)
@@ -29,6 +31,9 @@ class Signature(NamedTuple):
     fixed: frozenset[str]  # by `functools.partial`
     batch: int  # 0 unless it is batched
     is_function: bool
+    takes_condition: bool = (
+        False  # whether its parameter CONDITION gets all of a condition's values
+    )
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Signature":

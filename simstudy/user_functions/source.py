@@ -25,25 +25,33 @@ def digests(texts: Mapping[str, str], main: str, function: str) -> dict[str, str
     Leaving those out lets a generator and several methods share a file, and be edited apart.
     """
     statements = [
-        _Statement(file, node, _defines(node, file != main), mentions(_compiled(node)))
+        Statement(file, node, _defines(node, file != main), mentions(_compiled(node)))
         for file, text in sorted(texts.items())
         for node in _statements(text)
     ]
-    names: set[str] = set()
-    found = {function}
-    while found != names:
-        names, everything = found, bool(found & _LOOKS_UP_BY_TEXT)
-        kept = [s for s in statements if everything or not s.defines or s.defines & names]
-        found = names.union(*(statement.reads for statement in kept))
+    kept = reached(statements, function, _LOOKS_UP_BY_TEXT)
     files = dict.fromkeys(statement.file for statement in kept)
     return {file: _digest([s.node for s in kept if s.file == file]) for file in files}
 
 
-class _Statement(NamedTuple):
+class Statement(NamedTuple):
+    """One at the top level of a file, in any language."""
+
     file: str
-    node: ast.stmt
+    node: Any
     defines: set[str]  # empty if it may act on anything
     reads: set[str]
+
+
+def reached(statements: list[Statement], function: str, by_text: set[str]) -> list[Statement]:
+    """Those that `function` may depend on: all, if it uses one of the names `by_text`."""
+    names: set[str] = set()
+    found = {function}
+    while found != names:
+        names, everything = found, bool(found & by_text)
+        kept = [s for s in statements if everything or not s.defines or s.defines & names]
+        found = names.union(*(statement.reads for statement in kept))
+    return kept
 
 
 def _statements(text: str) -> Iterator[ast.stmt]:

@@ -4,6 +4,7 @@ Python's audit events tell of these. What a compiled library or another program 
 seen, and is what `depends` is for.
 """
 
+import atexit
 import hashlib
 import math
 import os
@@ -12,8 +13,9 @@ import site
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
@@ -23,8 +25,7 @@ from xxhash import xxh3_64
 
 from simstudy.user_functions import scratch, source
 
-LOADING = "<loading>"  # begins the place that stands for the loading of a file
-
+_LOADING = "<loading>"
 _SCRIPTS = (".py", ".r", ".sh", ".bat", ".ps1", ".jl", ".m", ".pl", ".do", ".sps", ".sas")
 _COMPILED = (".pyc", ".nbi", ".nbc")
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/bin", "/run", "/System", "/Library")
@@ -46,6 +47,12 @@ class Run:
     new: set[str] = field(default_factory=set)  # changed since the run began: a program's output
     called: float = math.inf  # when a function last started a program
     outputs: set[str] = field(default_factory=set)  # the files read that have changed since then
+    batches: dict[str, int] = field(default_factory=dict)  # the generator's, by condition
+    started: ExitStack = field(default_factory=ExitStack)  # ends the programs that serve it
+
+    def share(self, loading: str, place: str) -> None:
+        """What was read while a function's file was loading counts as read by the function."""
+        self.read[place] = self.read.get(place, {}) | self.read.get(loading, {})
 
 
 class _Thread(threading.local):
@@ -61,11 +68,23 @@ def begin(token: str) -> None:
     """Forget what other runs have read."""
     global run
     if token != run.token:
+        run.started.close()
         run = Run(token)
 
 
+@atexit.register
+def end() -> None:
+    """End the programs that were started for this run."""
+    run.started.close()
+
+
+def loading_place() -> str:
+    """A new place, which stands for the loading of a file."""
+    return _LOADING + uuid.uuid4().hex
+
+
 @contextmanager
-def watched(place: str) -> Iterator[None]:
+def watched(place: str | None) -> Iterator[None]:
     """Whatever this thread reads inside is read by `place`, such as "methods.m"."""
     _listen()
     outer, thread.place = thread.place, place
@@ -73,6 +92,20 @@ def watched(place: str) -> Iterator[None]:
         yield
     finally:
         thread.place = outer
+
+
+def opened_elsewhere(path: str, flags: int) -> None:
+    """Note a file that another program has opened for this thread."""
+    if place := thread.place:
+        with watched(None), suppress(OSError, ValueError):
+            _note(place, *_opened(place, path, None, flags))
+
+
+def name_from(folder: Path, path: str | Path) -> str:
+    """How a design in `folder` would name a file."""
+    with suppress(ValueError):  # it is on another drive
+        path = os.path.relpath(path, folder)
+    return Path(path).as_posix()
 
 
 def read_by(place: str) -> dict[str, str]:
@@ -161,7 +194,7 @@ def _opened(place: str, file: Any, _mode: Any, flags: int) -> list[str]:
 
 def _claim(place: str, path: str) -> None:
     # What a file does as it loads is the same in every worker, and a lock is meant to be shared.
-    if place.startswith(LOADING) or path.endswith(".lock") or not _is_users(path):
+    if place.startswith(_LOADING) or path.endswith(".lock") or not _is_users(path):
         return
     with suppress(OSError):
         if not Path(path).is_dir():  # tempfile names the folder when it opens a file there

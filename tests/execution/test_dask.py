@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import simstudy
+from r_support import needs_r, r_study_file
 from simstudy.cli import main
 from support import DATA
 from toys import contents, eventually, expected, pieces, study_file
@@ -36,6 +37,15 @@ def test_workers_need_neither_the_folder_nor_the_users_files(tmp_path, client, m
     monkeypatch.chdir(tmp_path)  # so that "out" is somewhere else for the workers
     simstudy.run(design, "out", scheduler=client)
     assert contents("out") == calm
+
+
+@needs_r
+def test_r_scripts_are_sent_to_the_workers(tmp_path, client):
+    calm = expected(r_study_file(tmp_path / "study"), tmp_path / "calm")
+    design = simstudy.load_design(tmp_path / "study/study.toml")
+    shutil.rmtree(tmp_path / "study")
+    simstudy.run(design, tmp_path / "out", scheduler=client)
+    assert contents(tmp_path / "out") == calm
 
 
 def test_threads_at_an_address_give_the_same_bits(tmp_path, client):

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from joblib import cpu_count
 
 import simstudy
+from r_support import needs_r, r_study_file
 from simstudy import InputError
 from simstudy.cli import main
 from support import ROOT
@@ -31,6 +32,14 @@ def finish(submission, seconds=120):
         return str(submission.summary_job) not in slurm("squeue", "-h", "-o%A").split()
 
     eventually(is_over, seconds)
+
+
+@needs_slurm
+@needs_r
+def test_r_functions_give_the_same_bits_in_jobs(tmp_path):
+    design = r_study_file(tmp_path / "study")
+    finish(simstudy.submit(design, tmp_path / "out", tasks=2))
+    assert contents(tmp_path / "out") == expected(design, tmp_path / "calm")
 
 
 @needs_slurm
