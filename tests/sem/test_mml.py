@@ -234,6 +234,24 @@ def test_an_inequality_that_binds_fits_as_the_equality():
     np.testing.assert_allclose(bounded.estimate, fixed.estimate, atol=2e-4)
 
 
+def test_score_tests_are_near_likelihood_ratios_where_the_model_holds():
+    sample = drawn((1500, 1500), correlation=0.5)
+    cross = {"model": f"{TWO}\nf =~ c(0, NA)*x5", "partial": "f=~x5"}
+    freed = {"dif": {"partial": ["f=~x2", "x2|t1"]}, "cross": cross}
+    score = {"dif": ["f=~x2.g2", "x2|t1.g2"], "cross": "f=~x5.g2"}
+    ratios = fitted_to(sample, model=TWO, equal=SCALAR, compare=freed).tests
+    for name, test in fitted_to(sample, model=TWO, equal=SCALAR, score=score).tests.items():
+        assert test.df == ratios[name].df
+        # They differ by a term of order 1 / sqrt(n).
+        assert test.statistic == pytest.approx(ratios[name].statistic, rel=0.05, abs=0.02)
+
+
+def test_a_release_that_only_rotates_the_latent_variables_has_no_score_test():
+    model = f"{TWO}\nf =~ x5 + x6\nh =~ x2 + x3"
+    test = fitted_to(drawn((3000,), correlation=0.3), model=model, score={"s": "f=~x4"}).tests["s"]
+    assert test.df[0] == 0
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

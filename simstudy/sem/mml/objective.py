@@ -6,6 +6,7 @@ import numpy as np
 
 from simstudy.core.estimates import Status
 from simstudy.sem import constrained
+from simstudy.sem.mml.items import Items
 from simstudy.sem.mml.patterns import Patterns
 from simstudy.sem.mml.quadrature import EDGE_CASES, FINER, GRID_ERROR, integrate, is_affordable
 from simstudy.sem.mml.reduction import Form, Reduction, form_of
@@ -18,15 +19,13 @@ from simstudy.sem.table import ParameterTable
 class Marginal(Objective):
     """Minus the log-likelihood, on each replication's own grid.
 
-    The expected information is a sum over all possible patterns, so the sum of the cases' scores'
-    products stands in for it. That is a poor guide to a search in small samples. `for_search`
-    takes the reduced form's observed information instead, with its eigenvalues made positive.
+    The expected information is a sum over all possible patterns, so the observed one stands in for
+    it. The scores' products would make score tests reject too often in small samples.
     """
 
     patterns: Patterns
     is_logit: bool
     grids: np.ndarray
-    for_search: bool = False
 
     @np.errstate(all="ignore")
     def at(
@@ -38,13 +37,22 @@ class Marginal(Objective):
         found = integrate(items, self.patterns.of(reps), at.reduced, grids, only=is_usable)
         if observed:
             information = at.information(found.information) + at.curvature(found.gradient)
-        elif self.for_search:
-            values, vectors = np.linalg.eigh(found.information)
-            information = at.information(vectors * np.abs(values)[..., None, :] @ vectors.mT)
         else:
-            information = at.information(found.products)
+            reduced = np.where(is_usable[:, None, None], at.reduced, 1)
+            information = at.information(_semidefinite(items, reduced, found.information))
         value = np.where(is_usable, found.value.sum(axis=1), np.inf)
         return Slopes(value, at.gradient(found.gradient), information)
+
+
+def _semidefinite(items: Items, reduced: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """With its eigenvalues made positive, but 0 along a rotation of z, which changes nothing."""
+    if items.dimensions == 2:
+        turn = np.zeros((*reduced.shape, 1))
+        turn[:, :, items.slopes, 0] = reduced[:, :, items.slopes[:, ::-1]] * [-1, 1]
+        across = np.eye(reduced.shape[2]) - turn * turn.mT / (turn.mT @ turn)
+        information = across @ information @ across
+    values, vectors = np.linalg.eigh(information)
+    return vectors * np.abs(values)[..., None, :] @ vectors.mT
 
 
 @np.errstate(all="ignore")
@@ -55,7 +63,7 @@ def maximise_within(
     items, live = form.items, np.flatnonzero(out.status == Status.NOT_CONVERGED)
     out.grids[:] += FINER
     while len(live := live[is_affordable(items.dimensions, out.grids[live] + FINER)]):
-        objective = Marginal(patterns.of(live), items.is_logit, out.grids[live], for_search=True)
+        objective = Marginal(patterns.of(live), items.is_logit, out.grids[live])
         fit = constrained.minimum(objective, form.table, out.theta[live], wanted, max_iterations)
         out.theta[live], reduced = fit.theta, Reduction(form, fit.theta).reduced
         status = np.where(diverges(items, reduced), Status.SEPARATED, fit.status)

@@ -141,7 +141,7 @@ class Reduction:
     @property
     def is_definite(self) -> np.ndarray:
         """(reps,) whether the latent variables' covariance matrix is, in every group."""
-        return (self._values[1] > 0).all(axis=(1, 2))
+        return np.asarray((self._values[1] > 0).all(axis=(1, 2)))
 
     @property
     def is_feasible(self) -> np.ndarray:

@@ -159,7 +159,7 @@ def _locations(form: Form, theta: np.ndarray, probits: np.ndarray, sizes: np.nda
     variances = items.scale**2 + (at.reduced[..., items.slopes] ** 2).sum(axis=3)
     gaps = at.reduced[..., items.intercepts] - probits * np.sqrt(variances[..., owner])
     means = form.latent.slots[:, :3:2]
-    moves = np.hstack([form.thresholds.slots, form.intercepts.slots, means]).any(axis=1)
+    moves = np.hstack([form.thresholds.slots, form.intercepts.slots, means]).max(axis=1)
     design = at.jacobian.take(items.intercepts, axis=2) * moves[:, None]
     weighted = design.mT * sizes[:, :, None, owner]
     return form.newton((weighted @ gaps[..., None])[..., 0], weighted @ design).step
