@@ -19,6 +19,7 @@ from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 
 _FLOOR = 0.001  # a pivot counts as 0 when the items' slopes on its part of z are this small
+_LEAST_SHARE = 0.08  # of a pivot, that a step must leave
 
 
 class Entries(NamedTuple):
@@ -233,6 +234,21 @@ class Reduction:
             first = first + pressures[:, :, f] * shares[:, :, f] * minus_log.gradient
             second = second + 1.1 * pressures[:, :, f] * minus_log.hessian
         return (by_slot.mT @ first)[..., 0], by_slot.mT @ second @ by_slot
+
+    @np.errstate(all="ignore")
+    def kept_from_wall(self, theta: np.ndarray) -> np.ndarray:
+        """`theta`, moved along each pivot's gradient until it keeps a share of its value here."""
+        free, theta = self.form.latent.free, np.pad(theta, [(0, 0), (0, 1)])
+        least = self._values[1] * np.clip((_FLOOR / self._steepest) ** 2, _LEAST_SHARE, 1)
+        for f in range(self.form.items.dimensions):
+            for _ in range(1 + 2 * f):  # the first pivot is linear
+                v = Reduction(self.form, theta)._jets.pivots[f]
+                slopes = v.gradient[..., 0] * (free >= 0)
+                moves = (least[..., f, None] - v.value[..., 0]) / np.vecdot(slopes, slopes)[
+                    ..., None
+                ]
+                np.add.at(theta, (slice(None), free), np.where(moves > 0, moves * slopes, 0))
+        return np.ascontiguousarray(theta[:, :-1])
 
     @property
     def vanishing(self) -> np.ndarray:

@@ -170,6 +170,9 @@ class _Search:
         """The next points, with each step halved until it stays in the parameter space."""
         while True:
             theta = self.out.theta[live] + self.length[live, None] * self.step[live]
+            if (near := self.at_wall[live] & (self.length[live] > 0)).any():
+                here = Reduction(self.form, self.out.theta[live[near]])
+                theta[near] = here.kept_from_wall(theta[near])
             at = Reduction(self.form, theta)
             if (is_feasible := at.is_feasible).all():
                 return at
