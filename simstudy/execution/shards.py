@@ -25,14 +25,16 @@ def parse_shard(shard: str | tuple[int, int]) -> tuple[int, int]:
 
 def cost(design: Design, chunk: Chunk) -> int:
     """One replication's cost, from the numbers that it handles. Timings would vary by machine."""
+    methods = [design.method_at(name, chunk.condition) for name in chunk.fingerprints]
+    fits = [1 + method.resampling.refits if method.resampling else 1 for method in methods]
     if design.built_population.is_plain_function:  # it cannot tell its size
-        return len(chunk.fingerprints)
+        return sum(fits)
     generator = design.built_population.at(chunk.condition.values)
     p, rows = len(generator.variables), sum(generator.sizes)
     readers = generator.draws_rows + sum(
-        design.method_at(m, chunk.condition).needs_rows for m in chunk.fingerprints
+        count for m, count in zip(methods, fits, strict=True) if m.needs_rows or m.resampling
     )
-    return max(1, len(chunk.fingerprints) * len(generator.groups) * p**3 + readers * rows * p)
+    return max(1, sum(fits) * len(generator.groups) * p**3 + readers * rows * p)
 
 
 def deal(design: Design, chunks: Sequence[Chunk], shards: int) -> list[list[Chunk]]:

@@ -144,7 +144,7 @@ def _reuse_memory() -> None:
 def _compute(design: Design, task: Task) -> tuple[list[parquet.SegmentEstimates], TaskResult]:
     # The cost of a replication with rows can be anything, so each condition starts with a few.
     methods = (design.method_at(m, c.condition) for c in task.chunks for m in c.fingerprints)
-    wary = has_own_code(design) or any(method.needs_rows for method in methods)
+    wary = has_own_code(design) or any(m.needs_rows or m.resampling for m in methods)
     clock = _Clock(task, first_step=4 if wary else 10 * BLOCK)
     segments: list[parquet.SegmentEstimates] = []
     left, done = [], 0

@@ -21,6 +21,7 @@ _FOOTER = b"simstudy"
 _SINGLE = ("test_statistic:", "test_df:")  # seven digits are plenty for these
 _REPETITIVE = (
     "status",
+    "failed_resamples",
     "errors",
     "warnings",
     "rows_left_out",
