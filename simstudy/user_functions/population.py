@@ -171,5 +171,7 @@ def _groups(column: Any) -> tuple[str, ...]:
         return tuple(map(str, np.unique(column) if categories is None else categories))
     runs = tuple(str(label) for label, _ in groupby(column))
     if len(runs) > len({*runs}):
-        raise InputError("make 'group' a pandas Categorical, with the reference group first")
+        raise InputError(
+            "make 'group' a pandas Categorical, with the reference group first; in R, a factor"
+        )
     return runs

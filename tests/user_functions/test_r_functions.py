@@ -143,6 +143,7 @@ def test_data_pass_between_r_python_and_built_in_methods():
     generate <- function(n) {
       data <- data.frame(x = rnorm(n), group = factor(c("b", "a"), c("b", "a")), k = c(1:9, NA))
       data$y <- data$x %*% matrix(2) + rnorm(n)
+      data$item <- ordered(0:1)
       structure(data, formula = y ~ x, true = c(slope = data$x[1]))
     }
     analyse <- function(data) {
@@ -156,6 +157,7 @@ def test_data_pass_between_r_python_and_built_in_methods():
     }"""
 
     def in_python(data):
+        assert np.asarray(data.item).tolist() == [0, 1] * 5
         assert [*data.group.cat.categories] == ["b", "a"] and data.k.isna().sum() == 1
         return np.polyfit(data.x[::2], data.y[::2], 1)[0]
 
@@ -171,6 +173,16 @@ def test_data_pass_between_r_python_and_built_in_methods():
 
     found = fits(study(population=generate, methods={"m": "mine.R:from_python"}))["m"]
     assert found.errors is None and (found.estimate == 1).all()
+
+
+def test_resamples_reach_r_in_the_form_that_it_made():
+    script = """
+    generate <- function(n) cbind(a = rnorm(n), b = rnorm(n))
+    analyse <- function(x) {stopifnot(is.matrix(x)); mean(x[, "b"])}"""
+    how = {"interval": "percentile", "resamples": 50}
+    methods = {"r": {"use": "mine.R:analyse"} | how, "py": {"use": lambda x: x.b.mean()} | how}
+    found = fits(study(script, methods=methods, replications=2))
+    assert_close(found["r"].interval(), found["py"].interval())
 
 
 def test_an_r_function_gives_a_models_text():
@@ -239,6 +251,7 @@ def test_what_scripts_do_to_their_surroundings_is_harmless(capfd):
         ("analyze <- function(x) 1", "unknown function 'analyse'; did you mean 'analyze'"),
         ("analyse <- function(x) {", r"mine.R failed while loading:\n.*unexpected end of input"),
         ("library(notapackage)", "no package called .notapackage"),
+        ("require(absent); analyse <- function(x) 1", "R package 'absent'"),
         ("source('gone.R')", "cannot open file 'gone.R'"),
         ("quit()", "mine.R crashed or quit while loading"),
         ("analyse <- function(x) if (x[1] > 9) absent::f(x) else 1", "R package 'absent'"),

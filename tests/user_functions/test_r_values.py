@@ -120,11 +120,17 @@ def echoed(folder, value):
 @given(arrays(float, array_shapes(max_dims=3, min_side=0)))
 def test_arrays_reach_r_and_come_back_unchanged(folder, array):
     back = echoed(folder, array)
-    np.testing.assert_array_equal(back["value"], array, strict=True)
+    np.testing.assert_array_equal(np.atleast_1d(back["value"]), array, strict=True)
     assert array.ndim == 1 or tuple(back["shape"]) == array.shape
     assert back["missing"] == np.isnan(array).sum()
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1)), min_size=1))
 def test_texts_reach_r_and_come_back_unchanged(folder, texts):
-    assert echoed(folder, texts)["value"].tolist() == texts
+    assert echoed(folder, [*texts, None])["value"] == [*texts, None]
+    assert echoed(folder, 2 * texts)["value"].tolist() == 2 * texts
+
+
+def test_a_large_data_set_arrives_whole(folder):
+    array = np.random.default_rng(1).normal(size=(100_000, 10))
+    assert (echoed(folder, array)["value"] == array).all()

@@ -49,7 +49,8 @@ class RFunction:
         if name not in found.parameters:
             raise InputError(f"{file}: {unknown('function', name, sorted(found.parameters))}")
         used = found.used_by(name)
-        if absent := script.packages_needed(used) - {*found.script.packages}:
+        needed, _ = script.packages_in(statement.node for statement in used)
+        if absent := needed - {*found.script.packages}:
             raise InputError(
                 f"{file}: {name} needs the R package '{min(absent)}', which is not installed; "
                 f'in R, run install.packages("{min(absent)}")'

@@ -1,4 +1,4 @@
-"""A script that runs a command, and ends it as soon as its own standard input closes.
+"""A script that runs a command, and ends it when its own standard input is written to or closes.
 
 That pipe closes however a worker ends, so an R that is deep in a computation never outlives it.
 """
@@ -8,7 +8,10 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import suppress
+
+_GRACE_SECONDS = 0.3  # in which an idle R ends by itself, and closes its files
 
 
 def main(command: list[str]) -> int:
@@ -24,6 +27,7 @@ def main(command: list[str]) -> int:
 
 def _end_with_input() -> None:
     os.read(sys.stdin.fileno(), 1)
+    time.sleep(_GRACE_SECONDS)
     import psutil
 
     for process in psutil.Process().children(recursive=True):

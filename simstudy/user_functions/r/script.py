@@ -5,7 +5,7 @@ it is sourced as the user would source it, so that two scripts' names and packag
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,8 +26,13 @@ _BINDING = re.compile(r'do\.call\("?[rc]bind\b')  # the usual do.call, which loo
 _WORD = re.compile(r"[\w.]+")
 _TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 _QUALIFIED = re.compile(r"([A-Za-z][\w.]*):::?[\w.`]")
-_ATTACHED = re.compile(r'\blibrary\("?([\w.]+)"?(?:\)|, (?!.*character\.only))')
-_TRIED = re.compile(r'\b(?:require|requireNamespace)\("?([\w.]+)')
+_QUOTED = re.compile(r'\b(library|require|requireNamespace)\("([\w.]+)"')
+_TRIED = re.compile(r"\b(?:require|requireNamespace)\(([\w.]+)")
+# A `require` whose answer is not looked at stands for `library`.
+_ATTACHED = re.compile(
+    r"(?:\blibrary|^(?:suppress\w+\(|stopifnot\()*require)\(([\w.]+)(?:\)|, (?!.*character\.only))",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,7 @@ def _described(script: Script) -> Description:
     with watching.watched(place), closing(script.start(is_quiet=True)) as session:
         parsed = _by_name(script.answer(session, "scripts"))
         signatures = _by_name(script.answer(session, "signatures"))
-        named = _packages_in([text for texts in parsed.values() for text in texts.items])
+        named = set.union(*packages_in(text for texts in parsed.values() for text in texts.items))
         installed = _by_name(script.answer(session, "load_installed", sorted(named)))
         software = script.software(session)
     sourced = [*parsed][1:]
@@ -147,16 +152,8 @@ def digests(statements: list[Statement]) -> dict[str, str]:
     return {file: xxh3_64_hexdigest("\n".join(text).encode()) for file, text in texts.items()}
 
 
-def _packages_in(texts: list[str]) -> set[str]:
-    code = "\n".join(texts)
-    return {
-        *_QUALIFIED.findall(_TEXT.sub("", code)),
-        *_ATTACHED.findall(code),
-        *_TRIED.findall(code),
-    }
-
-
-def packages_needed(statements: list[Statement]) -> set[str]:
-    """Those that the code names, and does not first ask for as it would for an optional one."""
-    texts = [statement.node for statement in statements]
-    return _packages_in(texts) - {*_TRIED.findall("\n".join(texts))}
+def packages_in(texts: Iterable[str]) -> tuple[set[str], set[str]]:
+    """The packages that R code needs, and those that it first asks for, as optional ones."""
+    code = _TEXT.sub('""', _QUOTED.sub(r"\1(\2", "\n".join(texts)))
+    optional = {*_TRIED.findall(_ATTACHED.sub("", code))}
+    return {*_QUALIFIED.findall(code), *_ATTACHED.findall(code)} - optional, optional

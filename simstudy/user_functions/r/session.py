@@ -73,7 +73,7 @@ class Session:
             try:
                 self._connection = self._accepted(listener, token.encode(), program)
             except BaseException:
-                self._process.communicate()
+                self._process.communicate(b"end")
                 raise
         self._replies = self._connection.makefile("rb")
         self.is_open = True
@@ -123,4 +123,4 @@ class Session:
             self.is_open = False
             self._replies.close()
             self._connection.close()
-            self._process.communicate()
+            self._process.communicate(b"end")

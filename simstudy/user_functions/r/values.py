@@ -1,5 +1,6 @@
 """Data sets and options, from Python to R and back."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -15,6 +16,8 @@ from simstudy.user_functions.r import serialization as r
 from simstudy.user_functions.r.serialization import Vector
 
 _DATA_FRAME = r.texts(["data.frame"])
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,8}")
+_WAS_MATRIX = "r_matrix"  # marks a DataFrame, so that its resamples reach R as matrices again
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ def to_r(value: Any) -> bytes:
     """Whole numbers become doubles, as they are when typed in R, where integers soon overflow."""
     if value is None:
         return r.NULL
+    if getattr(value, "attrs", {}).get(_WAS_MATRIX):
+        names = r.listed([r.NULL, _names(tuple(value.columns))])
+        return _array(value.to_numpy(), dimnames=names)
     if hasattr(value, "columns"):
         return _table(value)
     if isinstance(value, Mapping):
@@ -76,8 +82,8 @@ def _is_rectangular(data: Any) -> bool:
     return len(shapes) == 1 and len(shapes.pop()) == 1
 
 
-def _array(array: np.ndarray) -> bytes:
-    shape = {"dim": r.integers(array.shape)} if array.ndim > 1 else {}
+def _array(array: np.ndarray, **more: bytes) -> bytes:
+    shape = {"dim": r.integers(array.shape), **more} if array.ndim > 1 else {}
     if array.dtype.kind == "b":
         return r.logicals(array, **shape)
     if array.dtype.kind in "iuf":
@@ -124,18 +130,27 @@ def to_python(vector: Vector | None) -> Any:
     if vector is None:
         return None
     if levels := vector.get("levels"):
+        if all(_WHOLE.fullmatch(str(level)) for level in levels):  # such as an item's scores
+            levels = [*map(int, levels)]
         codes = np.nan_to_num(vector.items).astype(int) - 1
         return pd.Categorical.from_codes(codes, levels, "ordered" in (vector.get("class") or ()))
     if is_data_frame(vector):
         return pd.DataFrame(dict(_columns(vector)))
     if vector.is_list:
-        items = [*map(to_python, vector.items)]
+        items = [_single(to_python(item)) for item in vector.items]
         names = vector.get("names")
         return dict(zip(names, items, strict=True)) if names else items
     array = as_array(vector)
     if array.ndim == 2 and (names := dimnames(vector)[1]):
-        return pd.DataFrame(array, columns=names)
+        frame = pd.DataFrame(array, columns=names)
+        frame.attrs[_WAS_MATRIX] = True
+        return frame
     return array
+
+
+def _single(item: Any) -> Any:
+    """In a list, a vector of length 1 is a single value."""
+    return item.item() if isinstance(item, np.ndarray) and item.shape == (1,) else item
 
 
 def _columns(frame: Vector) -> list[tuple[str, Any]]:
