@@ -23,8 +23,8 @@ from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
 from simstudy.sem.tsls import STANDARD_ERRORS, LeastSquares, SolvedSystem, solve_system
-from simstudy.sem.tsls.equations import Equation, check_separate
-from simstudy.sem.tsls.system import EquationIndex, index_equations
+from simstudy.sem.tsls.equations import Equation, Term, add_form, check_separate, used_variables
+from simstudy.sem.tsls.index import System, system_of
 
 _Composites = tuple[tuple[str, tuple[str, ...]], ...]
 _SCORES = {"mean": "observed", "regression": "regression factor", "bartlett": "Bartlett factor"}
@@ -90,8 +90,8 @@ class OLS(LeastSquares):
         return tuple(name for name in table.defined if own >= {*free_parameters(table, (name,))})
 
     def check(self, table: ParameterTable) -> None:
-        wanted = free_parameters(table, self.names_needed(table))
-        _plan(table, tuple(self.composites.items()), wanted)
+        wanted = self.wanted(table, self.names_needed(table))
+        _system(table, tuple(self.composites.items()), wanted)
         if self.scores != "mean":
             check_measurement(table, tuple(self.measurement.items()))
 
@@ -123,16 +123,15 @@ class OLS(LeastSquares):
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedSystem:
         table, measured = self.table(len(sample.groups)), self.measured(sample)
         scored = self.scored(sample, measured.scores)
-        plan = _plan(table, tuple(self.composites.items()), free_parameters(table, tuple(names)))
-        equations = self.regressions(table).equations
-        solved = solve_system(table, equations, plan, scored, scored.variables, self.se)
+        system = _system(table, tuple(self.composites.items()), self.wanted(table, names))
+        solved = solve_system(table, system, scored, self.se)
         for fit in measured.fits:  # by these, a factor whose sign is open is oriented
             fit.store(solved.theta)
         solved = replace(solved, tests={}, status=worst(measured.status, solved.status))
         if self.se != "pooled":
             return solved
         n = scored.moments(scored.variables).counts.sum(axis=1, keepdims=True)
-        df = n - np.diff(plan.first_coefficient)[plan.wanted[:, 0]]
+        df = n - [len(system.equations[each.equation].terms) for each in system.wanted.values()]
         with np.errstate(all="ignore"):
             scale = np.sqrt(n / np.where(df > 0, df, np.nan))
         covariance = sum(solved.parts.swapaxes(0, 1)) * scale[:, None] * scale[:, :, None]
@@ -150,12 +149,12 @@ class OLS(LeastSquares):
 
 
 @lru_cache(maxsize=64)
-def _plan(table: ParameterTable, composites: _Composites, wanted: tuple[int, ...]) -> EquationIndex:
+def _system(table: ParameterTable, composites: _Composites, wanted: tuple[int, ...]) -> System:
     scores, _, equations = _regressions(table, composites)
     if others := set(wanted).difference(*(equation.parameters for equation in equations)):
         name = table.free_names[min(others)]
         raise InputError(f"OLS estimates only the coefficients of regressions, not '{name}'")
-    return index_equations(equations, scores, wanted)
+    return system_of(equations, scores, wanted)
 
 
 @lru_cache(maxsize=64)
@@ -194,16 +193,15 @@ def _equation(table: ParameterTable, name: str, scores: tuple[str, ...]) -> Equa
     outcome[:, scores.index(name)] = 1
     # A fixed intercept only sets a latent variable's origin, which its composite does not share.
     is_origin = name in table.layout.latent and any(p.rhs == CONSTANT and p.free < 0 for p in terms)
-    regressors: dict[int | Parameter, np.ndarray] = {}
+    regressors: dict[int | Parameter, Term] = {}
+    forms = dict(zip((*scores, CONSTANT), np.eye(len(scores) + 1), strict=True))
     for p in terms:
         is_constant = is_origin and p.rhs == CONSTANT
         if is_constant or p.value != 0:
-            at = p.group, (*scores, CONSTANT).index(p.rhs)
             if is_constant or p.free >= 0:
-                regressors.setdefault(p if is_constant else p.free, 0 * outcome)[at] += 1
+                add_form(regressors, p if is_constant else p.free, p.group, forms[p.rhs])
             else:
-                outcome[at] -= p.value
-    forms = np.array(list(regressors.values())).reshape(-1, *outcome.shape)
+                outcome[p.group] -= p.value * forms[p.rhs]
     parameters = tuple(key if isinstance(key, int) else -1 for key in regressors)
-    predictors = tuple(score for i, score in enumerate(scores) if forms[..., i].any())
-    return Equation(name, outcome, forms, parameters, predictors)
+    predictors = tuple(scores[i] for i in used_variables(regressors.values(), len(scores)))
+    return Equation(name, outcome, tuple(regressors.values()), parameters, predictors)

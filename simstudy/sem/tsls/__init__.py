@@ -1,22 +1,32 @@
 """Two-stage least squares with model-implied instruments."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from simstudy.core.errors import InputError
+from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Status, Test
-from simstudy.core.sample import Rows, Sample
+from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
 from simstudy.sem.defaults import table_revision
-from simstudy.sem.method import SemMethod, free_parameters, generic_point
+from simstudy.sem.method import SemMethod, free_parameters, generic_moments
+from simstudy.sem.quantities import plan
 from simstudy.sem.solved import Solved, variances_given_paths
+from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.tsls.equations import Equation, equations_of
-from simstudy.sem.tsls.system import EquationIndex, Fitted, fit_system, index_equations
+from simstudy.sem.tsls.covariances import GroupParts, white
+from simstudy.sem.tsls.equations import (
+    Equation,
+    check_separate,
+    explained_equations,
+    mean_equations,
+    variables_of,
+)
+from simstudy.sem.tsls.index import SHARED, System, system_of
+from simstudy.sem.tsls.system import Fitted, fit_system
 
 _Instruments = tuple[tuple[str, tuple[str, ...]], ...]
 STANDARD_ERRORS = {
@@ -46,13 +56,24 @@ class LeastSquares(SemMethod):
     def on_moments(self) -> Self:
         return self.model_copy(update={"se": "groupwise"}) if self.needs_rows else self
 
+    def wanted(self, table: ParameterTable, names: Sequence[str]) -> tuple[int, ...]:
+        """The free parameters that the quantities `names` need, none being standardised."""
+        if plan(table, tuple(names)).variances:
+            name = next(name for name in names if plan(table, (name,)).variances)
+            raise InputError(
+                f"'{name}' is standardised, but 2SLS and OLS estimate no variances and so have no "
+                "standard error for it; use ml or sam"
+            )
+        return free_parameters(table, tuple(names))
+
 
 class TSLS(LeastSquares):
     """2SLS on each equation, for all groups together.
 
     `se` is "groupwise" (a residual variance for each group, and t and F tests), "hc0", or "pooled"
     (one variance, z tests, and the classical Sargan tests with their plain sum). `instruments`
-    replaces those of the equations that it names.
+    replaces those of the equations that it names, as the model's `|~` lines do. They may be
+    variables that the model does not contain.
     """
 
     instruments: dict[str, Names] = {}
@@ -61,12 +82,29 @@ class TSLS(LeastSquares):
     def revision(self) -> int:
         return table_revision(self.model, self.equal, self.partial) if self.se == "pooled" else 2
 
+    def _chosen(self) -> _Instruments:
+        chosen: dict[str, tuple[str, ...]] = {}
+        for name, instruments in read(self.model).instruments:
+            if name in self.instruments:
+                raise InputError(f"instruments.{name}: the model gives them too, with |~")
+            chosen[name] = chosen.get(name, ()) + instruments
+        return tuple((chosen | self.instruments).items())
+
+    def variables(self, table: ParameterTable) -> tuple[str, ...]:
+        return variables_of(table, dict(self._chosen()))
+
+    def check_available(self, table: ParameterTable, variables: Collection[str]) -> None:
+        for name, instruments in self._chosen():
+            if absent := set(instruments).difference(variables, table.layout.names):
+                message = unknown("variable", min(absent), variables)
+                raise InputError(f"instruments.{name}: {message}")
+
     def equations(self, table: ParameterTable) -> tuple[Equation, ...]:
-        return _system(table, tuple(self.instruments.items()), ())[0]
+        return self.equations_for(table, ())
 
     def equations_for(self, table: ParameterTable, wanted: tuple[int, ...]) -> tuple[Equation, ...]:
         """With those of the means among the `wanted` parameters."""
-        return _system(table, tuple(self.instruments.items()), wanted)[0]
+        return _system(table, self._chosen(), wanted).equations
 
     def estimable(self, table: ParameterTable) -> tuple[str, ...]:
         """The names of the free parameters that the equations estimate."""
@@ -74,14 +112,16 @@ class TSLS(LeastSquares):
         return tuple(table.free_names[f] for e in equations for f in e.parameters if f >= 0)
 
     def check(self, table: ParameterTable) -> None:
-        wanted = free_parameters(table, self.names_needed(table))
-        _system(table, tuple(self.instruments.items()), wanted)
+        _system(table, self._chosen(), self.wanted(table, self.names_needed(table)))
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedSystem:
         table = self.table(len(sample.groups))
-        wanted = free_parameters(table, tuple(names))
-        equations, plan = _system(table, tuple(self.instruments.items()), wanted)
-        return solve_system(table, equations, plan, sample, table.layout.observed, self.se)
+        system = _system(table, self._chosen(), self.wanted(table, names))
+        return solve_system(table, system, sample, self.se)
+
+    def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
+        system = _system(table, self._chosen(), self.wanted(table, names))
+        return table.groups * (len(system.index.wanted) ** 2 + len(system.wanted))
 
     def heading(self) -> str:
         return f"Two-stage least squares, with {STANDARD_ERRORS[self.se]}"
@@ -104,46 +144,63 @@ class TSLS(LeastSquares):
         )
 
 
-def solve_system(
-    table: ParameterTable,
-    equations: tuple[Equation, ...],
-    plan: EquationIndex,
-    sample: Sample,
-    variables: tuple[str, ...],
-    se: str,
-) -> SolvedSystem:
-    """Fit equations whose forms combine `variables`."""
-    fitted = fit_system(plan, sample.moments(variables), se == "pooled", with_influence=se == "hc0")
+def solve_system(table: ParameterTable, system: System, sample: Sample, se: str) -> SolvedSystem:
+    equations, variables, index = system[:3]
+    fitted = fit_system(index, sample.moments(variables), se == "pooled", with_forms=se == "hc0")
+    coefficients = fitted.coefficients.T[system.places]
     theta = np.full((table.size + 1, len(sample)), np.nan)
-    theta[[free for e in equations for free in e.parameters]] = fitted.coefficients.T
-    wanted = tuple(equations[j].parameters[t] for j, t in plan.wanted.tolist())
-    parts = fitted.parts.swapaxes(1, 2)
+    theta[[free for e in equations for free in e.parameters]] = coefficients
+    wanted = list(system.wanted.values())
+    parts: Any = fitted.parts.swapaxes(1, 2)
     if se == "hc0":
-        parts = _hc0(plan, fitted, sample.rows(variables))
+        parts = white(fitted.forms, index.wanted[:, 0], sample.rows(variables))
+    if any(each.group != SHARED for each in wanted):
+        parts = GroupParts(parts, fitted.gains, wanted)
+    df = fitted.residual_df[:, [each.equation for each in wanted]].mT if se == "groupwise" else None
     singular = (fitted.calibration[:, 2] != 0) | ~np.isfinite(fitted.calibration[:, 1])
     return SolvedSystem(
-        *(table, theta[:-1].T, wanted, parts),
+        *(table, theta[:-1].T, tuple(system.wanted), parts),
         status=np.where(singular, Status.SINGULAR, Status.OK).astype(np.int8),
         tests=_tests(equations, fitted, se == "pooled"),
-        part_df=fitted.residual_df[:, plan.wanted[:, 0]].mT if se == "groupwise" else None,
+        part_df=df,
         equations=equations,
-        coefficients=fitted.coefficients,
+        coefficients=coefficients.T,
     )
 
 
 @lru_cache(maxsize=64)
-def _system(
-    table: ParameterTable, instruments: _Instruments, wanted: tuple[int, ...]
-) -> tuple[tuple[Equation, ...], EquationIndex]:
-    """The equations and their plan, once it is clear that they estimate what is wanted."""
-    equations = equations_of(table, dict(instruments), wanted)
-    for equation in equations:
-        alone = index_equations((equation,), table.layout.observed, ())
-        if equation.df < 0 or fit_system(alone, generic_point(table)[1], True).calibration[0, 2]:
-            raise InputError(
-                f"the equation of {equation.name} has too few instruments to be estimated; "
-                f"it has {', '.join(equation.instruments) or 'none'}"
-            )
+def _identified(table: ParameterTable, chosen: _Instruments) -> tuple[Equation, ...]:
+    """The equations of the explained variables, once it is clear that some data could fit them."""
+    equations, variables = (
+        explained_equations(table, dict(chosen)),
+        variables_of(table, dict(chosen)),
+    )
+    moments = generic_moments(table, len(variables))
+
+    def is_singular(some: tuple[Equation, ...]) -> bool:
+        if any(equation.df < 0 for equation in some):
+            return True
+        return bool(
+            fit_system(system_of(some, variables, ()).index, moments, True).calibration[0, 2]
+        )
+
+    if equations and is_singular(equations):
+        equation = next(equation for equation in equations if is_singular((equation,)))
+        raise InputError(
+            f"the equation of {equation.name} has too few instruments to be estimated; "
+            f"it has {', '.join(equation.instruments) or 'none'}"
+        )
+    return equations
+
+
+@lru_cache(maxsize=64)
+def _system(table: ParameterTable, chosen: _Instruments, wanted: tuple[int, ...]) -> System:
+    """The equations with their index, once it is clear that they estimate what is wanted."""
+    variables = variables_of(table, dict(chosen))
+    equations = _identified(table, chosen) + mean_equations(table, variables, wanted)
+    if not equations:
+        raise InputError("the model has no loading or regression for 2SLS to estimate")
+    check_separate(table, equations, "2SLS")
     if others := set(wanted).difference(*(equation.parameters for equation in equations)):
         name = table.free_names[min(others)]
         if table.parameters[table.rows[name]].op == "~~":
@@ -152,7 +209,7 @@ def _system(
             f"2SLS estimates '{name}' only if the markers' intercepts are fixed; write, for "
             "instance, 'x1 ~ 0*1' for the marker and 'f ~ 1' for its latent variable"
         )
-    return equations, index_equations(equations, table.layout.observed, wanted)
+    return system_of(equations, variables, wanted)
 
 
 def _tests(equations: tuple[Equation, ...], fitted: Fitted, pooled: bool) -> dict[str, Test]:
@@ -169,20 +226,3 @@ def _tests(equations: tuple[Equation, ...], fitted: Fitted, pooled: bool) -> dic
     for j, e in tested.items():
         tests[f"sargan_{e.name}"] = Test(fitted.sargan[:, j, 1].copy(), e.df * ones)
     return tests
-
-
-def _hc0(plan: EquationIndex, fitted: Fitted, rows: Rows) -> np.ndarray:
-    """White's covariances: the cross-products of each row's influence times its residual."""
-    complete = ~np.isnan(rows.values).any(axis=2)
-    x = np.concatenate([np.nan_to_num(rows.values), np.ones((*complete.shape, 1))], axis=2)
-    residuals = np.repeat(plan.outcomes[None], len(x), axis=0)
-    for j, own in enumerate(map(slice, plan.first_coefficient, plan.first_coefficient[1:])):
-        residuals[:, j] -= np.einsum(
-            "rt,tgi->rgi", fitted.coefficients[:, own], plan.regressors[own]
-        )
-    parts = []
-    for g in range(plan.outcomes.shape[1]):
-        member = (complete & (rows.group == g))[:, :, None]
-        terms = (x @ fitted.influence[:, :, g].mT) * (x @ residuals[:, plan.wanted[:, 0], g].mT)
-        parts.append((terms * member).mT @ terms)
-    return np.stack(parts, axis=1)

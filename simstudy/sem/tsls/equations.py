@@ -4,9 +4,9 @@ Each latent variable is replaced by its marker less the marker's error. An equat
 are the observed variables that the model leaves uncorrelated with its composite error.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,24 +18,45 @@ from simstudy.sem.table import Parameter, ParameterTable
 
 WEAK = 10.0  # Staiger and Stock's rule of thumb for F
 
+Term = dict[int, np.ndarray]
+"""A form for each of some groups."""
+
 
 @dataclass(frozen=True)
 class Equation:
     """One variable's equation, for all groups together.
 
     A form is a linear combination of the observed variables and the constant, which comes last.
-    A coefficient that belongs to one group has a zero form in the others: a group product.
+    A coefficient that belongs to one group has no form in the others: a group product.
     """
 
     name: str
     outcome: np.ndarray  # (groups, p + 1) form, less the terms whose coefficients are fixed
-    regressors: np.ndarray  # (coefficients, groups, p + 1) forms
+    terms: tuple[Term, ...]  # what each coefficient multiplies
     parameters: tuple[int, ...]  # each coefficient's free parameter; -1 if it is a sum of several
     instruments: tuple[str, ...]  # each enters once for every group, as does the constant
 
     @property
     def df(self) -> int:
         return len(self.outcome) * (len(self.instruments) + 1) - len(self.parameters)
+
+    @property
+    def regressors(self) -> np.ndarray:
+        """(coefficients, groups, p + 1): the terms, with zero forms in the other groups."""
+        forms = np.zeros((len(self.terms), *self.outcome.shape))
+        for row, term in zip(forms, self.terms, strict=True):
+            row[list(term)] = list(term.values())
+        return forms
+
+
+def add_form(terms: dict[Any, Term], key: Hashable, group: int, form: np.ndarray) -> None:
+    term = terms.setdefault(key, {})
+    term[group] = term.get(group, 0) + form
+
+
+def used_variables(terms: Iterable[Term], variables: int) -> list[int]:
+    forms = [form[:-1] for term in terms for form in term.values()]
+    return np.flatnonzero(np.reshape(forms, (-1, variables)).any(axis=0)).tolist()
 
 
 class _StandIn(NamedTuple):
@@ -47,8 +68,9 @@ class _StandIn(NamedTuple):
 
 
 class _System:
-    def __init__(self, table: ParameterTable) -> None:
+    def __init__(self, table: ParameterTable, variables: tuple[str, ...]) -> None:
         self.table, self.layout = table, table.layout
+        self.forms = dict(zip((*variables, CONSTANT), np.eye(len(variables) + 1), strict=True))
         self.causes: dict[tuple[str, int], dict[str, Parameter]] = {
             (name, g): {} for name in self.layout.names for g in range(table.groups)
         }
@@ -62,8 +84,7 @@ class _System:
 
     def stand_in(self, name: str, g: int, within: tuple[str, ...] = ()) -> _StandIn:
         if name not in self.markers:
-            form = np.array([name == other for other in (*self.layout.observed, CONSTANT)], float)
-            return _StandIn(form, frozenset(), ())
+            return _StandIn(self.forms[name], frozenset(), ())
         marker = self.markers[name]
         causes = self.causes[marker, g]
         if causes.keys() - {CONSTANT} != {name} or causes[name].free >= 0 or marker in within:
@@ -80,8 +101,8 @@ class _System:
         return _StandIn(form / loading, errors | {marker}, (*offsets, loading) if offsets else ())
 
     def equation(self, name: str, chosen: tuple[str, ...] | None) -> Equation:
-        outcome = np.zeros((self.table.groups, len(self.layout.observed) + 1))
-        regressors: dict[Hashable, np.ndarray] = {}
+        outcome = np.zeros((self.table.groups, len(self.forms)))
+        regressors: dict[Hashable, Term] = {}
         errors = {name}
         for g in range(self.table.groups):
             outcome[g], own_errors, offsets = self.stand_in(name, g)
@@ -91,21 +112,23 @@ class _System:
             if offsets or not self.table.has_means:
                 # The constant is a sum of parameters. Groups share it only if all are shared.
                 key = (offsets, _identity(self.causes[name, g].get(CONSTANT)))
-                regressors.setdefault(key, np.zeros_like(outcome))[g, -1] = 1
+                add_form(regressors, key, g, self.forms[CONSTANT])
                 terms = [(term, p) for term, p in terms if p.rhs != CONSTANT]
             for term, p in terms:
                 if p.free < 0:
                     outcome[g] -= p.value * term.form
                 else:
-                    regressors.setdefault(p.free, np.zeros_like(outcome))[g] += term.form
-        forms = np.array(list(regressors.values())).reshape(-1, *outcome.shape)
+                    add_form(regressors, p.free, g, term.form)
         parameters = tuple(key if isinstance(key, int) else -1 for key in regressors)
         instruments = self.instruments(errors) if chosen is None else chosen
-        return Equation(name, outcome, forms, parameters, instruments)
+        return Equation(name, outcome, tuple(regressors.values()), parameters, instruments)
 
     def instruments(self, errors: set[str]) -> tuple[str, ...]:
         spoilt = self.correlated[:, [self.layout.index[name] for name in errors]].any(axis=1)
         return tuple(name for i, name in enumerate(self.layout.observed) if not spoilt[i])
+
+    def outcomes(self) -> list[str]:
+        return [name for name in self.layout.names[:-1] if name not in self.markers.values()]
 
     def is_explained(self, name: str) -> bool:
         return any(self.causes[name, g].keys() - {CONSTANT} for g in range(self.table.groups))
@@ -118,21 +141,35 @@ def _identity(parameter: Parameter | None) -> Hashable:
     return ("fixed", parameter.value) if parameter.free < 0 else ("free", parameter.free)
 
 
-def equations_of(
-    table: ParameterTable, instruments: Mapping[str, tuple[str, ...]], wanted: tuple[int, ...] = ()
+def variables_of(table: ParameterTable, chosen: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+    """The model's observed variables, and then the instruments from outside it."""
+    for name, instruments in chosen.items():
+        if latent := set(instruments) & {*table.layout.latent, CONSTANT}:
+            raise InputError(f"instruments.{name}: '{min(latent)}' is not an observed variable")
+    outside = (name for names in chosen.values() for name in names)
+    return tuple(dict.fromkeys([*table.layout.observed, *outside]))
+
+
+def explained_equations(
+    table: ParameterTable, chosen: Mapping[str, tuple[str, ...]]
 ) -> tuple[Equation, ...]:
-    """An equation for each variable that others explain, and for each mean that is `wanted`."""
-    system = _System(table)
-    names = [name for name in table.layout.names[:-1] if name not in system.markers.values()]
-    explained = [name for name in names if system.is_explained(name)]
-    _check_chosen(instruments, explained, table)
-    equations = [system.equation(name, instruments.get(name)) for name in explained]
-    means = {p.lhs for p in table.parameters if p.rhs == CONSTANT and p.free in wanted}
-    equations += [system.equation(n, ()) for n in names if n in means and n not in explained]
-    if not equations:
-        raise InputError("the model has no loading or regression for 2SLS to estimate")
-    check_separate(table, equations, "2SLS")
-    return tuple(equations)
+    """An equation for each variable that others explain, with any `chosen` instruments."""
+    system = _System(table, variables_of(table, chosen))
+    explained = [name for name in system.outcomes() if system.is_explained(name)]
+    _check_chosen(chosen, explained)
+    return tuple(system.equation(name, chosen.get(name)) for name in explained)
+
+
+def mean_equations(
+    table: ParameterTable, variables: tuple[str, ...], wanted: tuple[int, ...]
+) -> tuple[Equation, ...]:
+    """An equation for each other variable whose mean is `wanted`."""
+    free = set(wanted)
+    if not (means := {p.lhs for p in table.parameters if p.rhs == CONSTANT and p.free in free}):
+        return ()
+    system = _System(table, variables)
+    names = [name for name in system.outcomes() if name in means and not system.is_explained(name)]
+    return tuple(system.equation(name, ()) for name in names)
 
 
 def check_separate(table: ParameterTable, equations: Sequence[Equation], method: str) -> None:
@@ -147,16 +184,10 @@ def check_separate(table: ParameterTable, equations: Sequence[Equation], method:
                 )
 
 
-def _check_chosen(
-    chosen: Mapping[str, tuple[str, ...]], names: list[str], table: ParameterTable
-) -> None:
+def _check_chosen(chosen: Mapping[str, tuple[str, ...]], names: list[str]) -> None:
     for name, instruments in chosen.items():
         if name not in names:
             raise InputError(f"instruments: {unknown('equation', name, names)}")
-        for instrument in instruments:
-            if instrument not in table.layout.observed:
-                message = unknown("variable", instrument, table.layout.observed)
-                raise InputError(f"instruments.{name}: {message}")
         if name in instruments:
             raise InputError(f"instruments.{name}: an outcome cannot be its own instrument")
         if len(set(instruments)) < len(instruments):
@@ -180,7 +211,7 @@ def first_stage(equation: Equation, variables: tuple[str, ...], moments: Moments
     regressor j's part that the others do not predict has the weights w = E^-1 e_j, and
     F = (w'E w / df) / (w'R w / residual df).
     """
-    used = [i for i in range(len(variables)) if equation.regressors[..., i].any()]
+    used = used_variables(equation.terms, len(variables))
     instruments = [variables.index(name) for name in equation.instruments]
     x, included = [i for i in used if i not in instruments], [i for i in used if i in instruments]
     sd = np.sqrt(moments.covariances.diagonal(0, 2, 3))

@@ -73,12 +73,51 @@ def instrument_basis(instruments: np.ndarray, variables: Lanes, basis: Lanes) ->
 
 
 @subroutine
-def project(x: Lanes, basis: Lanes, out: Lanes) -> None:
+def complement_basis(others: np.ndarray, variables: Lanes, axis: Lanes, basis: Lanes) -> Lanes:
+    """Each group's orthonormal basis of all that is orthogonal to the constant and the instruments.
+
+    Variable i lies within the first i + 1 axes. So the basis starts as the axes of the `others`,
+    and each instrument's own axis is rotated with those before it until they are orthogonal to
+    the instrument. Returns 1 if the instruments are singular.
+    """
+    singular = 0.0
+    clear(basis)
+    for g in range(len(variables)):
+        count = 0
+        for i in range(variables.shape[1] - 1):
+            if count < len(basis) and others[count] == i:
+                basis[count, g, i] = 1.0
+                count += 1
+                continue
+            x = variables[g, i]
+            clear(axis)
+            axis[i], along = 1.0, x[i]
+            for a in range(count):
+                along = _rotate(axis, along, basis[a, g], dot(x, basis[a, g], 0, i), i + 1)
+            singular = singular | (1 - (along * along > SINGULAR * dot(x, x, 0, i + 1)))
+    return singular
+
+
+@inlined
+def _rotate(x: Lanes, along_x: Lanes, y: Lanes, along_y: Lanes, size: int) -> Lanes:
+    """Givens: turn x and y until a vector lies along x alone. Returns its length there."""
+    length = sqrt(along_x * along_x + along_y * along_y)
+    cosine, sine = where(length, along_x / length, 1), where(length, along_y / length, 0)
+    for i in range(size):
+        x[i], y[i] = cosine * x[i] + sine * y[i], cosine * y[i] - sine * x[i]
+    return length
+
+
+@subroutine
+def project(x: Lanes, basis: Lanes, is_complement: bool, out: Lanes) -> None:
     """The first stage's fitted values of x."""
     clear(out)
     for g in range(len(x)):
         for a in range(len(basis)):
             add_multiple(out[g], dot(x[g], basis[a, g], 0, x.shape[1]), basis[a, g])
+        if is_complement:
+            for i in range(x.shape[1]):
+                out[g, i] = x[g, i] - out[g, i]
 
 
 @subroutine
@@ -92,6 +131,46 @@ def orthogonalise(x: Lanes, q: Lanes, weights: Lanes) -> Lanes:
 
 
 @subroutine
+def orthogonalise_within(x: Lanes, q: Lanes, g: int, weights: Lanes) -> Lanes:
+    """The same for one group's part of x, where each of `q` has unit length in every group."""
+    for t in range(len(q)):
+        weights[t] = dot(x, q[t, g], 0, len(x))
+        add_multiple(x, -weights[t], q[t, g])
+    return dot(x, x, 0, len(x))
+
+
+@inlined
+def _is_dependent(left: Lanes, whole: Lanes) -> Lanes:
+    """Given a fitted regressor's square after the others are taken out of it, and before."""
+    return 1 - (left > SINGULAR**1.5 * whole)
+
+
+@subroutine
+def decompose_own(q: Lanes, own: int, used: np.ndarray, roots: Lanes) -> Lanes:
+    """`decompose` each group's own regressors, and take them out of the shared ones that follow.
+
+    `roots[g]` gets L, and below it the shared regressors' weights. Returns 1 if singular.
+    """
+    singular, size = 0.0, q.shape[2]
+    for t in range(len(q)):
+        wholes, squares = 0.0, 0.0
+        for g in range(q.shape[1]):
+            whole = dot(q[t, g], q[t, g], 0, size)
+            square = orthogonalise_within(q[t, g], q[: min(t, own)], g, roots[g, t])
+            wholes += whole
+            squares += square
+            if t < used[g]:
+                singular = singular | _is_dependent(square, whole)
+                roots[g, t, t] = 1 / sqrt(square)
+                for i in range(size):
+                    q[t, g, i] *= roots[g, t, t]
+            elif t < own:
+                roots[g, t, t] = 0.0
+        singular = singular | _is_dependent(squares, wholes)
+    return singular
+
+
+@subroutine
 def decompose(q: Lanes, root: Lanes) -> Lanes:
     """Turn the fitted regressors X into Q, with X = Q L' and L as a Cholesky factor is kept.
 
@@ -101,7 +180,7 @@ def decompose(q: Lanes, root: Lanes) -> Lanes:
     for t in range(len(q)):
         whole = inner(q[t], q[t])
         square = orthogonalise(q[t], q[:t], root[t])
-        singular = singular | (1 - (square > SINGULAR**1.5 * whole))
+        singular = singular | _is_dependent(square, whole)
         root[t, t] = 1 / sqrt(square)
         for g in range(q.shape[1]):
             for i in range(q.shape[2]):

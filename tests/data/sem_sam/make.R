@@ -1,4 +1,4 @@
-# Writes data.csv and expected.json: sam() and regressions on lavPredict(), for synthetic data.
+# Writes data.csv and expected.json: sam(), regressions on lavPredict() and ivreg(), on synthetic data.
 # Usage, from this folder: Rscript make.R
 suppressMessages({ library(lavaan); library(jsonlite) })
 set.seed(1)
@@ -36,6 +36,7 @@ models <- list(
   second_order = list(lines(f, h, k, "g =~ f + h + k; w ~ g")),
   equal_slopes = list(lines(f, h, k, "k ~ b*f + b*h")),
   nearly_collinear = list(lines("f =~ x1 + x2 + x3; t =~ t1 + t2 + t3; t ~ f"), rows = 261:330),
+  negative_variance = list("f =~ x1 + x2 + x3; h =~ x5 + x6 + x7; h ~ f", rows = 91:120),
   marker_intercepts = list(lines(f, h, "h ~ f; x1 + x5 ~ 0*1; f + h ~ 1")),
   configural = list(lines(f, h, "h ~ f"), group = "G"),
   metric = list(lines(f, h, "h ~ f"), group = "G", group.equal = "loadings"),
@@ -76,6 +77,19 @@ run <- function(spec) {
       se = column(local$se[match(table$id, local$id)])))
 }
 
+# 2SLS with instruments that the model lacks, and a line for each group in the second.
+iv <- function(formula) {
+  fit <- AER::ivreg(formula, data = data)
+  tests <- summary(fit, diagnostics = TRUE)$diagnostics
+  list(estimate = unname(coef(fit)), se = unname(sqrt(diag(vcov(fit)) * fit$df.residual / n)),
+    hc0 = unname(sqrt(diag(sandwich::sandwich(fit)))), sargan = tests["Sargan", 3], weak = tests[1, 3])
+}
+outside <- list(
+  one_group = iv(w ~ y + z2 | z2 + z1 + t1 + t2),
+  marker = iv(y ~ x1 | x2 + t1 + t2),
+  groups = iv(w ~ 0 + G + G:y | 0 + G + G:(z1 + t1))
+)
+
 # Factor scores: a CFA for each block, lavPredict(), and lm() with a line for each group.
 predicted <- function(blocks, method, group = NULL, ...) {
   scores <- lapply(blocks, function(block) {
@@ -90,5 +104,6 @@ scores <- lapply(c(regression = "regression", bartlett = "Bartlett"), function(m
   together = regression(k ~ f + h + z1, list(lines(f, h, k)), method),
   groups = regression(y ~ 0 + G + G:f, list(f), method, "G", group.equal = scalar, group.partial = "x2~1")
 ))
-write_json(list(lavaan = as.character(packageVersion("lavaan")), sam = lapply(models, run), scores = scores),
+write_json(list(lavaan = as.character(packageVersion("lavaan")), sam = lapply(models, run), scores = scores,
+  AER = as.character(packageVersion("AER")), outside = outside),
   "expected.json", auto_unbox = TRUE, digits = I(9))
