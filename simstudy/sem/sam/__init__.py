@@ -25,7 +25,8 @@ class SAM(SemMethod):
     """ML on each measurement block, and then on the factors' means and covariances.
 
     Factors are measured together if they share an indicator, a residual covariance or a label, or
-    if `measurement` lists them under one name. Standard errors allow for both steps.
+    if `measurement` lists them under one name. The blocks' variances are at least 0, as in
+    lavaan's `sam()`. Standard errors allow for both steps.
     """
 
     measurement: dict[str, Names] = {}
@@ -47,7 +48,7 @@ class SAM(SemMethod):
         table, joined = self.table(len(sample.groups)), tuple(self.measurement.items())
         parts, wanted = self.parts(table), free_parameters(table, tuple(names))
         moments = sample.moments(table.layout.observed)
-        measured = measure(table, joined, moments, "bartlett", bool(wanted))
+        measured = measure(table, joined, moments, "bartlett", bool(wanted), bounded=True)
         found = np.zeros((len(sample), parts.size))
         for fit in measured.fits:
             fit.store(found)

@@ -8,10 +8,13 @@ import numpy as np
 from simstudy.core.errors import InputError, located
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments, Rows, Sample
+from simstudy.optimiser import Minimum
+from simstudy.sem.constrained import with_variance_bounds
 from simstudy.sem.method import generic_point
 from simstudy.sem.ml.checks import check_identified
-from simstudy.sem.ml.data import complete_data
-from simstudy.sem.ml.optimum import is_improper, maximise
+from simstudy.sem.ml.data import Data, complete_data
+from simstudy.sem.ml.likelihood import Cells
+from simstudy.sem.ml.optimum import is_improper, maximise, search
 from simstudy.sem.ml.robust import inverse
 from simstudy.sem.ram import Implied
 from simstudy.sem.sam.parts import Block, Joined, Part, parts_of
@@ -65,11 +68,21 @@ class Measured(NamedTuple):
     status: np.ndarray
 
 
-def fit_part(part: Part, moments: Moments, with_covariance: bool, observed: bool) -> PartFit:
+def fit_part(
+    part: Part,
+    moments: Moments,
+    with_covariance: bool,
+    *,
+    observed: bool = False,
+    bounded: bool = False,
+) -> PartFit:
+    """With the expected or `observed` information, and variances that may be `bounded` at 0."""
     table, p = part.table, len(part.table.layout.observed)
     data = complete_data(table, moments)
     wanted = tuple(range(table.size)) if with_covariance else ()
     found = maximise(table, data.cells, data.moments, wanted, _MAX_ITERATIONS, observed)
+    if bounded:
+        _keep_within_bounds(table, data, wanted, found)
     status = np.where(data.singular, np.int8(Status.SINGULAR), found.status)
     status[(status == Status.OK) & is_improper(table, found.theta)] = Status.IMPROPER
     chisq = np.maximum(2 * (found.discrepancy - data.least), 0)
@@ -78,6 +91,23 @@ def fit_part(part: Part, moments: Moments, with_covariance: bool, observed: bool
     return PartFit(
         part, data.moments, found.theta, found.covariance, status, chisq, implied, precision
     )
+
+
+def _keep_within_bounds(
+    table: ParameterTable, data: Data, wanted: tuple[int, ...], found: Minimum
+) -> None:
+    """Fit again where there was no proper solution, with no variance below 0.
+
+    The covariances ignore the bounds: a variance that ends at 0 is not thereby known to be 0.
+    """
+    is_doubtful = (found.status != Status.OK) | is_improper(table, found.theta)
+    if not len(at := np.flatnonzero(is_doubtful & ~data.singular)):
+        return
+    cells, moments = Cells(*(a[at] for a in data.cells)), Moments(*(a[at] for a in data.moments))
+    again = maximise(with_variance_bounds(table), cells, moments, (), _MAX_ITERATIONS, False)
+    found.theta[at], found.discrepancy[at] = again.theta, again.discrepancy
+    found.status[at] = again.status
+    found.covariance[at] = search(table, cells, again.theta, wanted, 0).covariance
 
 
 def worst(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -92,6 +122,7 @@ def measure(
     moments: Moments,
     kind: FactorScores,
     with_covariance: bool = False,
+    bounded: bool = False,
 ) -> Measured:
     """Fit the blocks to the `moments` of all of the model's observed variables."""
     parts, observed = parts_of(table, joined), table.layout.observed
@@ -102,7 +133,7 @@ def measure(
     fits, status = [], np.zeros(len(weights), np.int8)
     for block in parts.blocks:
         indicators = block.part.table.layout.observed
-        fit = fit_part(block.part, sample.moments(indicators), with_covariance, observed=False)
+        fit = fit_part(block.part, sample.moments(indicators), with_covariance, bounded=bounded)
         own = _scores(block, fit, kind)
         rows = np.array([parts.variables.index(name) for name in block.factors])
         scores.weights[..., rows[:, None], [*map(observed.index, indicators)]] = own.weights
