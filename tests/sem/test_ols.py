@@ -80,8 +80,10 @@ def test_shipped_design_shows_the_spurious_intercept_difference(tmp_path):
     rows = summary.frame.query("estimand == 'd_beta0' and n_used > 0").set_index("method")
     # The slope, times the composite's unreliability, times the difference in latent means.
     bias = np.array([-(0.5**0.5) * (1 - 0.75), 0])
-    found = rows.loc[["ols", "2sls"]]
-    assert (abs(found.bias - bias) < 3.5 * found.bias_mcse).all()
+    # Regression scores shrink towards each group's own mean, and so do not have that bias.
+    for pair in ["ols", "2sls"], ["bartlett", "regression"]:
+        found = rows.loc[pair]
+        assert (abs(found.bias - bias) < 3.5 * found.bias_mcse).all()
     assert rows.rejection_rate["ols"] > 0.7
-    latent = rows.loc[["2sls", "ml"]]
+    latent = rows.loc[["2sls", "sam", "ml"]]
     assert (abs(latent.rejection_rate - 0.05) < 3.5 * latent.rejection_rate_mcse).all()
