@@ -16,6 +16,7 @@ _PUBLIC = {
     "Population": "core.interfaces",
     "InputError": "core.errors",
     "ML": "sem.ml",
+    "WLS": "sem.wls",
     "ROC": "roc_models.method",
     "OLS": "sem.ols",
     "SAM": "sem.sam",

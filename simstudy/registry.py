@@ -29,6 +29,7 @@ POPULATIONS = {
 
 METHODS = {
     "ml": Entry("simstudy.sem.ml:ML", "Maximum likelihood"),
+    "wls": Entry("simstudy.sem.wls:WLS", "Least squares (WLSMV and its relatives)"),
     "mml": Entry("simstudy.sem.mml:MML", "Marginal maximum likelihood (IRT)", ("fit",)),
     "2sls": Entry(
         "simstudy.sem.tsls:TSLS", "Two-stage least squares, with model-implied instruments"

@@ -1,11 +1,12 @@
 """A parameter table as index tables, by which kernels find its moments and their derivatives."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.kernels.compiling import subroutine
+from simstudy.kernels.compiling import inlined, subroutine
 from simstudy.kernels.lanes import Lanes, clear, indices
 from simstudy.optimiser.block_solve import Blocks, blocks_of
 from simstudy.sem.implied import Pattern, pattern_of
@@ -49,11 +50,23 @@ def index_model(table: ParameterTable, wanted: tuple[int, ...]) -> ModelIndex:
 
 
 def matrices_of(table: ParameterTable) -> Matrices:
-    constants = list(dict.fromkeys([0.0, *table.fixed[table.free < 0]]))
-    source = table.free.copy()
-    source[source < 0] = [table.size + constants.index(v) for v in table.fixed[table.free < 0]]
-    pattern = pattern_of(*table.pattern)
-    return Matrices(pattern, indices(table.positions), indices(source), np.array(constants))
+    sources = sources_of(table.free, table.fixed, table.size)
+    return Matrices(pattern_of(*table.pattern), indices(table.positions), *sources)
+
+
+def sources_of(free: np.ndarray, fixed: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`Matrices.source` and `.constants`, for entries that are `free` or else `fixed`."""
+    constants = list(dict.fromkeys([0.0, *fixed[free < 0]]))
+    source = free.copy()
+    source[free < 0] = [size + constants.index(value) for value in fixed[free < 0]]
+    return indices(source), np.array(constants)
+
+
+@inlined
+def value_at(matrices: Matrices, g: int, e: int, theta: Lanes) -> Lanes:
+    """The value of entry e in group g."""
+    k = matrices.source[g, e]
+    return theta[k] if k < len(theta) else matrices.constants[k - len(theta)]
 
 
 @subroutine
@@ -61,12 +74,21 @@ def fill(matrices: Matrices, g: int, theta: Lanes, a: Lanes, s: Lanes) -> None:
     """Write group g's A and S."""
     clear(a)
     for e in range(len(matrices.positions)):
-        i, j, k = matrices.positions[e, 1], matrices.positions[e, 2], matrices.source[g, e]
-        value = theta[k] if k < len(theta) else matrices.constants[k - len(theta)]
+        i, j = matrices.positions[e, 1], matrices.positions[e, 2]
+        value = value_at(matrices, g, e, theta)
         if matrices.positions[e, 0]:
             a[i, j] = value
         else:
             s[i, j] = s[j, i] = value
+
+
+def entries_by_slot(free: np.ndarray, blocks: Blocks) -> Iterator[np.ndarray]:
+    """For each group, (free entries, 2): the slot and the number of each, in that order."""
+    for g, own in enumerate(free.tolist()):
+        used = blocks.parameters[g, : blocks.own[g] + blocks.shared].tolist()
+        slot_of = {k: slot for slot, k in enumerate(used)}
+        ordered = sorted((slot_of[k], e) for e, k in enumerate(own) if k >= 0)
+        yield np.array(ordered, int).reshape(-1, 2)
 
 
 def _derivatives(table: ParameterTable, blocks: Blocks) -> Derivatives:
@@ -79,12 +101,9 @@ def _derivatives(table: ParameterTable, blocks: Blocks) -> Derivatives:
     v = np.where(is_path, as_cause, np.searchsorted(effects, column))
     weight = np.where(row == column, 0.5, 1.0)
     entries, weights = np.zeros((*table.free.shape, 3), int), np.zeros(table.free.shape)
-    for g, free in enumerate(table.free):
-        used = blocks.parameters[g, : blocks.own[g] + blocks.shared].tolist()
-        slot_of = {k: slot for slot, k in enumerate(used)}
-        ordered = sorted((slot_of[k], e) for e, k in enumerate(free.tolist()) if k >= 0)
-        for n, (slot, e) in enumerate(ordered):
-            entries[g, n], weights[g, n] = (slot, u[e], v[e]), weight[e]
+    for g, ordered in enumerate(entries_by_slot(table.free, blocks)):
+        slot, e = ordered.T
+        entries[g, : len(e)], weights[g, : len(e)] = np.column_stack([slot, u[e], v[e]]), weight[e]
     counts = (table.free >= 0).sum(axis=1)
     variables = np.concatenate([effects, causes])
     return Derivatives(indices(variables), len(effects), indices(counts), indices(entries), weights)

@@ -1,0 +1,123 @@
+"""V, the sampling covariance matrix of one group's statistics, and what a sandwich needs of it.
+
+With few cases for many statistics, the cases' influences take less room and time than V itself.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.kernels.compiling import inlined, kernel
+from simstudy.sem.wls.dense import add_multiple
+
+
+class Jacobian(NamedTuple):
+    """Delta, the derivatives of one group's statistics by the parameters in its slots."""
+
+    statistic: np.ndarray  # (terms,)
+    slot: np.ndarray  # (terms,) -1 if the term's parameter is fixed in this group
+    value: np.ndarray  # (terms,)
+
+
+class Covariances(NamedTuple):
+    matrix: np.ndarray
+
+    def diagonal(self) -> np.ndarray:
+        return self.matrix.diagonal()
+
+    def sandwiched(
+        self, delta: Jacobian, weights: np.ndarray, bread: np.ndarray, meat: np.ndarray
+    ) -> tuple[float, float, float]:
+        """Write Delta'W V W Delta to `meat`, which holds zeros. W is diagonal.
+
+        Returns tr(W V), tr((W V)^2) and tr(bread Delta'W V W V W Delta).
+        """
+        return _sandwiched(self.matrix, *delta, weights, bread, meat)
+
+
+class Influences(NamedTuple):
+    """V = Z Z'."""
+
+    z: np.ndarray  # (statistics, cases)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.z @ self.z.T
+
+    def diagonal(self) -> np.ndarray:
+        return np.vecdot(self.z, self.z)
+
+    def sandwiched(
+        self, delta: Jacobian, weights: np.ndarray, bread: np.ndarray, meat: np.ndarray
+    ) -> tuple[float, float, float]:
+        scores = _projected(self.z, *delta, weights, len(meat))
+        weighted = self.z * np.sqrt(weights)[:, None]
+        meat[:], cases = scores @ scores.T, weighted.T @ weighted
+        return cases.trace(), np.vdot(cases, cases), np.vdot(bread @ scores, scores @ cases)
+
+
+Spread = Covariances | Influences
+
+
+def has_few_cases(cases: int, statistics: int) -> bool:
+    return 2 * cases < statistics
+
+
+def spread_of(z: np.ndarray) -> Spread:
+    """From the cases' influences (statistics, cases)."""
+    return Influences(z) if has_few_cases(z.shape[1], len(z)) else Covariances(z @ z.T)
+
+
+@kernel
+def _projected(
+    x: np.ndarray,
+    statistic: np.ndarray,
+    slot: np.ndarray,
+    value: np.ndarray,
+    weights: np.ndarray,
+    slots: int,
+) -> np.ndarray:
+    """Delta'W x."""
+    out = np.zeros((slots, x.shape[1]))
+    for n, m in enumerate(statistic):
+        if slot[n] >= 0:
+            add_multiple(value[n] * weights[m], x[m], out[slot[n]])
+    return out
+
+
+@kernel
+def _sandwiched(
+    v: np.ndarray,
+    statistic: np.ndarray,
+    slot: np.ndarray,
+    value: np.ndarray,
+    weights: np.ndarray,
+    bread: np.ndarray,
+    meat: np.ndarray,
+) -> tuple[float, float, float]:
+    half = _projected(v, statistic, slot, value, weights, len(meat))
+    for n, m in enumerate(statistic):
+        if slot[n] >= 0:
+            factor, row = value[n] * weights[m], meat[slot[n]]
+            for a in range(len(row)):
+                row[a] += factor * half[a, m]
+    # Each trace is summed by statistic first, which the compiler can do in vectors.
+    squares, through = np.zeros(len(v)), np.zeros(len(v))
+    for m in range(len(v)):
+        _add_products(weights[m], v[m], v[m], squares)
+    for a in range(len(bread)):
+        for b in range(a + 1):
+            if bread[a, b] != 0:
+                _add_products(bread[a, b] * (1 if a == b else 2), half[a], half[b], through)
+    first = second = third = 0.0
+    for m, weight in enumerate(weights):
+        first += weight * v[m, m]
+        second += weight * squares[m]
+        third += weight * through[m]
+    return first, second, third
+
+
+@inlined
+def _add_products(factor: float, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    for j in range(len(out)):
+        out[j] += factor * x[j] * y[j]
