@@ -1,6 +1,6 @@
 """Items, discrete covariates, further shapes and dropout match their closed forms.
 
-Random checks allow four Monte Carlo standard errors, or five where they are very many.
+Random checks allow four Monte Carlo standard errors.
 """
 
 from math import inf, pi
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit
 
+import simstudy
 from simstudy import Design, InputError
 from simstudy.core.streams import Streams
 from simstudy.design.design import draw
@@ -48,9 +49,9 @@ def values(model=MODEL, replications=500, **options):
     return source.draw(Streams(3), range(replications)).rows(source.variables).values
 
 
-def assert_mean(found, expected, errors=4):
+def assert_mean(found, expected):
     each = np.asarray(found, float).mean(axis=1)
-    allowed = errors * each.std(0) / len(each) ** 0.5 + 1e-12
+    allowed = 4 * each.std(0) / len(each) ** 0.5 + 1e-12
     assert (abs(each.mean(0) - expected) <= allowed).all(), (each.mean(0), expected)
 
 
@@ -437,3 +438,14 @@ SKEWED = {"skewness": 2, "kurtosis": 7}
 def test_impossible_data_are_refused_before_the_run(model, rules, message):
     with pytest.raises(InputError, match=message):
         generator(model, **rules)
+
+
+def test_ozenne_reproduces_its_forty_rates_and_their_closed_form(tmp_path):
+    summary = simstudy.run("ozenne", tmp_path / "out", workers=1, progress=False)
+    comparison = simstudy.compare(summary)
+    assert len(comparison.frame) == 40
+    assert comparison.agrees, comparison.verdict
+    # This equation is a regression with normal errors, so z is t(n - 3) times sqrt(n / (n - 3)).
+    for row in summary.frame.query("method == '2sls' and estimand == 'eta~Gene2'").itertuples():
+        exact = 2 * stats.t(row.n - 3).sf(stats.norm.isf(0.025) * (1 - 3 / row.n) ** 0.5)
+        assert abs(row.rejection_rate - exact) < 4 * (exact * (1 - exact) / row.n_used) ** 0.5

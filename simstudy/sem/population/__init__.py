@@ -37,6 +37,17 @@ class _Condition(NamedTuple):
     specification: Specification
 
 
+class _Tried(NamedTuple):
+    """What a condition's trial draws show."""
+
+    drawn: dict[str, float]  # the first that fails, to be built in full for its message, or any
+    guessing: frozenset[str]
+
+
+_TRIED: dict[tuple[str, str], _Tried] = {}
+_REMEMBERED = 1024
+
+
 class SemPopulation(Population):
     """`model` in lavaan syntax, with a `size` or, for several groups, their sizes by name.
 
@@ -107,16 +118,13 @@ class SemPopulation(Population):
         if not self.random:
             return self._generator(condition, values)[0]
         parameters, specification = Parameters.at(self.random, values), condition.specification
-        trials = parameters.trials(values)
-        populations, is_valid = specification.batch(trials, TRIALS)
-        # The first draw that fails, if any does, is built in full for its message.
-        drawn = {name: float(trials[name][np.argmin(is_valid)]) for name in self.random}
+        drawn, guessing = self._tried(specification, parameters, values)
         listed = ", ".join(f"{name} = {value:.3g}" for name, value in list(drawn.items())[:12])
         with located(f"with the random values {listed}{', ...' if len(drawn) > 12 else ''}"):
             typical, stand_in = self._generator(condition, {**values, **drawn})
         shared = {field.name: getattr(typical, field.name) for field in fields(SemGenerator)}
         shared["normal"] = None  # its moments differ between replications
-        shared["guessing"] = specification.items.guessed_in(populations.items)
+        shared["guessing"] = guessing
         return RandomGenerator(
             **shared,
             typical=typical,
@@ -126,8 +134,25 @@ class SemPopulation(Population):
             values=values,
         )
 
+    def _tried(
+        self, specification: Specification, parameters: Parameters, values: Values
+    ) -> _Tried:
+        """Check the trial draws, once for each condition."""
+        if (key := (self.model_dump_json(), repr({**values}))) not in _TRIED:
+            if len(_TRIED) >= _REMEMBERED:
+                _TRIED.clear()
+            trials = parameters.trials(values)
+            populations, is_valid = specification.batch(trials, TRIALS)
+            drawn = {name: float(trials[name][np.argmin(is_valid)]) for name in self.random}
+            _TRIED[key] = _Tried(drawn, specification.items.guessed_in(populations.items))
+        return _TRIED[key]
+
     def _condition(self, values: Values) -> _Condition:
         holding = [self._holding(group, values) for group in self._sizes()]
+        if not (self.discrete or self.ordinal or self.misfit):
+            model = self._model()
+            items = Items.under([()] * len(holding), model, ())
+            return _Condition(holding, [{}] * len(holding), Specification(model, items, None))
         with located("discrete"):
             covariates = [discrete.covariates(own["discrete"], values) for own in holding]
         with located("ordinal"):
@@ -152,7 +177,7 @@ class SemPopulation(Population):
         shared: dict[str, Any] = {"variables": variables, "groups": groups, "sizes": sizes}
         shared |= {"ram": population.ram[0], "varied": model.varied, "error": error}
         random_sizes = len(groups) > 1 and bool(number(self.random_sizes, values))
-        if random_sizes or cuts or any(self._rules()):
+        if random_sizes or cuts or any(any(own.values()) for own in condition.holding):
             members = [_group(condition, population, g, values) for g in range(len(groups))]
             if random_sizes or not all(member.plain for member in members):
                 if p * sum(sizes) > MAX_DRAWN:

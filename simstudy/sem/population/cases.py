@@ -82,6 +82,16 @@ def _category(x: Lanes, thresholds: np.ndarray) -> Lanes:
 
 
 @subroutine
+def _divide(y: Lanes, squares: Lanes, df: np.ndarray, mixed: np.ndarray) -> None:
+    """Make t variables of those that have a chi-square. `squares` is overwritten."""
+    for k in range(len(df)):
+        squares[k] = sqrt(df[k] / squares[k])
+    for i in range(len(y)):
+        if mixed[i] >= 0:
+            y[i] *= squares[mixed[i]]
+
+
+@subroutine
 def _look_up(y: Lanes, table: np.ndarray, steps: np.ndarray, floats: np.ndarray) -> None:
     """Replace y[0] by a discrete table's value, or by one between a continuous table's knots."""
     if steps[0] < np.inf:
@@ -115,20 +125,18 @@ def _cases(
     """Follow a `Recipe`, with one case in each lane."""
     cases, floats = np.empty((len(normals), len(means))), np.empty((WIDTH, 1))
     z, y, x = zeros((len(root),)), zeros((len(root),)), zeros((len(means),))
-    scale, uniform = zeros((len(df),)), zeros((len(guessing),))
+    square, uniform = zeros((len(df),)), zeros((len(guessing),))
     for first in range(0, len(normals), WIDTH):
         load(z, first, normals)
-        load(scale, first, squares)
-        load(uniform, first, uniforms)
         _product(root, z, y)
-        for k in range(len(df)):
-            scale[k] = sqrt(df[k] / scale[k])
+        if len(df):
+            load(square, first, squares)
+            _divide(y, square, df, mixed)
         for i in range(len(y)):
-            if mixed[i] >= 0:
-                y[i] *= scale[mixed[i]]
             y[i] = cubics[i, 0] + y[i] * (
                 cubics[i, 1] + y[i] * (cubics[i, 2] + y[i] * cubics[i, 3])
             )
+        for i in range(len(y) if len(tables) else 0):
             if tabled[i] >= 0:
                 _look_up(y[i : i + 1], tables[tabled[i]], steps[tabled[i]], floats)
         _product(weights, y, x)
@@ -136,7 +144,9 @@ def _cases(
             x[i] += means[i]
             if thresholds[i, 0] < np.inf:
                 x[i] = _category(x[i], thresholds[i])
-        for i in range(len(guessing)):
-            x[i] = where(uniform[i] < guessing[i], 2.0, x[i])
+        if len(guessing):
+            load(uniform, first, uniforms)
+            for i in range(len(guessing)):
+                x[i] = where(uniform[i] < guessing[i], 2.0, x[i])
         store(x, first, cases)
     return cases

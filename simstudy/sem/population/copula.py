@@ -84,7 +84,8 @@ def normal_correlations(
     wanted: np.ndarray, shapes: Sequence[Shape], names: Sequence[str]
 ) -> np.ndarray:
     """Solve for r by Newton's method, in a stack of matrices (reps, sources, sources)."""
-    kinds = tuple(dict.fromkeys(shapes))
+    if (kinds := tuple(dict.fromkeys(shapes))) == (margins.NORMAL,):
+        return wanted
     kind = np.array([kinds.index(shape) for shape in shapes])
     # Without a common chi-square, uncorrelated normal variables give uncorrelated sources.
     mixed = np.array([shape.df < inf for shape in shapes])

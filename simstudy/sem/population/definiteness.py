@@ -21,7 +21,8 @@ def check_definite(ram: Ram, groups: tuple[str, ...]) -> None:
                 f"the population's {what} is not positive definite{where}; look at {names}"
             )
 
-    if not (_standardized_eigh(s)[0][:, 0] > -1e-10).all():
+    least = _standardized_eigh(s)[0] if _has_covariances(ram) else np.sign(s)
+    if not (least > -1e-10).all():
         check(s[:, p:, p:], "(residual) covariance matrix of the latent variables", first=p)
         check(s[:, :p, :p], "residual covariance matrix of the observed variables")
         check(s, "joint residual covariance matrix of the latent and observed variables")
@@ -48,5 +49,4 @@ def is_definite(populations: Ram) -> np.ndarray:
 
 
 def _has_covariances(ram: Ram) -> bool:
-    is_path, row, column = ram.positions.T
-    return bool(((is_path == 0) & (row != column)).any())
+    return any(not is_path and row != column for is_path, row, column in ram.positions.tolist())

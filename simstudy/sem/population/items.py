@@ -1,7 +1,10 @@
 """Ordinal items: their thresholds, from the model or a rule, with any link and guessing."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from math import pi
 from typing import Any, NamedTuple, TypeVar
 
@@ -47,7 +50,7 @@ class Items:
         thresholds: ByItem[tuple[Setting, ...]] = {}
         guessing: ByItem[Setting] = {}
         links = []
-        for g, own in enumerate(rules):
+        for g, own in enumerate(rules if model.thresholds or any(rules) else ()):
             written = {name: by_group[g] for name, by_group in model.thresholds.items()}
             cut = _thresholds(own, written, [name for name in observed if name not in discrete])
             for name in sorted(cut.keys() & discrete):
@@ -58,7 +61,7 @@ class Items:
             links.append(link)
         if any(link != links[0] for link in links):
             raise InputError("an item's link must be the same in all groups")
-        return cls(observed, len(rules), thresholds, guessing, links[0])
+        return cls(observed, len(rules), thresholds, guessing, links[0] if links else {})
 
     @property
     def logistic(self) -> frozenset[str]:
@@ -72,18 +75,28 @@ class Items:
             for g in range(self.groups)
         ]
 
+    @cached_property
+    def _alike(self) -> dict[tuple[tuple[Setting, ...], Setting], list[tuple[int, str]]]:
+        """The items that have each distinct pair of thresholds and guessing."""
+        found = defaultdict(list)
+        for item, settings in self.thresholds.items():
+            found[settings, self.guessing.get(item, 0)].append(item)
+        return found
+
     def cuts(self, values: Values) -> Thresholds:
         """The thresholds in one population. Raises if its items are not valid."""
-        found = {}
-        for (g, name), settings in self.thresholds.items():
+        found: ByItem[tuple[float, ...]] = {}
+        for (settings, guessing), items in self._alike.items():
+            g, name = items[0]
             with located(f"'{name}'" + (f" in group {g + 1}" if self.groups > 1 else "")):
-                found[g, name] = cuts = tuple(number(setting, values) for setting in settings)
-                if (np.diff(cuts) <= 0).any():
+                cuts = tuple(number(setting, values) for setting in settings)
+                if any(lower >= upper for lower, upper in pairwise(cuts)):
                     raise InputError(f"thresholds must increase, but are {list(cuts)}")
-                chance = between(self.guessing.get((g, name), 0), values, "guessing", 0, 1)
+                chance = between(guessing, values, "guessing", 0, 1)
                 if chance and len(cuts) > 1:
                     raise InputError("guessing is for items with one threshold")
-        return found
+            found |= dict.fromkeys(items, cuts)
+        return {item: found[item] for item in self.thresholds}
 
     def batch(self, values: Mapping[str, Any], reps: int) -> tuple[ItemValues, np.ndarray]:
         """Where some `values` are arrays (reps,): the items, and whether each rep's are valid."""
@@ -95,14 +108,15 @@ class Items:
         most = max(map(len, self.thresholds.values()), default=1)
         thresholds, guessing = np.full((*shape, most), np.inf), np.zeros(shape)
         is_valid = np.ones(reps, bool)
-        for (g, name), settings in self.thresholds.items():
-            i = self.observed.index(name)
-            cuts, chance = thresholds[:, g, i, : len(settings)], guessing[:, g, i]
+        for (settings, guessed), items in self._alike.items():
+            cuts, chance = np.empty((reps, len(settings))), numbers(guessed)
             for k, setting in enumerate(settings):
                 cuts[:, k] = numbers(setting)
-            chance[:] = numbers(self.guessing.get((g, name), 0))
             is_valid &= np.isfinite(cuts).all(axis=1) & (cuts[:, 1:] > cuts[:, :-1]).all(axis=1)
             is_valid &= (chance >= 0) & (chance <= (1 if len(settings) == 1 else 0))
+            for g, name in items:
+                i = self.observed.index(name)
+                thresholds[:, g, i, : len(settings)], guessing[:, g, i] = cuts, chance
         return ItemValues(thresholds, guessing), is_valid
 
     def cuts_in(self, items: ItemValues) -> ByItem[np.ndarray]:

@@ -1,6 +1,6 @@
 """Draw rows: shape them, cut them into categories, select cases, and then lose values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -31,6 +31,7 @@ class Group:
     mechanisms: Sequence[Mechanism]
     plain: bool
     keeps_moments: bool
+    at_once: int | None  # the most populations whose recipes should be held together
 
     @classmethod
     def under(
@@ -64,7 +65,8 @@ class Group:
         is_cut = np.isfinite(source.recipe.thresholds).any()
         keeps_moments = not (is_cut or selector or mechanisms)
         plain = keeps_moments and not any(shaped)
-        return cls(source, recipes_for, selected, mechanisms, plain, keeps_moments)
+        at_once = 4 if shaped.independent else None  # each has tables of its own
+        return cls(source, recipes_for, selected, mechanisms, plain, keeps_moments, at_once)
 
     def cases_in(self, populations: Populations) -> list[Cases | None]:
         """Its cases in each of some populations; None where its shapes cannot hold there."""
@@ -93,16 +95,25 @@ class RealisticGenerator(SemGenerator):
         return self._drawn(streams, replications, [sources] * len(replications))
 
     def draw_each(self, streams: Streams, replications: range, populations: Populations) -> Sample:
-        found = list(zip(*(member.cases_in(populations) for member in self.members), strict=True))
-        sources = [[c or m.cases for c, m in zip(own, self.members, strict=True)] for own in found]
-        invalid = np.array([not all(own) for own in found])
-        return replace(self._drawn(streams, replications, sources), invalid=invalid)
+        invalid: list[bool] = []
+        size = min(member.at_once or len(populations) for member in self.members)
+
+        def sources() -> Iterator[list[Cases]]:
+            for first in range(0, len(populations), size):
+                part = populations[first : first + size]
+                for own in zip(*(member.cases_in(part) for member in self.members), strict=True):
+                    invalid.append(not all(own))
+                    yield [c or m.cases for c, m in zip(own, self.members, strict=True)]
+
+        sample = self._drawn(streams, replications, sources())
+        return replace(sample, invalid=np.array(invalid))
 
     def _drawn(
-        self, streams: Streams, replications: range, sources: Sequence[Sequence[Cases]]
+        self, streams: Streams, replications: range, sources: Iterable[Sequence[Cases]]
     ) -> Sample:
         shape = len(replications), sum(self.sizes)
         rows = Rows(np.empty((*shape, len(self.variables))), np.empty(shape, np.int32))
+        rows.group[:] = np.repeat(np.arange(len(self.sizes)), self.sizes)
         for values, group, replication, own in zip(*rows, replications, sources, strict=True):
             self._fill(values, group, streams.rng("cases", replication), own)
         groups = range(len(self.groups))
@@ -121,12 +132,13 @@ class RealisticGenerator(SemGenerator):
         sizes: Any = self.sizes
         if self.random_sizes:
             sizes = rng.multinomial(len(values), np.divide(sizes, len(values)))
+            group[:] = np.repeat(np.arange(len(sizes)), sizes)
         # All cases come first, so that common random numbers give the same ones at every rate.
         each = zip(self.members, sources, sizes, strict=True)
         drawn = [member.selected(source, rng, size) for member, source, size in each]
         start = 0
-        for g, (member, complete) in enumerate(zip(self.members, drawn, strict=True)):
+        for member, complete in zip(self.members, drawn, strict=True):
             part = slice(start, start := start + len(complete))
-            values[part], group[part] = complete[:, : values.shape[1]], g
+            values[part] = complete[:, : values.shape[1]]
             for mechanism in member.mechanisms:
                 np.putmask(values[part], mechanism.lost(member.cases, complete, rng), np.nan)

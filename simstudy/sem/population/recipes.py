@@ -36,11 +36,15 @@ def recipes(
         weights = weights @ np.array([mixing for mixing, _ in found])
         transforms = [_transforms(generators) for _, generators in found]
         roots = np.broadcast_to(np.eye(len(sources)), roots.shape)
-    latent = (0, 0), (0, len(names) - p)
-    thresholds, guessing = (array[:, group] for array in populations.items)
-    thresholds = np.pad(thresholds, (*latent, (0, 0)), constant_values=inf)
+    cuts, guessing = (array[:, group] for array in populations.items)
+    thresholds = np.full((len(cuts), len(names), cuts.shape[-1]), inf)
+    thresholds[:, :p] = cuts
     arrays = (np.require(array, float, ["C", "W"]) for array in (roots, weights, means, thresholds))
-    chances = (own.copy() if own.any() else np.empty(0) for own in guessing)
+    nobody = np.empty(0)
+    chances = (
+        own if is_any else nobody
+        for own, is_any in zip(guessing.copy(), guessing.any(axis=1), strict=True)
+    )
     return [
         Recipe(root=root, weights=w, means=m, thresholds=t, guessing=c, **own)
         for root, w, m, t, c, own in zip(*arrays, chances, transforms, strict=True)
@@ -78,8 +82,10 @@ def _roots(correlations: np.ndarray, shapes: Sequence[Shape], names: Sequence[st
     """L, where L L' holds the normal variables' correlations."""
     ties = [shape.tie if isinstance(shape.margin, Steps) else "" for shape in shapes]
     leader = np.array([ties.index(tie) if tie else i for i, tie in enumerate(ties)])
-    is_tied = (leader[:, None] == leader) & ~np.eye(len(ties), dtype=bool)
-    normal = copula.normal_correlations(np.where(is_tied, 0, correlations), shapes, names)
+    if any(ties):  # they are given their leader's row, and so its normal variable
+        is_tied = (leader[:, None] == leader) & ~np.eye(len(ties), dtype=bool)
+        correlations = np.where(is_tied, 0, correlations)
+    normal = copula.normal_correlations(correlations, shapes, names)
     try:
         # The ridge admits a latent variable that an indicator measures without error.
         return np.linalg.cholesky(normal + 1e-12 * np.eye(len(shapes)))[:, leader]

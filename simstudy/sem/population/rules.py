@@ -127,7 +127,7 @@ class Misfit(Rule):
 
     rmsea: Setting
     df: Setting | None = None
-    seed: Setting = 1
+    seed: Setting = 1.0
 
 
 class Selection(Rule):
