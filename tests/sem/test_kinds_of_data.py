@@ -275,7 +275,18 @@ def test_pearson_distributions_have_their_moments_by_quadrature(skewness, spare)
 
 
 @pytest.mark.parametrize(
-    "moments", [(2, 6), (0, 6), (0, -1.2), (0, 1e-9), (2, 7), (1, 20), (-3.464102, 42), (1e-9, 0)]
+    "moments",
+    [
+        (2, 6),
+        (0, 6),
+        (0, -1.2),
+        (0, 1e-9),
+        (2, 7),
+        (1, 20),
+        (-3.464102, 42),
+        (1e-9, 0),
+        (1, -0.21875),
+    ],
 )
 def test_pearson_distributions_have_their_moments_between_types(moments):
     assert_pearson_moments(*moments)

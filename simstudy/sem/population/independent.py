@@ -10,7 +10,14 @@ from math import copysign, sqrt
 import numpy as np
 
 from simstudy.core.errors import InputError
-from simstudy.sem.population.margins import NORMAL, Margin, Shape, quantiles, standard_quantiles
+from simstudy.sem.population.margins import (
+    NORMAL,
+    Margin,
+    Shape,
+    has_unit_variance,
+    quantiles,
+    standard_quantiles,
+)
 
 
 def generators(
@@ -28,13 +35,14 @@ def generators(
     kurtosis = np.linalg.solve(mixing[:p, :p] ** 4, moments[:, 1]).round(9)
     shapes = []
     for name, s, k in zip(names, skewness.tolist(), kurtosis.tolist(), strict=False):
-        if k < s * s - 1.99:
+        margin = Margin(pearson, (s, k)) if s or k else None
+        if margin and (k < s * s - 1.99 or not has_unit_variance(margin)):
             raise InputError(
                 f"independent generators cannot give these shapes: that of '{name}' would need "
-                f"skewness {s:.3g} and excess kurtosis {k:.3g}, but kurtosis must exceed "
+                f"skewness {s:.3g} and excess kurtosis {k:.3g}, but kurtosis must clearly exceed "
                 "skewness^2 - 2"
             )
-        shapes.append(Shape(margin=Margin(pearson, (s, k))) if s or k else NORMAL)
+        shapes.append(Shape(margin=margin))
     return mixing, shapes + [NORMAL] * (len(root) - p)
 
 

@@ -124,13 +124,14 @@ def named(text: str, values: Values) -> Margin:
     """The margin that a call such as `rchisq(3)` has in one condition."""
     call = margin_call(text)
     margin = Margin(_named_quantiles, (call.family, call.numbers(values)))
-    if not _has_unit_variance(margin):
+    if not has_unit_variance(margin):
         raise InputError(f"{text} has no variance, or too much of it lies in its farthest tail")
     return margin
 
 
 @lru_cache(maxsize=256)
-def _has_unit_variance(margin: Margin) -> bool:
+def has_unit_variance(margin: Margin) -> bool:
+    """Whether its table holds all but a thousandth of its variance."""
     z = np.linspace(-FARTHEST, FARTHEST, 1801)
     with np.errstate(all="ignore"):
         variance = np.average(interpolated(table(margin, inf), z) ** 2, weights=np.exp(-z * z / 2))
@@ -147,7 +148,10 @@ def table(margin: Margin | Steps, df: float) -> np.ndarray:
     if isinstance(margin, Steps):
         return np.pad(np.array(margin.values, float), (0, TABLE - len(margin.values)))
     u = (np.arange(TABLE) / HALF - 1).clip(-1 + 0.5 / HALF, 1 - 0.5 / HALF)
-    return margin.at(SCALE * u / (1 - abs(u)), df)
+    knots = margin.at(SCALE * u / (1 - abs(u)), df)
+    # SciPy's beta quantiles can fail at probabilities below 1e-16. Their neighbours stand in.
+    found = np.flatnonzero(np.isfinite(knots))
+    return np.interp(np.arange(TABLE), found, knots[found]) if len(found) else knots
 
 
 def interpolated(knots: np.ndarray, t: np.ndarray) -> np.ndarray:

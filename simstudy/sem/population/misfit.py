@@ -134,8 +134,8 @@ def _error(tangents: _Tangents, target: _Target) -> np.ndarray:
     if excess(largest) > 0:
         error = direction * float(brentq(excess, 0, largest, xtol=1e-15))
         if np.linalg.eigvalsh(tangents.hessian(error))[0] > 0:
-            error = tangents.root @ error @ tangents.root.T
-            return (error + error.T) / 2
+            coloured: np.ndarray = tangents.root @ error @ tangents.root.T
+            return (coloured + coloured.T) / 2
     raise InputError(
         f"at an RMSEA of {target.rmsea:g}, other parameters would fit better than the "
         "population's; lower it, or try another `seed`"

@@ -40,11 +40,7 @@ def recipes(
     thresholds = np.full((len(cuts), len(names), cuts.shape[-1]), inf)
     thresholds[:, :p] = cuts
     arrays = (np.require(array, float, ["C", "W"]) for array in (roots, weights, means, thresholds))
-    nobody = np.empty(0)
-    chances = (
-        own if is_any else nobody
-        for own, is_any in zip(guessing.copy(), guessing.any(axis=1), strict=True)
-    )
+    chances = (own.copy() if np.count_nonzero(own) else np.empty(0) for own in guessing)
     return [
         Recipe(root=root, weights=w, means=m, thresholds=t, guessing=c, **own)
         for root, w, m, t, c, own in zip(*arrays, chances, transforms, strict=True)

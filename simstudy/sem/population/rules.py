@@ -167,7 +167,9 @@ class Missing(Rule):
             raise InputError("`score` and `strength` (from -1 to 1) go together")
         if self.waves and self.variables:
             raise InputError("give either `variables` or `waves`")
-        if isinstance(self.rate, tuple) and not len(self.rate) + 1 == len(self.waves) > 1:
+        if isinstance(self.rate, tuple) and (
+            not self.waves or len(self.rate) != len(self.waves) - 1
+        ):
             raise InputError("give one `rate`, or one for each of the `waves` after the first")
         return self
 
