@@ -122,7 +122,8 @@ def _error(tangents: _Tangents, target: _Target) -> np.ndarray:
 
     if not tangents.df:
         raise InputError("the population's model has no degrees of freedom, so it fits any data")
-    noise = Streams(target.seed).rng("misfit", 0).standard_normal(tangents.root.shape)
+    p = len(tangents.root)
+    noise = Streams(target.seed).rng("misfit", 0).standard_normal((p, p))
     direction = tangents.residual(noise + noise.T)
     sizes = np.linalg.eigvalsh(direction)
     wanted = target.rmsea**2 * (target.df or tangents.df)
@@ -134,7 +135,7 @@ def _error(tangents: _Tangents, target: _Target) -> np.ndarray:
     if excess(largest) > 0:
         error = direction * float(brentq(excess, 0, largest, xtol=1e-15))
         if np.linalg.eigvalsh(tangents.hessian(error))[0] > 0:
-            coloured: np.ndarray = tangents.root @ error @ tangents.root.T
+            coloured = tangents.root @ error @ tangents.root.T
             return (coloured + coloured.T) / 2
     raise InputError(
         f"at an RMSEA of {target.rmsea:g}, other parameters would fit better than the "
