@@ -71,7 +71,8 @@ def release() -> None:
         raise InputError(
             f"{shared[path]}: two workers use the file {path} at once, and would get each other's "
             "results. None of those are stored. Give each call its own folder, with "
-            "tempfile.TemporaryDirectory(), or run with --workers 1 and one shard at a time"
+            "tempfile.TemporaryDirectory() or R's tempfile(), or run with --workers 1 and one "
+            "shard at a time"
         )
 
 

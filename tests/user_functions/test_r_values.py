@@ -8,6 +8,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from r_support import needs_r
 from simstudy import Design, Status
+from simstudy.design.design import draw
+from simstudy.design.study import prepare
 from simstudy.execution.simulate import simulate
 from simstudy.user_functions import watching
 from simstudy.user_functions.r import RFunction
@@ -17,6 +19,8 @@ pytestmark = needs_r
 SCRIPT = """
 generate <- function() 1
 returns <- function(x, code) eval(str2lang(code))
+make <- function(code) eval(str2lang(code))
+is_same <- function(x, code) isTRUE(all.equal(x, make(code)))
 echo <- function(value) list(value = value, shape = dim(value), missing = sum(is.na(value)))
 fit <- lm(y ~ x, list(x = c(-1, 0, 1), y = c(0, 3, 3)))
 """
@@ -109,6 +113,26 @@ def test_flags_give_the_status(folder, code, status):
 def test_what_cannot_be_read_is_an_error_with_its_cause(folder, code, message):
     found = result(folder, code)
     assert found.status[0] == Status.ERROR and message in found.errors[0]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "fit",
+        "new.env()",
+        "methods::getClass('numeric')",
+        "list(1, a = sum, a = NULL, 2i, as.raw(1), quote(b), formals(lm), ts(1:3), table(1, 2))",
+        "list(data.frame(), data.frame(row.names = 1:2), array(0, 1:3), matrix(list(1, 'a')))",
+        "data.frame(a = addNA(c(1, NA)), b = as.Date('2000-01-01'), c = I(list(x = 1, y = 1:2)))",
+        "within(data.frame(a = 1:2), {b <- data.frame(c = 3:4); d <- diag(2)})",
+    ],
+)
+def test_any_object_reaches_an_r_method_and_can_be_shown(folder, code):
+    parts = {"population": "mine.R:make", "methods": {"m": "mine.R:is_same"}}
+    design = Design(seed=1, replications=1, factors={"code": code}, source=folder / "d", **parts)
+    [condition] = prepare(design).conditions
+    assert simulate(design, condition, range(1))["m"].estimate.tolist() == [[1]]
+    assert len(draw(design, condition, range(1)).frame(0))
 
 
 def echoed(folder, value):

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.user_functions.r.serialization import Vector
-from simstudy.user_functions.r.values import as_array, dimnames, is_data_frame
+from simstudy.user_functions.r.values import as_array, dimnames, is_data_frame, is_factor
 from simstudy.user_functions.returned import MISSPELT, QUANTITIES
 
 _EXPECTED = "an R method returns a named list, such as list(estimate = b, se = s)"
@@ -72,7 +72,8 @@ def _items(vector: Vector) -> list[Any]:
     if isinstance(vector.items, list):
         return vector.items
     numbers = [*map(float, vector.items.tolist())]
-    if levels := vector.get("levels"):
+    if is_factor(vector):
+        levels = vector.get("levels")
         return [None if math.isnan(code) else levels[int(code) - 1] for code in numbers]
     return numbers
 

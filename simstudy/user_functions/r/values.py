@@ -1,7 +1,8 @@
 """Data sets and options, from Python to R and back."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import PurePath
@@ -129,17 +130,18 @@ def to_python(vector: Vector | None) -> Any:
 
     if vector is None:
         return None
-    if levels := vector.get("levels"):
-        if all(_WHOLE.fullmatch(str(level)) for level in levels):  # such as an item's scores
+    if is_factor(vector):
+        levels: list[Any] = ["NA" if level is None else level for level in vector.get("levels")]
+        if all(map(_WHOLE.fullmatch, levels)):  # such as an item's scores
             levels = [*map(int, levels)]
         codes = np.nan_to_num(vector.items).astype(int) - 1
-        return pd.Categorical.from_codes(codes, levels, "ordered" in (vector.get("class") or ()))
+        return pd.Categorical.from_codes(codes, levels, "ordered" in vector.get("class"))
     if is_data_frame(vector):
         return pd.DataFrame(dict(_columns(vector)))
     if vector.is_list:
-        items = [_single(to_python(item)) for item in vector.items]
         names = vector.get("names")
-        return dict(zip(names, items, strict=True)) if names else items
+        is_named = names and all(names) and len({*names}) == len(names)
+        return dict(zip(names, _items(vector), strict=True)) if is_named else _items(vector)
     array = as_array(vector)
     if array.ndim == 2 and (names := dimnames(vector)[1]):
         frame = pd.DataFrame(array, columns=names)
@@ -148,23 +150,24 @@ def to_python(vector: Vector | None) -> Any:
     return array
 
 
-def _single(item: Any) -> Any:
+def _items(listed: Vector) -> list[Any]:
     """In a list, a vector of length 1 is a single value."""
-    return item.item() if isinstance(item, np.ndarray) and item.shape == (1,) else item
+    items = map(to_python, listed.items)
+    return [i.item() if isinstance(i, np.ndarray) and i.shape == (1,) else i for i in items]
 
 
-def _columns(frame: Vector) -> list[tuple[str, Any]]:
-    """A column that is a matrix, as `scale` and `%*%` return, is taken apart as R prints it."""
-    columns = []
-    for name, column in zip(frame.get("names"), frame.items, strict=True):
-        if column.get("dim") is None:
-            columns.append((name, to_python(column)))
-            continue
-        parts = as_array(column).reshape(column.get("dim")[0], -1).T
-        labels = dimnames(column)[-1] or range(1, len(parts) + 1)
-        names = [name] if len(parts) == 1 else [f"{name}.{label}" for label in labels]
-        columns += zip(names, parts, strict=True)
-    return columns
+def _columns(frame: Vector) -> Iterator[tuple[str, Any]]:
+    """A column that is a table or a matrix, as `scale` returns, is taken apart as R prints it."""
+    for name, column in zip(frame.get("names") or (), frame.items, strict=False):
+        if is_data_frame(column):
+            yield from ((f"{name}.{inner}", part) for inner, part in _columns(column))
+        elif (shape := column.get("dim")) is None:
+            yield name, _items(column) if column.is_list else to_python(column)
+        else:
+            parts = as_array(column).reshape(shape[0], math.prod(shape[1:])).T
+            labels = dimnames(column)[-1] or range(1, len(parts) + 1)
+            names = [name] if len(parts) == 1 else [f"{name}.{label}" for label in labels]
+            yield from zip(names, parts, strict=False)
 
 
 def as_array(vector: Vector) -> np.ndarray:
@@ -182,4 +185,8 @@ def dimnames(vector: Vector) -> list[list[str] | None]:
 
 
 def is_data_frame(vector: Vector) -> bool:
-    return "row.names" in vector.attributes
+    return vector.is_list and "data.frame" in (vector.get("class") or ())
+
+
+def is_factor(vector: Vector) -> bool:
+    return "factor" in (vector.get("class") or ())
