@@ -4,7 +4,7 @@ A maximum counts only if a finer grid confirms it. Otherwise the search goes on 
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,8 @@ from simstudy.sem.mml.reduction import Form, Reduction
 STEEPEST = 25.0
 """A slope diverges above this many logits per standard deviation: a loading of .997."""
 
-_TOLERANCE = 1e-6  # for g' H^-1 g: within 0.001 standard errors before the last step
+_TOLERANCE = 1e-3  # for g' H^-1 g: within 0.03 standard errors, two steps before the end
+_TOLERANCE_AT_WALL = 1e-6  # where steps converge only linearly
 _NEAR = 0.05
 _LAST_CHANGE = 0.01  # in a reduced parameter; one that drifts off has no gradient either
 _GRID_STEP = 0.003  # how far the finer grid may move the estimates, in standard errors
@@ -106,7 +107,9 @@ class _Search:
         found = integrate(items, self.patterns.of(live), at.reduced, out.grids[live])
         value = found.value.sum(axis=1)
         accepted = value <= self.best[live] + 1e-9 + 1e-11 * np.abs(value)
-        gradient, hessian, excess = self._derivatives(live, at, found)
+        is_near = self.is_near[live, None, None]
+        multipliers = np.where(is_near, found.gradient, self.multipliers[live])
+        gradient, hessian = self._derivatives(live, at, found, multipliers)
         step, decrement, is_damped = self._descent(at, found, gradient, hessian, accepted)
 
         moves, moved = at.change(step), live[accepted]
@@ -119,7 +122,8 @@ class _Search:
         self.length[live] = np.where(accepted, np.minimum(1, 1 / change), self.length[live] / 2)
 
         diverged = accepted & diverges(items, at.reduced)
-        settled = accepted & (decrement < _TOLERANCE) & (change < _LAST_CHANGE)
+        tolerance = np.where(self.at_wall[live], _TOLERANCE_AT_WALL, _TOLERANCE)
+        settled = accepted & (decrement < tolerance) & (change < _LAST_CHANGE)
         stuck = ~(self.length[live] >= SHORTEST_STEP)
         needed = self._needed_grids(live, at, found, decrement)
         regrids = accepted & ~diverged & (needed != out.grids[live]).any(axis=1)
@@ -130,32 +134,25 @@ class _Search:
         out.status[live[settled & is_damped]] = Status.SINGULAR
         ended = diverged | settled | (stuck & ~regrids)
         if (done := settled & ~is_damped).any():
-            exact = (hessian - at.curvature(excess))[done]
-            ended[done] = self._confirm(live[done], (value - decrement / 2)[done], exact)
+            ended[done] = self._confirm(live[done], (value - decrement / 2)[done])
         return live[~ended]
 
     def _derivatives(
-        self, live: np.ndarray, at: Reduction, found: Likelihood
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The gradient and Hessian for the next step, and the multipliers less the true ones.
+        self, reps: np.ndarray, at: Reduction, found: Likelihood, multipliers: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the Hessian by slot, which is exact if `multipliers` is the gradient.
 
         Far from the maximum, the exact Hessian bends with every product of a loading and a standard
         deviation. The gradient that the last step should have left avoids that, as in sequential
         quadratic programming, and saves half of the steps.
         """
-        multipliers = np.where(
-            self.is_near[live, None, None], found.gradient, self.multipliers[live]
-        )
+        gradient = at.gradient(found.gradient)
         hessian = at.information(found.information) + at.curvature(multipliers)
-        pull, stiffness = self._barrier(live, at, found)
-        return at.gradient(found.gradient) + pull, hessian + stiffness, multipliers - found.gradient
-
-    def _barrier(self, reps: np.ndarray, at: Reduction, found: Likelihood) -> tuple[Any, Any]:
-        """Its terms for the gradient and the Hessian, which are 0 until a step has met the wall."""
-        if not (at_wall := self.at_wall[reps, None, None]).any():
-            return 0.0, 0.0
-        first, second = at.barrier(found.gradient)
-        return np.where(at_wall, first, 0), np.where(at_wall[..., None], second, 0)
+        if (at_wall := self.at_wall[reps]).any():
+            first, second = at.barrier(found.gradient)
+            gradient[at_wall] += first[at_wall]
+            hessian[at_wall] += second[at_wall]
+        return gradient, hessian
 
     def _needed_grids(
         self, live: np.ndarray, at: Reduction, found: Likelihood, decrement: np.ndarray
@@ -212,11 +209,11 @@ class _Search:
         """Evaluate the same points again on these grids."""
         self.out.grids[reps], self.best[reps], self.length[reps] = grids, np.inf, 0
 
-    def _confirm(self, reps: np.ndarray, value: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-        """Take the last step. Finish those that a finer grid confirms, and tell which they are."""
+    def _confirm(self, reps: np.ndarray, value: np.ndarray) -> np.ndarray:
+        """Take the last step on a finer grid. Finish those that it confirms, and tell which."""
         out, at, finer = self.out, self._trial(reps), self.out.grids[reps] + FINER
-        found = integrate(self.form.items, self.patterns.of(reps), at.reduced, finer, False)
-        gradient = at.gradient(found.gradient) + self._barrier(reps, at, found)[0]
+        found = integrate(self.form.items, self.patterns.of(reps), at.reduced, finer)
+        gradient, hessian = self._derivatives(reps, at, found, found.gradient)
         answer, precise = self.form.newton(gradient, hessian), found.value.sum(axis=1)
         out.theta[reps], self.step[reps] = at.theta, np.nan_to_num(answer.step)
         out.theta[reps] = self._trial(reps).theta
