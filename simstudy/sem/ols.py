@@ -17,12 +17,14 @@ from simstudy.core.sample import Rows, Sample
 from simstudy.core.settings import Names
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import free_parameters
+from simstudy.sem.quantities import plan
 from simstudy.sem.sam.measurement import Measured, Scores, check_measurement, measure, worst
 from simstudy.sem.sam.parts import parts_of
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
 from simstudy.sem.tsls import STANDARD_ERRORS, LeastSquares, SolvedSystem, solve_system
+from simstudy.sem.tsls.covariances import summed
 from simstudy.sem.tsls.equations import Equation, Term, add_form, check_separate, used_variables
 from simstudy.sem.tsls.index import System, system_of
 
@@ -87,7 +89,8 @@ class OLS(LeastSquares):
 
     def defined(self, table: ParameterTable) -> tuple[str, ...]:
         own = {free for e in self.regressions(table).equations for free in e.parameters}
-        return tuple(name for name in table.defined if own >= {*free_parameters(table, (name,))})
+        plain = [name for name in table.defined if not plan(table, (name,)).variances]
+        return tuple(name for name in plain if own >= {*free_parameters(table, (name,))})
 
     def check(self, table: ParameterTable) -> None:
         wanted = self.wanted(table, self.names_needed(table))
@@ -131,10 +134,10 @@ class OLS(LeastSquares):
         if self.se != "pooled":
             return solved
         n = scored.moments(scored.variables).counts.sum(axis=1, keepdims=True)
-        df = n - [len(system.equations[each.equation].terms) for each in system.wanted.values()]
+        df = n - [len(equation.terms) for equation in system.equations]
         with np.errstate(all="ignore"):
-            scale = np.sqrt(n / np.where(df > 0, df, np.nan))
-        covariance = sum(solved.parts.swapaxes(0, 1)) * scale[:, None] * scale[:, :, None]
+            scale = np.sqrt(n / np.where(df > 0, df, np.nan))[:, list(solved.homes)]
+        covariance = summed(solved.parts) * scale[:, None] * scale[:, :, None]
         return replace(solved, parts=covariance[:, None], part_df=df[:, None])
 
     def heading(self) -> str:

@@ -1,6 +1,7 @@
 """2SLS with instruments from outside the model, with many instruments, and with many groups."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,8 @@ from scipy import linalg
 
 import simstudy
 from sem_cases import sample_of
-from simstudy import TSLS, Design, InputError
+from simstudy import OLS, TSLS, Design, InputError, Sample
+from simstudy.core.sample import Rows
 from support import DATA, assert_close
 
 ROWS = pd.read_csv(DATA / "sem_sam/data.csv")
@@ -134,9 +136,25 @@ def test_own_and_shared_coefficients_with_many_and_few_instruments_follow_the_fo
     at = [solved.wanted.index(f) for f in free]
     assert_close(solved.theta[0, free], b, rtol=1e-8)
     assert_close(solved.parts[0].sum(axis=0)[np.ix_(at, at)], covariance, atol=1e-10)
+    assert_close(solved.parts.sum(axis=1)[0][np.ix_(at, at)], covariance, atol=1e-10)
     se = solved.estimates([table.free_names[f] for f in free]).se[0]
     assert_close(se**2, covariance.diagonal(), rtol=1e-8)
     assert_close(np.ravel(solved.tests["j"][:2]), j, rtol=1e-8)
+
+
+def test_a_batch_of_many_groups_matches_single_fits_to_the_bit():
+    model = "f =~ x1 + x2 + x3 + x4 + x5; x1 ~ 0*1; f ~ NA*1; y ~ f"
+    rows = Rows(
+        ROWS.drop(columns="G").to_numpy().reshape(3, 200, -1), np.tile(np.arange(10), (3, 20))
+    )
+    sample = Sample(tuple(ROWS)[1:], tuple("abcdefghij"), range(3), make_rows=lambda: rows)
+    for kind, se in product((TSLS, OLS), ("groupwise", "pooled", "hc0")):
+        method = kind(model=model, equal="loadings", se=se, wald={"both": ["y~f", "y~f.g3"]})
+        batch = method(sample)
+        assert np.isfinite(batch.se).all()
+        for r, single in enumerate(map(method, sample.split(1))):
+            for key, column in single.columns().items():
+                np.testing.assert_array_equal(column[0], batch.columns()[key][r])
 
 
 def test_only_collinear_instruments_are_singular():

@@ -41,7 +41,7 @@ class SAM(SemMethod):
 
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
         k, m = len(free_parameters(table, tuple(names))), len(table.layout.names)
-        return table.size**2 + table.groups * (8 * m**2 + k * m) + 4 * k * m**2
+        return (table.size + k) ** 2 + 8 * (table.groups * m**2 + len(table.positions) ** 2)
 
     @np.errstate(all="ignore")
     def solve(self, sample: Sample, names: Sequence[str]) -> Solved:

@@ -1,12 +1,8 @@
 """The covariances of both steps' estimates, by the delta method from the sample's moments.
 
-To first order, an estimate's error is the sum over groups of tr(A dS) + a'dm, where dS and dm are
-the errors of the sample's covariances and means. For normal data with covariances Sigma,
-
-    Cov(first, second) = the sum over groups of [ 2 tr(A1 Sigma A2 Sigma) + a1' Sigma a2 ] / n
-
-A and a are found backwards: through the structural fit to the factors' moments, from those to the
-sample's and to the measurement parameters, and through the blocks' fits.
+To first order, an ML fit's error is its inverse information times its score. The structural score
+also moves with the measurement's parameters, and so with the blocks' scores. Every estimate's
+error is therefore a combination of the parts' scores, whose covariances are those of normal data.
 """
 
 from typing import NamedTuple
@@ -19,11 +15,24 @@ from simstudy.sem.sam.parts import Parts
 from simstudy.sem.table import ParameterTable
 
 
-class Slopes(NamedTuple):
-    """Some estimates' derivatives by one group's moments."""
+class Directions(NamedTuple):
+    """Vectors (reps, variables, entries) for one group's free entries of A and S.
 
-    covariances: np.ndarray  # A, (reps, estimates, p, p) and symmetric
-    means: np.ndarray  # a, (reps, estimates, p)
+    As derivatives, an entry moves the covariances by u v' + v u' and the means by w. As scores,
+    it has n (u' dS v + w' dm), where dS and dm are the errors of the sample's moments.
+    """
+
+    u: np.ndarray
+    v: np.ndarray
+    w: np.ndarray
+
+    def times(self, left: np.ndarray) -> "Directions":
+        return Directions(*(left @ vectors for vectors in self))
+
+    def paired(self, moves: "Directions") -> np.ndarray:
+        """(reps, entries, their entries): how much these scores, over n, change with `moves`."""
+        u, v, w = (vectors.mT for vectors in self)
+        return (u @ moves.u) * (v @ moves.v) + (u @ moves.v) * (v @ moves.u) + w @ moves.w
 
 
 def two_step_covariance(
@@ -34,86 +43,63 @@ def two_step_covariance(
     `joint` is what the measurement implies with the factors' estimated moments.
     """
     table, weights = parts.measurement, measured.scores.weights
-    p, counts = len(table.layout.observed), structure.moments.counts
-    step = _step(structure, jacobian)
-    latent = [_structural_slopes(structure, step, g) for g in range(table.groups)]
+    p, counts = len(table.layout.observed), structure.moments.counts[..., None, None]
+    last = _by_score(structure, jacobian)
+    latent = [_structural_scores(structure, g) for g in range(table.groups)]
     jacobian = jacobian.copy()
-    for g, slopes in enumerate(latent):
-        by_entry = _measurement_slopes(table, joint, g, weights[:, g], slopes)
-        for entry in np.flatnonzero(table.free[g] >= 0):
-            jacobian[..., table.free[g, entry]] += by_entry[..., entry]
-    steps = [_step(fit, jacobian) for fit in measured.fits]
+    for g, scores in enumerate(latent):
+        # The factors' moments are W (S - Theta) W' and W (m - nu), with W Lambda = I. So they fall
+        # by as much as an entry raises the moments that the model implies for W x.
+        slopes = scores.paired(_derivatives(table, joint, g).times(weights[:, g]))
+        falls = counts[:, g] * last.take(_free(structure.part.table, g), -1) @ slopes
+        for entry, free in enumerate(_free(table, g)):
+            jacobian[..., free] -= falls[..., entry]
 
+    fits = *measured.fits, structure
+    by_score = [*(_by_score(fit, jacobian) for fit in measured.fits), last]
     total = np.zeros((*jacobian.shape[:2], jacobian.shape[1]))
-    for g, slopes in enumerate(latent):
-        w = weights[:, g, None]
-        by_covariances, by_means = w.mT @ slopes.covariances @ w, slopes.means @ w[:, 0]
-        for fit, step in zip(measured.fits, steps, strict=True):
-            at = np.array([table.layout.index[name] for name in fit.part.table.layout.observed])
-            own = _ml_slopes(fit, step, g)
-            by_covariances[..., at[:, None], at] += own.covariances
-            by_means[..., at] += own.means
-        sigma = joint.covariances[:, g, :p, :p]
-        total += _normal(Slopes(by_covariances, by_means), sigma) / counts[:, g, None, None]
+    for g in range(table.groups):
+        each = [_block_scores(fit, g, table.layout.observed) for fit in measured.fits]
+        each.append(latent[g].times(weights[:, g].mT))
+        scores = Directions(*(np.concatenate(vectors, -1) for vectors in zip(*each, strict=True)))
+        covariances = counts[:, g] * scores.paired(scores.times(joint.covariances[:, g, :p, :p]))
+        own = [a.take(_free(fit.part.table, g), -1) for a, fit in zip(by_score, fits, strict=True)]
+        multiples = np.concatenate(own, -1)
+        total += multiples @ covariances @ multiples.mT
     return total
 
 
-def _normal(slopes: Slopes, sigma: np.ndarray) -> np.ndarray:
-    """2 tr(A1 Sigma A2 Sigma) + a1' Sigma a2, for each pair of estimates."""
-    product = slopes.covariances @ sigma[:, None]
-    flat = (*product.shape[:2], -1)
-    traces = product.reshape(flat) @ product.mT.reshape(flat).mT
-    return 2 * traces + slopes.means @ sigma @ slopes.means.mT
+def _free(table: ParameterTable, g: int) -> np.ndarray:
+    """The parameter of each of a group's free entries."""
+    return table.free[g, table.free[g] >= 0]
 
 
-def _step(fit: PartFit, jacobian: np.ndarray) -> np.ndarray:
-    """J I^-1, (reps, estimates, the part's parameters): how estimates move with its score."""
+def _by_score(fit: PartFit, jacobian: np.ndarray) -> np.ndarray:
+    """J I^-1, (reps, wanted, the part's parameters): how the estimates move with its score."""
     return jacobian.take(fit.part.places, -1) @ fit.covariance.take(fit.part.own, 1)
 
 
-def _directions(
-    table: ParameterTable, implied: Implied, g: int, left: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """An entry moves the covariances of `left` x by u v' + v u', and its means by m u.
-
-    u and v are (reps, 1, rows of left, entries), and m is (reps, 1, entries).
-    """
-    (is_path, row, column), p = table.positions.T, len(table.layout.observed)
-    t, c = (left @ matrices[:, g, :p] for matrices in implied)
-    v = np.where(is_path, c.take(column, -1), t.take(column, -1)) / np.where(row == column, 2, 1)
-    m = is_path * implied.means[:, g].take(column, -1)
-    return t.take(row, -1)[:, None], v[:, None], m[:, None]
+def _derivatives(table: ParameterTable, implied: Implied, g: int) -> Directions:
+    """Those of the observed variables' moments, as in `sem.index.Derivatives`."""
+    is_path, row, column = table.positions[table.free[g] >= 0].T
+    t, c = (matrices[:, g, : len(table.layout.observed)] for matrices in implied)
+    u, v = t.take(row, -1), np.where(is_path, c.take(column, -1), t.take(column, -1))
+    means = is_path * implied.means[:, g].take(column, -1)
+    return Directions(u, v / np.where(row == column, 2, 1), u * means[:, None])
 
 
-def _ml_slopes(fit: PartFit, step: np.ndarray, g: int) -> Slopes:
-    """An entry's score is n [tr(K dSigma K S) / 2 + dmu' K m] and a constant, for K = Sigma^-1."""
+def _block_scores(fit: PartFit, g: int, observed: tuple[str, ...]) -> Directions:
+    """A score's vectors are Sigma^-1 times the derivative's, here among all `observed`."""
     table = fit.part.table
-    u, v, m = _directions(table, fit.implied, g, fit.precision[:, g])
-    moves = step.take(table.free[g], -1) * (table.free[g] >= 0)
-    moves *= fit.moments.counts[:, g, None, None]
-    half = (u * moves[:, :, None]) @ v.mT
-    return Slopes((half + half.mT) / 2, (moves * m) @ u[:, 0].mT)
+    placed = 1.0 * np.equal.outer(observed, table.layout.observed)
+    return _derivatives(table, fit.implied, g).times(placed @ fit.precision[:, g])
 
 
-def _structural_slopes(fit: PartFit, step: np.ndarray, g: int) -> Slopes:
-    """The structure may not fit, so its S counts as S + d d' with d the means' misfit.
+def _structural_scores(fit: PartFit, g: int) -> Directions:
+    """The structure may not fit, so its S counts as S + d d', with d the means' misfit.
 
-    With the observed information in `step`, these derivatives are then exact.
+    With the observed information, its estimates' derivatives are then exact.
     """
-    slopes, means = _ml_slopes(fit, step, g), fit.moments.means[:, g]
-    misfit = means - fit.implied.means[:, g, : means.shape[-1]]
-    pull = 2 * (slopes.covariances @ misfit[:, None, :, None])[..., 0]
-    return Slopes(slopes.covariances, slopes.means + pull)
-
-
-def _measurement_slopes(
-    table: ParameterTable, joint: Implied, g: int, weights: np.ndarray, latent: Slopes
-) -> np.ndarray:
-    """(reps, estimates, entries): the derivatives by the measurement's entries, at a fixed sample.
-
-    The factors' moments are W (S - Theta) W' and W (m - nu), with W Lambda = I. So they move by as
-    much as an entry moves the implied moments of the scores, but the other way.
-    """
-    u, v, m = _directions(table, joint, g, weights)
-    by_covariances = 2 * (u * (latent.covariances @ v)).sum(axis=2)
-    return -by_covariances - (latent.means @ u[:, 0]) * m
+    u, v, w = _derivatives(fit.part.table, fit.implied, g).times(fit.precision[:, g])
+    d = (fit.moments.means[:, g] - fit.implied.means[:, g, : u.shape[1]])[:, None]
+    return Directions(u, v, w + u * (d @ v) + v * (d @ u))

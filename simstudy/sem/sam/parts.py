@@ -100,7 +100,7 @@ def _members(
     links += [members for _, members in joined]
     links += [[p.rhs] for p in measuring if p.op == "=~"]
     links += [{p.lhs, p.rhs, p.free} - {CONSTANT, -1} for p in measuring if p.value != 0]
-    named = {}
+    named: dict[str, frozenset[object]] = {}
     for block in merged(links):
         if block.isdisjoint(factors):
             name = min(member for member in block if isinstance(member, str))

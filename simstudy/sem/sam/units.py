@@ -91,7 +91,7 @@ def units_of(
     scales = {node: table.size + i for i, linked in enumerate(unscaled) for node in linked}
     exogenous -= scales.keys()
     anchors = {_variance(linked[0]): 1.0 for linked in unscaled}
-    conversions = {
+    conversions: dict[int, Polynomial] = {
         p.free: [(1.0, (p.free, scale))] for node, scale in scales.items() for p in loadings[node]
     }
     size, origins = table.size + len(unscaled), {}

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import product
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Status, Test
+from simstudy.core.inference import total
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
+from simstudy.core.solution import Gradient
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import SemMethod, free_parameters, generic_moments
 from simstudy.sem.quantities import plan
@@ -38,8 +41,24 @@ STANDARD_ERRORS = {
 
 @dataclass(frozen=True, kw_only=True)
 class SolvedSystem(Solved):
+    """The last axis of `part_df` runs over the equations, whose coefficients share theirs."""
+
+    homes: tuple[int, ...]  # each wanted coefficient's equation
     equations: tuple[Equation, ...]
     coefficients: np.ndarray  # (reps, coefficients) of all equations, end to end
+
+    def variance(self, gradient: Gradient) -> tuple[np.ndarray, np.ndarray | None]:
+        """Of many groups, only those that have a part in it."""
+        if not (isinstance(self.parts, GroupParts) and gradient):
+            return super().variance(gradient)
+        groups, pairs = self.parts.groups_of(gradient), product(gradient.items(), repeat=2)
+        variances = total(x * y * self.parts[:, groups, a, b].T for (a, x), (b, y) in pairs)
+        return variances, None if self.part_df is None else self._least_df([gradient], groups)
+
+    def _least_df(self, gradients: Sequence[Gradient], groups: Any = slice(None)) -> np.ndarray:
+        assert self.part_df is not None
+        equations = {self.homes[a] for gradient in gradients for a in gradient}
+        return reduce(np.minimum, (self.part_df[:, groups, j].T for j in equations))
 
 
 class LeastSquares(SemMethod):
@@ -121,7 +140,7 @@ class TSLS(LeastSquares):
 
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
         system = _system(table, self._chosen(), self.wanted(table, names))
-        return table.groups * (len(system.index.wanted) ** 2 + len(system.wanted))
+        return table.groups * (len(system.tables.wanted) ** 2 + len(system.equations))
 
     def heading(self) -> str:
         return f"Two-stage least squares, with {STANDARD_ERRORS[self.se]}"
@@ -156,13 +175,13 @@ def solve_system(table: ParameterTable, system: System, sample: Sample, se: str)
         parts = white(fitted.forms, index.wanted[:, 0], sample.rows(variables))
     if any(each.group != SHARED for each in wanted):
         parts = GroupParts(parts, fitted.gains, wanted)
-    df = fitted.residual_df[:, [each.equation for each in wanted]].mT if se == "groupwise" else None
     singular = (fitted.calibration[:, 2] != 0) | ~np.isfinite(fitted.calibration[:, 1])
     return SolvedSystem(
         *(table, theta[:-1].T, tuple(system.wanted), parts),
         status=np.where(singular, Status.SINGULAR, Status.OK).astype(np.int8),
         tests=_tests(equations, fitted, se == "pooled"),
-        part_df=df,
+        part_df=fitted.residual_df.mT if se == "groupwise" else None,
+        homes=tuple(each.equation for each in wanted),
         equations=equations,
         coefficients=coefficients.T,
     )
@@ -181,7 +200,7 @@ def _identified(table: ParameterTable, chosen: _Instruments) -> tuple[Equation, 
         if any(equation.df < 0 for equation in some):
             return True
         return bool(
-            fit_system(system_of(some, variables, ()).index, moments, True).calibration[0, 2]
+            fit_system(system_of(some, variables, ()).tables, moments, True).calibration[0, 2]
         )
 
     if equations and is_singular(equations):
@@ -218,11 +237,11 @@ def _tests(equations: tuple[Equation, ...], fitted: Fitted, pooled: bool) -> dic
     if not tested:
         return {}
     ones, (mean, half_variance, _) = np.ones(len(fitted.sargan)), fitted.calibration.T
-    total = sum((fitted.sargan[:, j, 0] for j in tested), 0 * ones)
+    j_sum = sum((fitted.sargan[:, j, 0] for j in tested), 0 * ones)
     with np.errstate(all="ignore"):
-        tests = {"j": Test(total * mean / half_variance, mean**2 / half_variance)}
+        tests = {"j": Test(j_sum * mean / half_variance, mean**2 / half_variance)}
     if pooled:
-        tests["j_sum"] = Test(total, sum(e.df for e in equations) * ones)
+        tests["j_sum"] = Test(j_sum, sum(e.df for e in equations) * ones)
     for j, e in tested.items():
         tests[f"sargan_{e.name}"] = Test(fitted.sargan[:, j, 1].copy(), e.df * ones)
     return tests

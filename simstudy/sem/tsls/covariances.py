@@ -1,12 +1,14 @@
 """The coefficients' covariances, group by group, from those of the slots."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from simstudy.core.inference import total
 from simstudy.core.sample import Rows
 from simstudy.kernels.compiling import kernel
 from simstudy.sem.tsls.index import SHARED, Wanted
@@ -16,45 +18,70 @@ class GroupParts(NDArrayOperatorsMixin):
     """Stands for `Solution.parts`, whose size would be cubic in the groups.
 
     A group's own coefficient is its fit with the shared coefficients at 0, less `gains` times
-    those. So `parts[:, :, a, b]` follows from the slots' parts. Any other use makes the array.
+    those. So `parts[:, :, a, b]` and `parts.sum(axis=1)` follow from the slots' parts. Any other
+    use makes the whole array.
     """
 
     def __init__(self, slots: np.ndarray, gains: np.ndarray, wanted: Sequence[Wanted]) -> None:
         """`slots` is (reps, groups, slots, slots), and `gains` (reps, slots, groups, shared)."""
         self.slots, self.gains, self.wanted = slots, gains, wanted
         self.shape = (*slots.shape[:2], len(wanted), len(wanted))
+        self._numbers = np.arange(slots.shape[1])
 
-    def _weights(self, a: int) -> dict[int, np.ndarray]:
+    def groups_of(self, coefficients: Iterable[int]) -> list[int] | slice:
+        """The groups outside which the parts of these coefficients are 0."""
+        wanted = [self.wanted[a] for a in coefficients]
+        if any(each.group == SHARED or each.shared for each in wanted):
+            return slice(None)
+        return sorted({each.group for each in wanted})
+
+    def _weights(self, a: int, groups: list[int] | slice = slice(None)) -> dict[int, np.ndarray]:
         """A coefficient's multiple of each slot, to broadcast against (reps, groups)."""
         _, slot, group, shared = self.wanted[a]
         weights = {s: -self.gains[:, slot, group, i, None] for i, s in enumerate(shared)}
-        return weights | {slot: (np.arange(self.shape[1]) == group) | (group == SHARED)}
+        return weights | {slot: (self._numbers[groups] == group) | (group == SHARED)}
 
     def __getitem__(self, key: Any) -> np.ndarray:
         match key:
-            case (slice() as reps, slice() as groups, int(a), int(b)):
-                entry = np.zeros(self.shape[:2])
-                for s, first in self._weights(a).items():
-                    for t, second in self._weights(b).items():
-                        entry += first * second * self.slots[:, :, s, t]
-                return entry[reps, groups]
+            case (slice() as reps, slice() | list() as groups, int(a), int(b)):
+                terms = product(self._weights(a, groups).items(), self._weights(b, groups).items())
+                return total(x * y * self.slots[:, groups, s, t] for (s, x), (t, y) in terms)[reps]
         return self._whole[key]
 
-    @cached_property
-    def _whole(self) -> np.ndarray:
+    def _sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights W, (reps, groups, slots, wanted), and the slots' parts times W."""
         weights = np.zeros((*self.slots.shape[:3], len(self.wanted)))
         for a in range(len(self.wanted)):
             for slot, weight in self._weights(a).items():
                 weights[:, :, slot, a] = weight
-        return weights.mT @ np.ascontiguousarray(self.slots) @ weights
+        return weights, np.ascontiguousarray(self.slots) @ weights
+
+    def sum(self, axis: int) -> np.ndarray:
+        if axis != 1:
+            return self._whole.sum(axis)
+        left, right = (side.reshape(len(side), -1, side.shape[-1]) for side in self._sides())
+        return left.mT @ right
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        left, right = self._sides()
+        return left.mT @ right
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._whole, dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._whole, name)
+
+
+def summed(parts: Any) -> np.ndarray:
+    """Over the groups, in an order that does not depend on the batch."""
+    return parts.sum(axis=1) if isinstance(parts, GroupParts) else total(parts.swapaxes(0, 1))
 
 
 def white(forms: np.ndarray, equations: np.ndarray, rows: Rows) -> np.ndarray:

@@ -50,7 +50,7 @@ class Wanted(NamedTuple):
 class System(NamedTuple):
     equations: tuple[Equation, ...]
     variables: tuple[str, ...]  # those that the forms combine
-    index: EquationIndex
+    tables: EquationIndex
     places: np.ndarray  # where the fit leaves each of the equations' coefficients
     wanted: dict[int, Wanted]  # by free parameter
 
