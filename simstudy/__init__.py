@@ -20,6 +20,7 @@ _PUBLIC = {
     "ROC": "roc_models.method",
     "OLS": "sem.ols",
     "SAM": "sem.sam",
+    "MML": "sem.mml",
     "Sample": "core.sample",
     "SemMethod": "sem.method",
     "Solved": "sem.solved",

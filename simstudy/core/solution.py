@@ -45,15 +45,20 @@ class Solution(ABC, Generic[T]):
                 found = found + slope * other * self.parts[:, :, a, b].T
         return found
 
+    def variance(self, gradient: Gradient) -> tuple[np.ndarray, np.ndarray | None]:
+        """The parts of one quantity's variance, and their degrees of freedom if they have any."""
+        has_df = self.part_df is not None and bool(gradient)
+        return self.covariance(gradient, gradient), self._least_df([gradient]) if has_df else None
+
     @np.errstate(all="ignore")
     def estimates(self, names: Sequence[str]) -> Estimates:
         """The quantities `names`, with their standard errors."""
         estimate, se, df = np.full((3, len(names), len(self.status)), np.nan)
         for i, (value, gradient) in enumerate(self.quantities(names)):
-            variances = self.covariance(gradient, gradient)
+            variances, part_df = self.variance(gradient)
             estimate[i], se[i] = value, np.sqrt(total(variances))
-            if self.part_df is not None and gradient:
-                df[i] = satterthwaite(variances, self._least_df([gradient]))
+            if part_df is not None:
+                df[i] = satterthwaite(variances, part_df)
         failed = np.flatnonzero(self.status > Status.IMPROPER)
         for array in (estimate.T, se.T, df.T, *(test.statistic for test in self.tests.values())):
             array[failed] = np.nan

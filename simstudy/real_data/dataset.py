@@ -206,7 +206,8 @@ class Dataset:
         rows = self.rows and self.rows._replace(
             values=self.rows.values - shift[self.rows.group // len(self.groups)]
         )
-        return replace(self, moments=moments, rows=rows)
+        levels = tuple(level for level in self.levels if level[0] not in variables)
+        return replace(self, moments=moments, rows=rows, levels=levels)
 
     @cached_property
     def problems(self) -> dict[int, Unfittable]:

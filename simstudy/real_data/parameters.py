@@ -37,7 +37,7 @@ def standardized_by_name(
 def standardized_errors(solved: Solved, names: Sequence[str]) -> np.ndarray:
     """By the delta method. NaN where the fit lacks the covariances that one would need."""
     at = {free: position for position, free in enumerate(solved.wanted)}
-    covariance, errors = solved.parts[0].sum(axis=0), np.full(len(names), np.nan)
+    covariance, errors = solved.parts.sum(axis=1)[0], np.full(len(names), np.nan)
     found = quantities_at(solved.table, solved.theta, [f"std({name})" for name in names])
     for i, (_, gradient) in enumerate(found):
         if gradient.keys() <= at.keys():
@@ -52,7 +52,7 @@ def covariance_of(solved: Solved, names: Sequence[str]) -> pd.DataFrame:
     jacobian = np.zeros((len(names), len(solved.wanted)))
     for row, (_, gradient) in zip(jacobian, solved.quantities(names), strict=True):
         row[list(gradient)] = np.hstack([[], *gradient.values()])
-    return pd.DataFrame(jacobian @ solved.parts[0].sum(axis=0) @ jacobian.T, names, names)
+    return pd.DataFrame(jacobian @ solved.parts.sum(axis=1)[0] @ jacobian.T, names, names)
 
 
 def _section(p: Parameter) -> str:
