@@ -44,8 +44,8 @@ class _Pending(NamedTuple):
     outer: Lanes  # (entries, entries)
 
 
-@subroutine
-def _times(matrix: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+@inlined
+def row_times(matrix: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """out = x @ matrix."""
     for j in range(len(out)):
         out[j] = 0
@@ -58,10 +58,10 @@ def _times(matrix: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
 @subroutine
 def _pull(w: np.ndarray, fitted: np.ndarray, parts: np.ndarray, powers: np.ndarray) -> None:
     """Given r, complete `parts` = (r, its fitted part f, W r, W f), and add to `powers`."""
-    _times(w, parts[0], parts[2])
+    row_times(w, parts[0], parts[2])
     if len(fitted):
-        _times(fitted, parts[0], parts[1])
-        _times(w, parts[1], parts[3])
+        row_times(fitted, parts[0], parts[1])
+        row_times(w, parts[1], parts[3])
     own, other, cross = 0.0, 0.0, 0.0
     for i in range(len(w)):
         own += parts[0, i] * parts[2, i]

@@ -15,6 +15,7 @@ from simstudy.sem.method import generic_point
 from simstudy.sem.ml.data import complete_data
 from simstudy.sem.ml.moment_space import moment_count
 from simstudy.sem.ml.optimum import Likelihood, maximise, search
+from simstudy.sem.ml.patterns import number_cells
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 
@@ -111,7 +112,4 @@ def _patterns(variables: Sequence[str], shape: DataShape) -> int:
         return 1
     if 4 * NUMBER_BYTES * shape.rows * len(variables) > process_limit():
         return 1  # there is no room to count them
-    values, group = shape.sample().rows(variables)
-    missing = np.packbits(np.isnan(values[0]), axis=1)
-    patterns = missing.view(f"V{missing.shape[1]}")[:, 0]
-    return max(len(np.unique(patterns[group[0] == g])) for g in range(shape.groups))
+    return int(number_cells(shape.sample().rows(variables), shape.groups)[1].max())

@@ -19,13 +19,12 @@ from simstudy.sem.ml.data import Data, complete_data
 from simstudy.sem.ml.moment_space import (
     Hessian,
     Root,
-    Where,
+    RowProducts,
     halves,
     information,
     jacobian,
     moment_count,
     pairs,
-    products,
     roots,
     solve_where_used,
 )
@@ -136,20 +135,10 @@ class IncompleteHuberWhite(HuberWhite):
         """A row's saturated scores are c ((K r)(K r)' - K), with its own cell's K."""
         cell, moments = self.data.cell_of_row, moment_count(self.table)
         assert cell is not None
-        k, p = precisions(self.data.cells, self.data.moments.covariances), self.means.shape[-1]
-        i, j = np.tril_indices(p)
-
-        def scores(at: Where, rows: np.ndarray) -> np.ndarray:
-            r, g = at[0][:, None], at[1][:, None]
-            own = k[r, g, cell[r, rows]]
-            deviations = self.rows.values[r, rows] - self.means[r, g]
-            deviations[np.isnan(deviations)] = 0
-            x = products(np.einsum("abij,abj->abi", own, deviations), moments)
-            x[..., : len(i)] -= own.reshape(*rows.shape, -1).take(i * p + j, -1)
-            return x
-
-        group = np.where(cell < 0, -1, self.rows.group)
-        found = roots(group, self.table.groups, moments, scores)
+        s = self.data.moments.covariances
+        k = precisions(self.data.cells, s)
+        scores = RowProducts(self.rows.values, cell, self.means, s[:, :, :0], k, k)
+        found = roots(scores, np.where(cell < 0, -1, self.rows.group), moments)
         return [Root(at, factor * halves(moments)) for at, factor in found]
 
     @cached_property
@@ -236,18 +225,13 @@ class FourthMoments(Correction):
         """From the rows' centred products, less the part that the covariates account for."""
         (n, _, s), moments = self.data.moments, moment_count(self.table)
         fitted = on_covariates(self.table, s)
-        i, j = np.tril_indices(s.shape[-1])
-        centre = (s - s @ fitted if self.table.covariates else s)[..., i, j]
-
-        def deviations(at: Where, rows: np.ndarray) -> np.ndarray:
-            r = self.rows.values[at[0][:, None], rows] - self.means[at][:, None]
-            x = products(r, moments)
-            if self.table.covariates:
-                x -= products(r @ fitted[at], moments)
-            x[..., : len(i)] -= centre[at][:, None]
-            return x
-
-        found = roots(complete_groups(self.rows), self.table.groups, moments, deviations)
+        expected = (s - s @ fitted if self.table.covariates else s)[:, :, None]
+        same, cell = (
+            np.zeros_like(expected) + np.eye(s.shape[-1]),
+            np.zeros(self.rows.group.shape, int),
+        )
+        products = RowProducts(self.rows.values, cell, self.means, fitted, same, expected)
+        found = roots(products, complete_groups(self.rows), moments)
         return [Root(at, factor / n[at][:, None, None]) for at, factor in found]
 
 

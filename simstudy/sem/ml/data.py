@@ -6,11 +6,12 @@ from itertools import combinations
 
 import numpy as np
 
-from simstudy.core.sample import Moments, Rows, Sample, moments_of
+from simstudy.core.sample import Moments, Sample
 from simstudy.kernels.linalg import log_determinants
 from simstudy.sem.defaults import parameter_table
 from simstudy.sem.ml.em import saturated_fit
 from simstudy.sem.ml.likelihood import Cells
+from simstudy.sem.ml.patterns import cells_by_pattern
 from simstudy.sem.table import ParameterTable
 
 
@@ -41,13 +42,8 @@ def complete_data(table: ParameterTable, moments: Moments) -> Data:
 
 def incomplete_data(table: ParameterTable, sample: Sample) -> Data:
     """One cell for each pattern of missing values. Only rows without any value are left out."""
-    values, group = sample.rows(table.layout.observed)
-    missing = np.isnan(values)
-    usable = (group >= 0) & ~missing.all(axis=2)
-    cell = _number_patterns(missing, np.where(usable, group, -1), table.groups)
-    cells = _cells(Rows(values, group), cell, table.groups)
-
-    available, p = _available_moments(cells), values.shape[2]
+    cells, cell = cells_by_pattern(sample.rows(table.layout.observed), table.groups)
+    available, p = _available_moments(cells), len(table.layout.observed)
     moments, least = saturated_fit(cells, available)
     # A pair that is never observed together makes the information singular, but the maximum is
     # valid. With few such rows there may be no maximum: models then have estimates but no tests.
@@ -61,46 +57,14 @@ def incomplete_data(table: ParameterTable, sample: Sample) -> Data:
     return Data(cells, moments, least, singular, cell, unseen)
 
 
-def unstructured(table: ParameterTable, covarying: tuple[str, ...] | None = None) -> ParameterTable:
-    """The same variables with free means and variances, and some or all covariances."""
-    names = table.layout.observed
-    pairs = [(name, name) for name in names]
-    pairs += combinations(names if covarying is None else covarying, 2)
-    text = "\n".join(f"{a}~~{b}" for a, b in pairs)
-    return parameter_table(text, table.groups, (), (), table.has_means)
-
-
 @lru_cache(maxsize=64)
 def baseline(table: ParameterTable) -> ParameterTable:
     """The model in which only the covariates covary. They remain covariates."""
-    return replace(unstructured(table, table.covariates), covariates=table.covariates)
-
-
-def _number_patterns(missing: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
-    """Number the patterns within each replication and group, independently of the batch."""
-    usable = group >= 0
-    home = (np.arange(len(group))[:, None] * groups + group)[usable]
-    code = home
-    for first in range(0, missing.shape[2], 24):
-        bits = missing[usable, first : first + 24]
-        code = np.unique_inverse(code << 24 | bits @ (1 << np.arange(bits.shape[1])))[1]
-    lowest = np.full(len(group) * groups, len(code))
-    np.minimum.at(lowest, home, code)
-    cell = np.full(group.shape, -1)
-    cell[usable] = code - lowest[home]
-    return cell
-
-
-def _cells(rows: Rows, cell: np.ndarray, groups: int) -> Cells:
-    reps, _, p = rows.values.shape
-    count = max(1, int(cell.max()) + 1)
-    index = np.where(cell < 0, -1, rows.group * count + cell)
-    counts, means, covariances = moments_of(Rows(np.nan_to_num(rows.values), index), groups * count)
-    r, row, variable = np.nonzero(np.isnan(rows.values) & (cell >= 0)[:, :, None])
-    means[r, index[r, row], variable] = np.nan
-    covariances[counts == 0] = 0
-    shape = (reps, groups, count)
-    return Cells(counts.reshape(shape), means.reshape(*shape, p), covariances.reshape(*shape, p, p))
+    pairs = [(name, name) for name in table.layout.observed]
+    pairs += combinations(table.covariates, 2)
+    text = "\n".join(f"{a}~~{b}" for a, b in pairs)
+    independent = parameter_table(text, table.groups, (), (), table.has_means)
+    return replace(independent, covariates=table.covariates)
 
 
 def _available_moments(cells: Cells) -> Moments:

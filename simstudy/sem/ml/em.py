@@ -58,7 +58,7 @@ def _sweep(matrix: np.ndarray, at: np.ndarray, count: int, rows: np.ndarray) -> 
     return log_determinant
 
 
-@subroutine
+@inlined
 def _expect(n: float, mean: np.ndarray, s: np.ndarray, mu: np.ndarray, w: _Workspace) -> float:
     """Add one cell to `w.unseen`. Returns its n/2 (log |K[m, m]| - the size of m)."""
     p, count, m = len(mu), 0, w.missing

@@ -4,11 +4,15 @@ Groups are independent, so each has its own matrices, which start with (reps, gr
 is a pair i >= j of the variables followed by the constant, whose pairs are the means.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.kernels.compiling import inlined, kernel, subroutine
+from simstudy.kernels.lanes import WIDTH, load, store, zeros
+from simstudy.kernels.linalg import dot
+from simstudy.sem.ml.casewise import row_times
 from simstudy.sem.ml.likelihood import Cells
 from simstudy.sem.ml.robust import directions, precisions
 from simstudy.sem.ram import Implied
@@ -59,18 +63,35 @@ class Hessian(NamedTuple):
     def times(self, vectors: np.ndarray, at: Where | slice = slice(None)) -> np.ndarray:
         """`vectors` (..., count, moments) times the W of the groups `at`, for complete data."""
         k, n = self.k[:, :, 0][at], self.n[:, :, 0][at]
-        size, moments = k.shape[-1], vectors.shape[-1]
-        i, j = pairs(moments)
-        # Without a mean structure the border is read from the last moment, but is not used.
-        place, border = np.minimum(_places(size), moments - 1), _places(size) < moments
-        out = np.empty(vectors.shape)
-        for first in range(0, vectors.shape[-2], _ROWS_AT_ONCE):
-            run = np.s_[..., first : first + _ROWS_AT_ONCE, :]
-            x = vectors[run].take(place, -1) * border
-            x = (x.reshape(*k.shape[:-2], -1, size) @ k).reshape(x.shape).mT
-            x = (x.reshape(*k.shape[:-2], -1, size) @ n).reshape(*x.shape[:-2], -1)
-            out[run] = x.take(i * size + j, -1) + x.take(j * size + i, -1)
-        return out * halves(moments)
+        out, size = np.empty(vectors.shape), k.shape[-1]
+        stacks = [np.ascontiguousarray(a).reshape(-1, size, size) for a in (k, n)]
+        shape = (-1, *vectors.shape[-2:])
+        _times(*stacks, np.ascontiguousarray(vectors).reshape(shape), out.reshape(shape))
+        return out
+
+
+@kernel
+def _times(k: np.ndarray, n: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
+    """With one vector in each lane."""
+    size, moments = k.shape[1], vectors.shape[2]
+    packed, x, kx = zeros((moments,)), zeros((size, size)), zeros((size, size))
+    for a in range(len(k)):
+        for first in range(0, vectors.shape[1], WIDTH):
+            load(packed, first, vectors[a])
+            for i in range(size):
+                row = packed[i * (i + 1) // 2 :][: i + 1]
+                for j in range(len(row)):
+                    x[i, j] = x[j, i] = row[j]
+            for i in range(size):
+                for j in range(size):
+                    kx[j, i] = dot(k[a, j], x[i], 0, size)
+            for i in range(size):
+                row = packed[i * (i + 1) // 2 :][: i + 1]
+                for j in range(len(row)):
+                    row[j] = dot(kx[i], n[a, j], 0, size)
+                    if j < i:
+                        row[j] += dot(kx[j], n[a, i], 0, size)
+            store(packed, first, out[a])
 
 
 def moment_count(table: ParameterTable) -> int:
@@ -93,15 +114,6 @@ def _places(size: int) -> np.ndarray:
     """(size, size): each pair's place among the moments."""
     i, j = np.indices((size, size))
     return np.maximum(i, j) * (np.maximum(i, j) + 1) // 2 + np.minimum(i, j)
-
-
-def products(vectors: np.ndarray, moments: int) -> np.ndarray:
-    """x_i x_j for each moment, given (..., p) variables. The constant's x is 1."""
-    p = vectors.shape[-1]
-    i, j = pairs(min(moments, p * (p + 1) // 2))
-    return np.concatenate(
-        [vectors.take(i, -1) * vectors.take(j, -1), vectors[..., : moments - len(i)]], -1
-    )
 
 
 def jacobian(table: ParameterTable, implied: Implied, order: list[int] | None = None) -> np.ndarray:
@@ -147,25 +159,76 @@ def information(
     return out
 
 
-def roots(
-    group: np.ndarray, groups: int, moments: int, scores: Callable[[Where, np.ndarray], np.ndarray]
-) -> Iterator[Root]:
-    """The roots of X'X, where X has a row for each row in a `group` (reps, rows), or in none (-1).
+class RowProducts(NamedTuple):
+    """X, with a row a a' - f f' - Q and then a - f for each row of the data.
 
-    `scores(at, rows)` gives X (len(at), count, moments) for the rows numbered (len(at), count).
+    For a row's deviations r, which are 0 where it has no value, a = r P and f = r `fitted`.
     """
-    order = np.argsort(np.where(group < 0, groups, group), axis=1, kind="stable")
-    counts = np.array([np.bincount(own + 1, minlength=groups + 1)[1:] for own in group])
-    starts, lengths = counts.cumsum(axis=1) - counts, -(-np.maximum(counts, 1) // _ROWS_UNIT)
+
+    values: np.ndarray  # (reps, rows, p)
+    cell: np.ndarray  # (reps, rows)
+    centre: np.ndarray  # (reps, groups, p)
+    fitted: np.ndarray  # (reps, groups, p or 0, p)
+    pull: np.ndarray  # (reps, groups, cells, p, p) P
+    expected: np.ndarray  # (reps, groups, cells, p, p) Q
+
+
+@inlined
+def _row_products(
+    data: RowProducts, at: tuple[int, int], row: int, vectors: np.ndarray, out: np.ndarray
+) -> None:
+    r, a, f = vectors[0], vectors[1], vectors[2]
+    values, cell, p = data.values[at[0], row], data.cell[at[0], row], len(r)
+    centre, expected = data.centre[at], data.expected[at][cell]
+    for i in range(p):
+        r[i] = 0 if np.isnan(values[i]) else values[i] - centre[i]
+    row_times(data.pull[at][cell], r, a)
+    row_times(data.fitted[at], r, f)
+    for i in range(p):
+        part = out[i * (i + 1) // 2 :]
+        for j in range(i + 1):
+            part[j] = a[i] * a[j] - f[i] * f[j] - expected[i, j]
+    means = out[p * (p + 1) // 2 :]
+    for i in range(len(means)):
+        means[i] = a[i] - f[i]
+
+
+@subroutine
+def _group_products(
+    data: RowProducts, at: tuple[int, int], rows: np.ndarray, vectors: np.ndarray, out: np.ndarray
+) -> None:
+    for k, row in enumerate(rows):
+        if row >= 0:
+            _row_products(data, at, row, vectors, out[k])
+
+
+@kernel
+def _fill_products(data: RowProducts, at: Where, rows: np.ndarray, out: np.ndarray) -> None:
+    """X for each group `at`, and its `rows`. Those numbered -1 are left as they are."""
+    vectors = np.zeros((3, data.values.shape[2]))
+    for k in range(len(rows)):
+        _group_products(data, (at[0][k], at[1][k]), rows[k], vectors, out[k])
+
+
+def roots(data: RowProducts, group: np.ndarray, moments: int) -> Iterator[Root]:
+    """The roots of each group's X'X. `group` (reps, rows) is -1 for a row that is left out."""
+    reps, groups, _ = data.centre.shape
+    data = RowProducts(*(np.require(array, requirements=["C", "W"]) for array in data))
+    order = np.argsort(group, axis=1, kind="stable")
+    places = np.arange(reps)[:, None] * (groups + 1) + group + 1
+    counts = np.bincount(places.ravel(), minlength=reps * (groups + 1)).reshape(reps, -1)
+    starts, counts = counts.cumsum(axis=1)[:, :-1], counts[:, 1:]
+    lengths = -(-np.maximum(counts, 1) // _ROWS_UNIT)
 
     def padded(at: Where, positions: np.ndarray) -> np.ndarray:
         is_row = positions < counts[at][:, None]
-        x = scores(at, order[at[0][:, None], is_row * (starts[at][:, None] + positions)])
-        x[~is_row] = 0
+        rows = order[at[0][:, None], is_row * (starts[at][:, None] + positions)]
+        x = np.zeros((*rows.shape, moments))
+        _fill_products(data, at, np.where(is_row, rows, -1), x)
         return x
 
     for length in np.unique(lengths):
-        r, g = np.nonzero(lengths == length)
+        r, g = np.divmod(np.flatnonzero(lengths == length), groups)
         positions, step = np.arange(length * _ROWS_UNIT), max(_ROWS_AT_ONCE, moments // 8)
         runs = (padded((r, g), positions[k : k + step]) for k in positions[::step])
         if len(positions) <= moments:
