@@ -16,6 +16,7 @@ from simstudy.core.sample import Rows
 from simstudy.sem.constrained import inverse_within
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.data import Data, complete_data
+from simstudy.sem.ml.likelihood import Cells
 from simstudy.sem.ml.moment_space import (
     Hessian,
     Root,
@@ -26,6 +27,7 @@ from simstudy.sem.ml.moment_space import (
     moment_count,
     pairs,
     roots,
+    semidefinite_roots,
     solve_where_used,
 )
 from simstudy.sem.ml.optimum import search
@@ -34,6 +36,7 @@ from simstudy.sem.ml.robust import (
     chain_of,
     complete_groups,
     huber_white,
+    inverse,
     kurtosis_trace,
     on_covariates,
     precisions,
@@ -41,6 +44,8 @@ from simstudy.sem.ml.robust import (
 )
 from simstudy.sem.ram import Implied
 from simstudy.sem.table import ParameterTable
+
+_MOST_INFLATION = 1e6  # 1 / (1 - R^2); up to it, the scaling is right to about 0.2%
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,8 @@ class IncompleteHuberWhite(HuberWhite):
         complete = complete_data(table, self.data.moments)
         chisq = 2 * (search(table, complete.cells, theta, (), 0).discrepancy - complete.least)
         implied = table.ram(theta).implied
-        d, chain = jacobian(table, implied), chain_of(table, implied, given_covariates=True)
+        d = jacobian(table, implied, np.eye(self.means.shape[-1]))
+        chain = chain_of(table, implied, given_covariates=True)
         b, cross = np.empty((2, *d.shape[:3], d.shape[2]))
         traces, residuals = self._residuals
         for (at, factor), weighted in zip(self._scores, residuals, strict=True):
@@ -123,7 +129,12 @@ class IncompleteHuberWhite(HuberWhite):
 
     @cached_property
     def _information(self) -> np.ndarray:
-        return information(self.data.cells, *self.data.moments[1:], self.observed)
+        """W. Its condition is the square of Sigma's, so it is NaN for nearly collinear data."""
+        _, means, s = self.data.moments
+        w = information(self.data.cells, means, s, self.observed)
+        inflation = inverse(s).diagonal(0, 2, 3) * s.diagonal(0, 2, 3)
+        w[inflation.max(axis=2) > _MOST_INFLATION] = np.nan
+        return w
 
     @cached_property
     def _complete(self) -> Hessian:
@@ -177,14 +188,15 @@ class FourthMoments(Correction):
 
     U = W - W D E D'W, with W at the model's moments and E = (D'W D)^-1. For Gamma = F'F, let
     G = F W F' and Y = F W D, so that the meat is B = Y'Y. The traces are then tr(G) - tr(E B)
-    and tr(G G) - 2 tr(E Y'G Y) + tr(E B E B).
+    and tr(G G) - 2 tr(E Y'G Y) + tr(E B E B). The variables are whitened first, which changes none
+    of this, but spares W the square of their condition.
     """
 
     shifts: ClassVar[bool] = False
 
     def meat(self, table: ParameterTable, theta: np.ndarray) -> Meat:
         implied = table.ram(theta).implied
-        d, w = jacobian(table, implied), self._hessian(implied)
+        d, w = jacobian(table, implied, self._basis), self._hessian(implied)
         b = np.empty((*d.shape[:3], d.shape[2]))
         for at, factor in self._gamma:
             y = w.times(factor, at) @ d[at].mT
@@ -195,7 +207,7 @@ class FourthMoments(Correction):
         self, table: ParameterTable, theta: np.ndarray, bread: np.ndarray, plain: Misfit
     ) -> tuple[Meat, Misfit]:
         implied = table.ram(theta).implied
-        d, w = jacobian(table, implied), self._hessian(implied)
+        d, w = jacobian(table, implied, self._basis), self._hessian(implied)
         b, middle = np.empty((2, *d.shape[:3], d.shape[2]))
         traces, squares = np.empty((2, *d.shape[:2]))
         for at, factor in self._gamma:
@@ -215,23 +227,29 @@ class FourthMoments(Correction):
         square += meat.trace(meat.sandwich(e))
         return meat, Misfit.scaled_and_shifted(plain.chisq, plain.df, trace, square)
 
+    @cached_property
+    def _basis(self) -> np.ndarray:
+        """(reps, groups, p, p): the variables x @ basis are uncorrelated in the sample."""
+        s = self.data.moments.covariances
+        k = precisions(self.data.cells, s).reshape(-1, *s.shape[2:])
+        return semidefinite_roots(k).reshape(s.shape).mT.copy()
+
     def _hessian(self, implied: Implied) -> Hessian:
-        p = self.means.shape[-1]
-        moments = implied.means[..., :p], implied.covariances[..., :p, :p]
-        return Hessian.of(self.data.cells, *moments, self.observed)
+        (n, means, s), basis, p = self.data.moments, self._basis, self.means.shape[-1]
+        d = (means - implied.means[..., :p])[:, :, None] @ basis
+        cells = Cells(n[:, :, None], d, (basis.mT @ s @ basis)[:, :, None])
+        sigma = basis.mT @ implied.covariances[..., :p, :p] @ basis
+        return Hessian.of(cells, np.zeros_like(means), sigma, self.observed)
 
     @cached_property
     def _gamma(self) -> list[Root]:
         """From the rows' centred products, less the part that the covariates account for."""
-        (n, _, s), moments = self.data.moments, moment_count(self.table)
-        fitted = on_covariates(self.table, s)
-        expected = (s - s @ fitted if self.table.covariates else s)[:, :, None]
-        same, cell = (
-            np.zeros_like(expected) + np.eye(s.shape[-1]),
-            np.zeros(self.rows.group.shape, int),
-        )
-        products = RowProducts(self.rows.values, cell, self.means, fitted, same, expected)
-        found = roots(products, complete_groups(self.rows), moments)
+        (n, _, s), basis = self.data.moments, self._basis
+        fitted, cell = on_covariates(self.table, s), np.zeros(self.rows.group.shape, int)
+        expected = basis.mT @ (s - s @ fitted if self.table.covariates else s) @ basis
+        arrays = self.means, fitted @ basis, basis[:, :, None], expected[:, :, None]
+        products = RowProducts(self.rows.values, cell, *arrays)
+        found = roots(products, complete_groups(self.rows), moment_count(self.table))
         return [Root(at, factor / n[at][:, None, None]) for at, factor in found]
 
 

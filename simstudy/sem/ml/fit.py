@@ -129,7 +129,7 @@ def _moment_slopes(fit: SolvedML, names: tuple[str, ...]) -> np.ndarray:
     """(reps, moments of all groups, free): the Jacobian, with the variables in this order."""
     table, implied = fit.table, fit.table.ram(fit.theta).implied
     order = [table.layout.index[name] for name in names]
-    parts = jacobian(table, implied, order).mT @ chain_of(table, implied)
+    parts = jacobian(table, implied, np.eye(len(order))[:, order]).mT @ chain_of(table, implied)
     slopes = np.zeros((len(parts), table.groups, moment_count(table), table.size + 1))
     for g, at in enumerate(slots(table)):
         slopes[:, g][..., at] = parts[:, g]

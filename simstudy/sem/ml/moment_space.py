@@ -116,13 +116,13 @@ def _places(size: int) -> np.ndarray:
     return np.maximum(i, j) * (np.maximum(i, j) + 1) // 2 + np.minimum(i, j)
 
 
-def jacobian(table: ParameterTable, implied: Implied, order: list[int] | None = None) -> np.ndarray:
+def jacobian(table: ParameterTable, implied: Implied, basis: np.ndarray) -> np.ndarray:
     """(reps, groups, entries, moments): D', for the centred entries of `robust.Meat`.
 
     An entry moves the covariances by c (u v' + v u'), and an intercept moves the means by u.
-    `order` rearranges the variables.
+    The moments are those of the variables x @ `basis`.
     """
-    u, v = (x.mT if order is None else x.mT.take(order, -1) for x in directions(table, implied))
+    u, v = (x.mT @ basis for x in directions(table, implied))
     is_intercept = table.positions[:, 2:] == table.layout.constant
     i, j = np.tril_indices(u.shape[-1])
     covariances = u.take(i, -1) * v.take(j, -1) + u.take(j, -1) * v.take(i, -1)
@@ -237,11 +237,14 @@ def roots(data: RowProducts, group: np.ndarray, moments: int) -> Iterator[Root]:
             total = np.zeros((len(r), moments, moments))
             for x in runs:
                 total += x.mT @ x
-            yield Root((r, g), _semidefinite_roots(total))
+            yield Root((r, g), semidefinite_roots(total))
 
 
-def _semidefinite_roots(matrices: np.ndarray) -> np.ndarray:
-    """F with F'F = A, by Cholesky's method with pivoting, which allows for any rank."""
+def semidefinite_roots(matrices: np.ndarray) -> np.ndarray:
+    """F with F'F = A, by Cholesky's method with pivoting, which allows for any rank.
+
+    The `matrices` are overwritten.
+    """
     from scipy.linalg.lapack import dpstrf
 
     scales = np.sqrt(matrices.diagonal(0, 1, 2))[:, None]
