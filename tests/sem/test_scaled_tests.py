@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sem_cases import ml_options, sample_of
-from simstudy import ML
+from simstudy import ML, InputError
 from simstudy.sem.fit_indices import Misfit, rmsea_limit
 from support import DATA
 
@@ -43,6 +43,41 @@ def test_mlmvs_standard_errors_and_difference_test_match_lavaan(fit):
     np.testing.assert_allclose(found.se[0], fit["se"], rtol=1e-3)
     assert found.tests["lr"].df[0] == fit["difference_df"]
     assert found.tests["lr"].statistic[0] == pytest.approx(fit["difference"], rel=1e-4)
+
+
+def test_mlmvs_difference_test_ignores_the_order_of_the_models_and_their_signs():
+    larger = "f =~ NA*x1 + x2 + x3 + x4 + x5; f ~~ 1*f"
+    smaller = "f =~ NA*x5 + a*x4 + x3 + x2 + a*x1; f ~~ 1*f"
+    sample = sample_of(ROWS.drop(columns="G"))
+    method = ML(model=larger, estimator="mlmv", compare={"lr": {"model": smaller}})
+    reverse = ML(model=smaller, estimator="mlmv", compare={"lr": {"model": larger}})
+    solved = method.solve(sample, ())
+    signs = np.array([[-1.0 if "=~" in name else 1 for name in solved.table.free_names]])
+    expected = method(sample).tests["lr"].statistic
+    assert expected > 0
+    assert reverse(sample).tests["lr"].statistic == pytest.approx(expected)
+    reflected = method.model_tests(solved.reflected(signs), sample)
+    assert reflected["lr"].statistic == pytest.approx(expected)
+
+
+def test_mlmv_refuses_what_it_cannot_test():
+    model = "f =~ x1 + x2 + x3 + x4"
+    with pytest.raises((InputError, ValueError), match="MLMV needs complete rows"):
+        ML(model=model, estimator="MLMV", missing="fiml")
+    method = ML(model=model, estimator="mlmv", compare={"lr": {"model": model + "; x1 ~ 1*1"}})
+    with pytest.raises(InputError, match="set meanstructure"):
+        method.check(method.table(1))
+
+
+@pytest.mark.parametrize("information", ["expected", "observed"])
+@pytest.mark.parametrize("estimator", ["mlm", "mlmv", "mlr"])
+def test_nearly_collinear_variables_keep_their_scaling(estimator, information):
+    """With their residuals free to covary, replacing x2 by x1 + x2 / 300 changes no test."""
+    model = "f =~ x3 + x4 + x5 + x1 + x2; x1 ~~ x2; x6 ~~ f"
+    method = ML(model=model, estimator=estimator, information=information)
+    before = method.solve(sample_of(ROWS.drop(columns="G")), ())
+    rows = ROWS.drop(columns="G").assign(x2=ROWS.x1 + ROWS.x2 / 300)
+    assert method.solve(sample_of(rows), ()).scaling == pytest.approx(before.scaling, rel=1e-4)
 
 
 @given(st.floats(0.01, 1e5), st.integers(1, 2000), st.sampled_from([0.05, 0.95]))

@@ -23,6 +23,8 @@ METHODS = [
     ML(model=MODEL, information="observed"),
     ML(model=MODEL, estimator="mlm"),
     ML(model=MODEL, estimator="mlm", information="observed"),
+    ML(model=MODEL, estimator="mlmv"),
+    ML(model=MODEL, estimator="mlr"),
     ML(model=MODEL, estimator="mlr", missing="fiml"),
     TSLS(model=MODEL),
     TSLS(model=MODEL, se="hc0"),
@@ -52,6 +54,12 @@ def assert_identical(first, second):
         *METHODS,
         TSLS(model=MODEL, wald={"joint": ["d_tau2", "d_beta0", "d_beta1"]}),
         ML(model="f =~ x1 + x2 + x3; f ~ y", estimator="mlr", missing="fiml", indices=INDICES),
+        ML(
+            model="f =~ x1 + x2 + x3; f ~ y",
+            estimator="mlmv",
+            indices=INDICES,
+            compare={"metric": {"equal": "loadings"}},
+        ),
     ],
 )
 def test_batch_matches_single_fits_to_the_bit(method):

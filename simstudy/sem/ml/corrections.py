@@ -118,9 +118,9 @@ class IncompleteHuberWhite(HuberWhite):
             y = factor @ d[at].mT
             b[at], cross[at] = y.mT @ y, y.mT @ (weighted @ d[at].mT)
         e = _inverse(Meat(table, d @ self._information @ d.mT, chain), theta)
-        covariance = Meat(table, b, chain).sandwich(e)
         trace = traces - 2 * Meat(table, cross, chain).trace(e)
-        trace += Meat(table, self._complete.times(d) @ d.mT, chain).trace(covariance)
+        c = self._complete.times(d) @ d.mT
+        trace += _product_trace(e, Meat(table, b, chain), Meat(table, c, chain))
         # The correction for missing values needs an estimate of every covariance.
         assert self.data.unseen is not None
         usable = ~self.data.unseen.any(axis=(1, 2, 3)) & np.isfinite(scaled.chisq)
@@ -224,7 +224,7 @@ class FourthMoments(Correction):
         if not self.shifts:
             return meat, Misfit.scaled(plain.chisq, plain.df, trace)
         square = squares.sum(axis=1) - 2 * Meat(table, middle, chain).trace(e)
-        square += meat.trace(meat.sandwich(e))
+        square += _product_trace(e, meat, meat)
         return meat, Misfit.scaled_and_shifted(plain.chisq, plain.df, trace, square)
 
     @cached_property
@@ -257,6 +257,13 @@ class ScaledAndShifted(FourthMoments):
     """MLMV."""
 
     shifts = True
+
+
+def _product_trace(e: np.ndarray, first: Meat, second: Meat) -> np.ndarray:
+    """tr(E A E B). It goes by a root of E, since E A E would lose twice as many digits."""
+    root = semidefinite_roots(e.copy()).mT
+    a = first.sandwich(root)
+    return np.vecdot(a, a if second is first else second.sandwich(root)).sum(axis=1)
 
 
 def _inverse(information: Meat, theta: np.ndarray) -> np.ndarray:

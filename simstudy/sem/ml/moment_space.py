@@ -247,7 +247,7 @@ def semidefinite_roots(matrices: np.ndarray) -> np.ndarray:
     """
     from scipy.linalg.lapack import dpstrf
 
-    scales = np.sqrt(matrices.diagonal(0, 1, 2))[:, None]
+    scales = np.sqrt(np.maximum(matrices.diagonal(0, 1, 2), 0))[:, None]
     divisors, is_upper = (
         np.where(scales > 0, scales, 1),
         ~np.tri(matrices.shape[1], k=-1, dtype=bool),

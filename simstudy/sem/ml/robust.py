@@ -48,7 +48,7 @@ class Meat(NamedTuple):
         return terms.reshape(len(terms), -1).sum(axis=1)
 
     def sandwich(self, bread: np.ndarray, wanted: tuple[int, ...] | None = None) -> np.ndarray:
-        """V B V, for all parameters or the `wanted` ones."""
+        """V'B V, for all columns of V or the `wanted` ones."""
         if wanted is not None and wanted != tuple(range(bread.shape[1])):
             bread = bread.take(list(wanted), 2)
         spread = self.chain @ bread.take(slots(self.table), 1)
