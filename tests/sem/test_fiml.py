@@ -95,6 +95,6 @@ def test_mlr_gives_no_test_where_collinearity_would_spoil_its_scaling():
     sample, model = drawn(2, [0.1], 300, 5)
     values = sample.rows(sample.variables).values
     values[..., 4] = values[..., 3] + 5e-4 * values[..., 4]
-    solved = ML(model=model + "; x3 ~~ x4", missing="fiml", estimator="mlr").solve(sample, ())
+    solved = ML(model=model, missing="fiml", estimator="mlr").solve(sample, ())
     assert np.isfinite(solved.chisq[0])
     assert np.isnan(solved.tests["chisq"].statistic[0])
