@@ -1,0 +1,252 @@
+"""Differential item functioning: find the items whose parameters differ between groups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
+
+from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.estimates import Estimates, Status
+from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
+from simstudy.core.sample import Sample
+from simstudy.core.settings import Names, listed
+from simstudy.core.streams import Streams
+from simstudy.dif import truth
+from simstudy.dif.strategy import Adjustment, Findings, Task
+from simstudy.dif.units import Kind, Units, holding, kinds_of
+from simstudy.sem.categorical import CategoricalMethod
+from simstudy.sem.method import Equalities, SemFitter, SemMethod
+from simstudy.sem.population.model import SemGenerator
+from simstudy.sem.population.random import RandomGenerator
+from simstudy.sem.syntax import CONSTANT, canonical, check_syntax
+
+
+class Strategy(NamedTuple):
+    path: str  # of a function from a `Task` to `Findings`, imported on first use
+    title: str
+    fits_model: bool = True  # if not, the model is fitted afterwards, where estimates are wanted
+    purifies: bool = False  # whether it calls `Task.against_anchors`
+    check: str = ""  # of a function of the options and the `Units`, which raises before any work
+
+
+STRATEGIES = {
+    "score": Strategy("simstudy.dif.searches:score", "Score tests"),
+    "backward": Strategy("simstudy.dif.searches:backward", "Backward search by score tests"),
+    "wald": Strategy("simstudy.dif.searches:wald_tests", "Wald tests", purifies=True),
+    "lr": Strategy(
+        "simstudy.dif.searches:likelihood_ratio_tests", "Likelihood-ratio tests", purifies=True
+    ),
+}
+
+_ESTIMATORS = {
+    "simstudy.sem.ml:ML": ("ml", "mlm", "mlmv", "mlr"),
+    "simstudy.sem.wls:WLS": ("wlsmv", "ulsmv", "wls", "dwls", "uls", "gls"),
+    "simstudy.sem.mml:MML": ("mml",),
+}
+_PASSED_ON = ("missing", "information", "ordered", "link", "std_lv", "max_iterations")
+_WARNINGS = ("too_few_anchors", "most_flagged")
+_NUMBERS_AT_ONCE = 4_000_000
+
+_Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
+
+
+class Dif(Method):
+    """Flags biased items, and estimates the model in which they are free. See docs/dif.md."""
+
+    model: str
+    strategy: Annotated[str, _Lower] = "backward"
+    test: Annotated[tuple[Kind, ...], BeforeValidator(listed)] = ()
+    equal: Equalities = ()
+    partial: Names = ()
+    anchors: Names = ()
+    unit: Literal["item", "parameter"] = "item"
+    alpha: float = Field(0.05, gt=0, lt=1)
+    adjust: Annotated[Adjustment, _Lower] = "holm"
+    purify: StrictBool | None = None
+    estimands: Names = ()
+    wald: dict[str, Names] = {}
+
+    # Those of the method that fits the model.
+    estimator: Annotated[str | None, _Lower] = None
+    missing: str | None = None
+    information: str | None = None
+    ordered: Names = ()
+    link: str | None = None
+    std_lv: bool = False
+    max_iterations: int | None = None
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        with located("model"):
+            check_syntax(self.model)
+        if self.strategy not in STRATEGIES:
+            raise InputError(f"strategy: {unknown('strategy', self.strategy, STRATEGIES)}")
+        known = [name for names in _ESTIMATORS.values() for name in names]
+        if self.estimator not in (None, *known):
+            raise InputError(f"estimator: {unknown('estimator', str(self.estimator), known)}")
+        if self.purify and not STRATEGIES[self.strategy].purifies:
+            raise InputError(f"purify: the strategy {self.strategy} does not test against anchors")
+        kinds_of(self.test, self.equal)
+        return self
+
+    @property
+    def purifies(self) -> bool:
+        return not self.anchors if self.purify is None else self.purify
+
+    @property
+    def needs_rows(self) -> bool:
+        is_plain = self.estimator in (None, "ml") and self.missing in (None, "listwise")
+        is_plain &= self.ordered in ((), ("none",)) and not self.link
+        return not (is_plain and STRATEGIES[self.strategy].fits_model)
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"model": canonical(self.model)}
+
+    def fitting_method(self, has_ordered: bool) -> SemMethod:
+        """The method that fits the model, without equalities. `has_ordered` concerns the data."""
+        is_ordered = self.ordered != ("none",) and (has_ordered or bool(self.ordered))
+        estimator = self.estimator or ("mml" if self.link else "wlsmv" if is_ordered else "ml")
+        kind = resolve_name(next(p for p, names in _ESTIMATORS.items() if estimator in names))
+        options = {key: getattr(self, key) for key in _PASSED_ON if getattr(self, key)}
+        if "ordered" not in kind.model_fields and self.ordered == ("none",):
+            del options["ordered"]
+        if foreign := options.keys() - kind.model_fields.keys():
+            raise InputError(f"{min(foreign)}: the estimator {estimator} has no such option")
+        settled = {"estimator": estimator, "parameterization": "theta"}
+        options |= {key: value for key, value in settled.items() if key in kind.model_fields}
+        return kind(model=self.model, **options)  # type: ignore[no-any-return]
+
+    def units(self, base: SemMethod, groups: int) -> Units:
+        """What is tested. `base` is the `fitting_method`, once it knows any items' categories."""
+        if groups < 2:
+            raise InputError("dif compares groups, but there is only one")
+        tested, held = kinds_of(self.test, self.equal)
+        start = holding(base, groups, held, self.partial)
+        units = Units.of(start, groups, tested, self.anchors, self.unit)
+        if check := STRATEGIES[self.strategy].check:
+            resolve_name(check)(self, units)
+        return units
+
+    def find(self, units: Units, sample: Sample, names: Sequence[str] = ()) -> Findings:
+        """Run the strategy. With `names`, there is a solution, and it has their covariances."""
+        task = Task(sample, units, self, tuple(names))
+        found: Findings = resolve_name(STRATEGIES[self.strategy].path)(task)
+        if found.solved is None and names:
+            from simstudy.dif.searches import with_solution  # late: Numba is slow to import
+
+            found = with_solution(task, found)
+        if found.lacks_anchors is None:
+            found = replace(found, lacks_anchors=~units.are_anchored(~found.flagged))
+        return found
+
+    def estimand_names(self, units: Units) -> tuple[str, ...]:
+        """By default the `:=` lines, or else the latent means that are free."""
+        table = units.wide
+        if self.estimands or table.defined or not STRATEGIES[self.strategy].fits_model:
+            return self.estimands or table.defined
+        means = [p for p in table.parameters if p.lhs in table.layout.latent and p.rhs == CONSTANT]
+        return tuple(p.name for p in means if p.free >= 0)
+
+    def __call__(self, sample: Sample) -> Estimates:
+        base = self.fitting_method(bool(sample.ordinal))
+        if isinstance(base, CategoricalMethod):
+            values, group = sample.rows(names := base.items(sample.ordinal))
+            base = base.knowing(dict(zip(names, values[group >= 0].T, strict=True)))
+        return self.results(self.units(base, len(sample.groups)), sample)
+
+    def results(self, units: Units, sample: Sample) -> Estimates:
+        """The estimates after selection, with the decisions as outcomes."""
+        estimands = self.estimand_names(units)
+        names = estimands + tuple(name for joint in self.wald.values() for name in joint)
+        each = units.start.covariances_held(units.table, ()) + 3 * units.wide.size**2
+        parts = []
+        for part in sample.split(max(1, _NUMBERS_AT_ONCE // each)):
+            found = self.find(units, part, names)
+            nothing = np.empty((len(part), 0))
+            estimates = Estimates((), nothing, nothing, found.status)
+            if found.solved is not None:
+                tests = {name: found.solved.wald(joint) for name, joint in self.wald.items()}
+                estimates = replace(found.solved.estimates(estimands), tests=tests)
+            parts.append(replace(estimates, outcomes=_decisions(units, found)))
+        left_out = units.start._rows_left_out(units.table, sample)
+        return replace(Estimates.join(parts), rows_left_out=left_out)
+
+    def at(self, values: Values, generator: Generator) -> Fitter:
+        return DifFitter(self, values, generator)
+
+    def estimands_in(self, generator: Generator, values: Values) -> dict[str, Estimand]:
+        return self.at(values, generator).estimands()
+
+
+def _decisions(units: Units, found: Findings) -> dict[str, np.ndarray]:
+    failed = np.where(found.status > Status.IMPROPER, np.nan, 0)
+    doubts = found.lacks_anchors, units.are_most(found.flagged)
+    outcomes = dict(zip(_WARNINGS, doubts, strict=True))
+    for u in np.flatnonzero(units.is_tested):
+        outcomes[f"flagged.{units.names[u]}"] = found.flagged[:, u]
+    return {name: values + failed for name, values in outcomes.items()}
+
+
+@dataclass(frozen=True)
+class DifFitter(Fitter):
+    """It sets the decisions against the population's biased items."""
+
+    method: Dif
+
+    @cached_property
+    def units(self) -> Units:
+        generator, method = self.generator, self.method
+        base = method.fitting_method(False)
+        if ordered := _ordered_variables(generator):
+            observed = base.table(1).layout.observed
+            base = method.fitting_method(not ordered.isdisjoint(observed))
+        if isinstance(base, CategoricalMethod):
+            base = base.for_population(generator)
+        return method.units(base, len(generator.groups))
+
+    @cached_property
+    def _unlinked(self) -> truth.Unlinked:
+        estimands = self.method.estimand_names(self.units)
+        return truth.unlinked(self.units, estimands, self.method.wald)
+
+    def __call__(self, sample: Sample) -> Estimates:
+        units, estimates = self.units, self.method.results(self.units, sample)
+        none = np.zeros(len(sample))
+        flagged = [estimates.outcomes.get(f"flagged.{name}", none) for name in units.names]
+        is_biased = np.where(estimates.succeeded[:, None], self._biased(sample), np.nan)
+        outcomes = truth.accuracy(np.column_stack(flagged) == 1, is_biased, units)
+        estimates = replace(estimates, outcomes=outcomes | estimates.outcomes)
+        return estimates.with_true(self.true_values(sample))
+
+    def _biased(self, sample: Sample) -> np.ndarray:
+        if isinstance(self.generator, SemGenerator):
+            return truth.biased(self.units, self._unlinked, self.generator, sample)
+        return np.full((len(sample), len(self.units)), np.nan)
+
+    def estimands(self) -> dict[str, Estimand]:
+        units, generator = self.units, self.generator
+        found = self._unlinked.estimands_in(generator, self.values)
+        kept = {*self.method.estimand_names(units), *self.method.wald}
+        found = {name: aim for name, aim in found.items() if name in kept}
+        found |= dict.fromkeys([*truth.OUTCOMES, *_WARNINGS], Estimand(np.nan))
+        is_biased = np.full(len(units), np.nan)
+        if isinstance(generator, SemGenerator) and not isinstance(generator, RandomGenerator):
+            is_biased = truth.biased_in(units, self._unlinked, generator)
+        for u in np.flatnonzero(units.is_tested):
+            found[f"flagged.{units.names[u]}"] = Estimand(float(is_biased[u]))
+        return found
+
+    def true_values(self, sample: Sample) -> Mapping[str, np.ndarray]:
+        if not isinstance(self.generator, SemGenerator):
+            return sample.true
+        return SemFitter(self._unlinked, self.values, self.generator).true_values(sample)
+
+
+def _ordered_variables(generator: Generator) -> set[str]:
+    if isinstance(generator, SemGenerator):
+        return {name for _, name in generator.cuts}
+    return set(generator.draw(Streams(0), range(1)).ordinal)

@@ -1,0 +1,163 @@
+"""Partial invariance: fits and tests in which each replication holds its own units equal."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from simstudy.core.estimates import Status, Test
+from simstudy.core.inference import wald_statistic
+from simstudy.core.sample import Sample
+from simstudy.dif.units import Units
+from simstudy.sem.constrained import problem_of
+from simstudy.sem.fit_indices import Misfit
+from simstudy.sem.ml.optimum import is_improper
+from simstudy.sem.ml.robust import inverse
+from simstudy.sem.objective import slots
+from simstudy.sem.slopes import free_parameters
+from simstudy.sem.solved import Solved
+from simstudy.sem.ties import Ties
+
+_WORSE_BY_ROUNDING = 1e-4  # in a chi-square
+
+
+class Fits(NamedTuple):
+    """A whole batch's fits, in terms of `units.wide`."""
+
+    held: np.ndarray  # (reps, units)
+    theta: np.ndarray
+    discrepancy: np.ndarray  # half a chi-square, but for a constant
+    status: np.ndarray
+    tie_scores: np.ndarray  # (reps, ties) each one's plain score test
+
+    def succeeded(self, reps: np.ndarray) -> np.ndarray:
+        """Those of `reps` that did."""
+        return reps[self.status[reps] <= Status.IMPROPER]
+
+
+@dataclass(frozen=True)
+class Partial:
+    """Methods take the numbers `reps` of the replications to work on, and return all of them."""
+
+    units: Units
+    ties: Ties
+    invariant: Fits  # with every unit held
+
+    @classmethod
+    def of(cls, units: Units, sample: Sample) -> Self:
+        solved, reps = units.start.solve(sample, ()), len(sample)
+        objective = units.start.objective(solved, sample)
+        assert objective is not None
+        ties = Ties.of(objective, units.release)
+        held, scores = np.ones((reps, len(units)), bool), np.zeros((reps, len(units.unit_of_tie)))
+        start = Fits(held, ties.larger.theta(solved.theta), np.zeros(reps), solved.status, scores)
+        partial = cls(units, ties, start)
+        return replace(partial, invariant=partial.refit(start, held, np.arange(reps)))
+
+    def refit(self, fits: Fits, held: np.ndarray, reps: np.ndarray) -> Fits:
+        """From `fits`, to those in which `reps` hold the units `held`. Failed ones stay so."""
+        new = Fits(*(array.copy() for array in fits))
+        if len(reps := fits.succeeded(reps)):
+            new.held[reps] = held[reps]
+            most = getattr(self.units.start, "max_iterations", 200)
+            found = self.ties.fit(fits.theta, self._ties(new), reps, most)
+            new.theta[reps], new.discrepancy[reps], new.status[reps] = found[:3]
+            with np.errstate(all="ignore"):
+                new.tie_scores[reps] = found.score_statistics
+        return new
+
+    def _ties(self, fits: Fits) -> np.ndarray:
+        return fits.held[:, self.units.unit_of_tie]
+
+    @cached_property
+    def is_robust(self) -> bool:
+        return self._meat(self.invariant) is not None
+
+    @np.errstate(all="ignore")
+    def _meat(self, fits: Fits) -> np.ndarray | None:
+        return self.ties.objective.meat(self.units.wide, fits.theta)
+
+    def no_tests(self) -> Test:
+        return Test(*np.full((2, *self.invariant.held.shape), np.nan))
+
+    @np.errstate(all="ignore")
+    def score_tests(self, fits: Fits, reps: np.ndarray) -> Test:
+        """Of each tested unit that is held. They are robust if the estimator is."""
+        tests, reps, of_tie = self.no_tests(), fits.succeeded(reps), self.units.unit_of_tie
+        if len(of_tie) == self.units.is_tested.sum() and not self.is_robust:
+            tests.statistic[np.ix_(reps, of_tie)], tests.df[:] = fits.tie_scores[reps], 1
+        elif len(reps):
+            scorer = self.ties.scorer(fits.theta, self._ties(fits), reps)
+            for u in np.flatnonzero(self.units.is_tested):
+                test = scorer.part(np.flatnonzero(of_tie == u).tolist()).jointly().robust
+                tests.statistic[reps, u], tests.df[reps, u] = test[:2]
+        return tests
+
+    @np.errstate(all="ignore")
+    def covariances(
+        self, fits: Fits, reps: np.ndarray, wanted: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For `reps` alone: the inverse information V within the ties, and V B V if robust."""
+        objective, table = self.ties.objective, self.units.wide
+        problem = problem_of(objective, table, self.ties.constraints, self._ties(fits))
+        theta = fits.theta[reps]
+        reduced = problem.reduced(theta, reps, objective.at(table, theta, reps, True))
+        lost = np.where(reduced.singular, np.nan, 0)[:, None, None]
+        if (meat := self._meat(fits)) is None:
+            return (plain := reduced.inverse(wanted) + lost), plain
+        rows = reduced.inverse(tuple(range(table.size))).take(wanted, 1) + lost
+        sandwich = np.zeros((len(reps), len(wanted), len(wanted)))
+        for g, at in enumerate(slots(table)):
+            own, count = rows.take(at[at >= 0], 2), (at >= 0).sum()
+            sandwich += own @ meat[reps, g, :count, :count] @ own.mT
+        return rows.take(wanted, 2), sandwich
+
+    def differences(self, fits: Fits, reps: np.ndarray) -> list[np.ndarray]:
+        """For `reps` alone: each tie's later group less its first, and their two `covariances`."""
+        constraints = self.ties.constraints
+        values, slopes = constraints.at(fits.theta[reps], reps)
+        both = self.covariances(fits, reps, tuple(constraints.read.tolist()))
+        return [values, *(slopes @ matrix @ slopes.mT for matrix in both)]
+
+    def solution(self, fits: Fits, names: tuple[str, ...]) -> Solved:
+        """With the covariances that the quantities `names` need. They ignore the selection."""
+        table, status = self.units.wide, fits.status.copy()
+        wanted, reps = free_parameters(table, names), fits.succeeded(np.arange(len(status)))
+        covariance = np.full((len(status), len(wanted), len(wanted)), np.nan)
+        if wanted and len(reps):
+            covariance[reps] = self.covariances(fits, reps, wanted)[1]
+            status[reps[np.isnan(covariance[reps]).any(axis=(1, 2))]] = Status.SINGULAR
+        with np.errstate(all="ignore"):
+            status[(status == Status.OK) & is_improper(table, fits.theta)] = Status.IMPROPER
+        return Solved(table, fits.theta, wanted, covariance[:, None], status)
+
+
+def unit_part(differences: list[np.ndarray], ties: np.ndarray) -> list[np.ndarray]:
+    """What `Partial.differences` has on some ties."""
+    values, *matrices = differences
+    return [values.take(ties, 1), *(matrix.take(ties, 1).take(ties, 2) for matrix in matrices)]
+
+
+@np.errstate(all="ignore")
+def wald(values: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """d' V^-1 d, in units of the standard errors."""
+    se, df = np.sqrt(covariance.diagonal(0, 1, 2)), np.full(len(values), values.shape[1])
+    return wald_statistic(values / se, covariance / se[:, None] / se[..., None], df, 1e-12)
+
+
+def added_misfit(smaller: np.ndarray, larger: np.ndarray) -> np.ndarray:
+    """The chi-square from two discrepancies. A larger model that fits worse missed its minimum."""
+    added = 2 * (smaller - larger)
+    return np.where(added > -_WORSE_BY_ROUNDING, np.maximum(added, 0), np.nan)
+
+
+@np.errstate(all="ignore")
+def scaled_and_shifted(added: np.ndarray, plain: np.ndarray, robust: np.ndarray) -> np.ndarray:
+    """Satorra's (2000) difference test. Its weights are the roots of plain^-1 robust.
+
+    Those are the two covariance matrices of the tested differences, in the larger model.
+    """
+    roots, df = inverse(plain) @ robust, np.full(len(added), float(plain.shape[1]))
+    traces = roots.trace(0, 1, 2), np.vecdot(roots, roots.mT).sum(axis=1)
+    return Misfit.scaled_and_shifted(added, df, *traces).test.statistic
