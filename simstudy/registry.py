@@ -38,7 +38,7 @@ METHODS = {
         "simstudy.sem.ols:OLS", "Least squares on observed scores", ("fit",), {"se": "pooled"}
     ),
     "sam": Entry("simstudy.sem.sam:SAM", "Structural after measurement"),
-    "dif": Entry("simstudy.dif:Dif", "Search for biased items", commands=()),
+    "dif": Entry("simstudy.item_bias:Dif", "Search for biased items", commands=()),
     "roc": Entry("simstudy.roc_models.method:ROC", "ROC analysis", commands=()),
 }
 

@@ -15,9 +15,9 @@ from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, listed
 from simstudy.core.streams import Streams
-from simstudy.dif import truth
-from simstudy.dif.strategy import Adjustment, Findings, Task
-from simstudy.dif.units import Kind, Units, holding, kinds_of
+from simstudy.item_bias import truth
+from simstudy.item_bias.strategy import Adjustment, Findings, Task
+from simstudy.item_bias.units import Kind, Units, holding, kinds_of
 from simstudy.sem.categorical import CategoricalMethod
 from simstudy.sem.method import Equalities, SemFitter, SemMethod
 from simstudy.sem.population.model import SemGenerator
@@ -34,11 +34,13 @@ class Strategy(NamedTuple):
 
 
 STRATEGIES = {
-    "score": Strategy("simstudy.dif.searches:score", "Score tests"),
-    "backward": Strategy("simstudy.dif.searches:backward", "Backward search by score tests"),
-    "wald": Strategy("simstudy.dif.searches:wald_tests", "Wald tests", purifies=True),
+    "score": Strategy("simstudy.item_bias.searches:score", "Score tests"),
+    "backward": Strategy("simstudy.item_bias.searches:backward", "Backward search by score tests"),
+    "wald": Strategy("simstudy.item_bias.searches:wald_tests", "Wald tests", purifies=True),
     "lr": Strategy(
-        "simstudy.dif.searches:likelihood_ratio_tests", "Likelihood-ratio tests", purifies=True
+        "simstudy.item_bias.searches:likelihood_ratio_tests",
+        "Likelihood-ratio tests",
+        purifies=True,
     ),
 }
 
@@ -136,7 +138,7 @@ class Dif(Method):
         task = Task(sample, units, self, tuple(names))
         found: Findings = resolve_name(STRATEGIES[self.strategy].path)(task)
         if found.solved is None and names:
-            from simstudy.dif.searches import with_solution  # late: Numba is slow to import
+            from simstudy.item_bias.searches import with_solution  # late: Numba is slow to import
 
             found = with_solution(task, found)
         if found.lacks_anchors is None:

@@ -12,11 +12,11 @@ import numpy as np
 
 from simstudy.core.estimates import Status, Test
 from simstudy.core.sample import Sample
-from simstudy.dif.units import Units
+from simstudy.item_bias.units import Units
 from simstudy.sem.solved import Solved
 
 if TYPE_CHECKING:
-    from simstudy.dif import Dif
+    from simstudy.item_bias import Dif
 
 Adjustment = Literal["holm", "bh", "none"]
 MOST_ROUNDS = 10  # of purification
@@ -33,9 +33,9 @@ class Findings:
     details: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns for real data
 
 
-Tester = Callable[[np.ndarray, np.ndarray], tuple[Test, np.ndarray]]
+Tester = Callable[[np.ndarray, np.ndarray], tuple[Test, np.ndarray, dict[str, np.ndarray]]]
 """Given the units that serve as anchors (all reps, units) and some replications' numbers: their
-tests of every tested unit against the other anchors, and their statuses."""
+tests of every tested unit against the other anchors, their statuses, and any `details`."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,19 @@ class Task:
     options: "Dif"
     names: tuple[str, ...] = ()  # the quantities whose covariances the solution must have
 
-    def decided(self, test: Test, status: np.ndarray, **others: Any) -> Findings:
+    def decided(
+        self,
+        test: Test,
+        status: np.ndarray,
+        details: Mapping[str, np.ndarray] = {},
+        solved: Solved | None = None,
+    ) -> Findings:
         """Adjust the tests' p values, and flag the units in which they are below alpha."""
         is_used = self.units.is_tested & (status <= Status.IMPROPER)[:, None]
         statistic, df, p = (np.where(is_used, a, np.nan) for a in (*test[:2], test.p_value()))
         corrected = adjusted(p, self.options.adjust)
         flagged = corrected < self.options.alpha
-        return Findings(Test(statistic, df, p), corrected, flagged, status, **others)
+        return Findings(Test(statistic, df, p), corrected, flagged, status, solved, details=details)
 
     def against_anchors(self, tester: Tester) -> Findings:
         """Test against the named anchors, or else against all other items; and then purify.
@@ -92,7 +98,7 @@ class Task:
 
 
 def _arrays(found: Findings) -> list[Any]:
-    return [*found.test, found.adjusted, found.flagged, found.status]
+    return [*found.test, found.adjusted, found.flagged, found.status, *found.details.values()]
 
 
 def significance(test: Test) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.core.sample import Sample
-from simstudy.dif.units import Units, item_parameters
+from simstudy.item_bias.units import Units, item_parameters
 from simstudy.sem.method import SemMethod
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomSample

@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.core.estimates import Status, Test
 from simstudy.core.inference import wald_statistic
 from simstudy.core.sample import Sample
-from simstudy.dif.units import Units
+from simstudy.item_bias.units import Units
 from simstudy.sem.constrained import problem_of
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.optimum import is_improper

@@ -6,8 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from simstudy.core.estimates import Status, Test
-from simstudy.dif.partial import Fits, Partial, added_misfit, scaled_and_shifted, unit_part, wald
-from simstudy.dif.strategy import Findings, Task, adjusted, significance
+from simstudy.item_bias.partial import (
+    Fits,
+    Partial,
+    added_misfit,
+    scaled_and_shifted,
+    unit_part,
+    wald,
+)
+from simstudy.item_bias.strategy import Findings, Task, adjusted, significance
 
 
 def score(task: Task) -> Findings:
@@ -99,14 +106,14 @@ def _against_anchors(
     """`statistic` takes the fit in which the anchors are equal, and then a unit's number."""
     units, partial = task.units, Partial.of(task.units, task.sample)
 
-    def tester(anchors: np.ndarray, reps: np.ndarray) -> tuple[Test, np.ndarray]:
+    def tester(anchors: np.ndarray, reps: np.ndarray) -> tuple[Test, np.ndarray, dict]:
         base, tests = partial.refit(partial.invariant, anchors, reps), partial.no_tests()
         if len(live := base.succeeded(reps)):
             of_unit = statistic(partial, base, live)
             for u in np.flatnonzero(units.is_tested):
                 tests.statistic[live, u], tests.df[:, u] = of_unit(u), sum(units.unit_of_tie == u)
         tests = Test(tests.statistic[reps], tests.df[reps])
-        return tests, _checked(task, tests, np.True_, base.status[reps], Status.NOT_CONVERGED)
+        return tests, _checked(task, tests, np.True_, base.status[reps], Status.NOT_CONVERGED), {}
 
     return with_solution(task, task.against_anchors(tester), partial)
 
