@@ -99,7 +99,7 @@ local(envir = new.env(parent = baseenv()), {
   # Loading ---------------------------------------------------------------------------------------
 
   load_script <- function(texts, folder) {
-    main <- names(texts)[1]
+    sourced <<- main <- names(texts)[1]
     folders <<- c(folder, dirname(main))
     copies <<- vapply(texts, function(text) {
       writeBin(charToRaw(text), copy <- tempfile(fileext = ".R"))
