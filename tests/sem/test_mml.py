@@ -203,13 +203,15 @@ def test_faults_in_the_data_are_statuses():
 @pytest.mark.parametrize("std_lv", [True, False])
 def test_a_correlation_at_one_is_improper_and_fits_as_one_latent_variable(std_lv):
     sample = drawn(reps=8)
-    two = fitted_to(sample, model=TWO, std_lv=std_lv, estimands="std(f~~h)", indices="loglik")
+    options = {"estimands": "std(f~~h)", "indices": "loglik", "compare": {"one": {"model": ONE}}}
+    two = fitted_to(sample, model=TWO, std_lv=std_lv, **options)
     one = fitted_to(sample, model=ONE, estimands="f=~x2", indices="loglik")
     at = two.status == Status.IMPROPER
     assert two.succeeded.all()
     assert 0 < at.sum() < 8
     np.testing.assert_allclose(two.estimate[at, 0], 1, atol=1e-4)
     np.testing.assert_allclose(two.estimate[at, 1], one.estimate[at, 1], atol=1e-3)
+    np.testing.assert_allclose(two.tests["one"].statistic[at], 0, atol=2e-3)
     assert np.isnan(two.se[at, 0]).all()
     assert (two.estimate[~at, 1] > one.estimate[~at, 1]).all()
 
@@ -273,7 +275,10 @@ def test_a_release_that_only_rotates_the_latent_variables_has_no_score_test():
         ({"model": f"{ONE}\nx2 | 1*t1 + 0*t2"}, "x2"),
         ({"model": f"{ONE}\nx2 | a*t1 + a*t2"}, "thresholds of 'x2' must increase"),
         ({"model": ONE, "compare": {"same": {"model": ONE}}}, "nothing to test"),
-        ({"model": ONE, "compare": {"two": {"model": TWO}}}, "different numbers of latent"),
+        (
+            {"model": ONE, "compare": {"two": {"model": f"{TWO}\nf ~~ 0.1*h\nh =~ 1*x5"}}},
+            "not nested",
+        ),
         ({"model": ONE, "compare": {"short": {"model": "f =~ x1 + x2 + x3"}}}, "items differ"),
         (
             {

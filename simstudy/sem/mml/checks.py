@@ -107,12 +107,6 @@ def check_nested(first: ParameterTable, second: ParameterTable) -> None:
         raise InputError("the models are not nested: their items differ")
     if small.df == large.df:
         raise InputError("the models have the same degrees of freedom, so there is nothing to test")
-    if len(small.layout.latent) != len(large.layout.latent):
-        raise InputError(
-            "the models have different numbers of latent variables, so the smaller lies on the "
-            "larger's boundary, and their likelihood ratio is not chi-square. Fit each as a "
-            "method of its own, and compare `aic` or `bic`"
-        )
     theta = _generic(small)
     own = _distance(small, constrained.feasible(_distance(small, theta), small, theta))
     order = np.array([small.layout.index[name] for name in large.layout.observed])

@@ -24,6 +24,8 @@ from simstudy.sem.mml.patterns import Patterns
 _NEGLIGIBLE = -23.0  # a log posterior this far below its peak: 1e-10
 _LEAST_PROBABILITY = 1e-120
 _CASES_IN_PRODUCT = 16 * WIDTH
+_MOST_CASES = 2000  # in a block
+_POSTERIORS_HELD = 300_000  # tiles times cases: 38 MB
 
 
 class Likelihood(NamedTuple):
@@ -343,7 +345,7 @@ def add_likelihood(
     out: Likelihood,
 ) -> None:
     """Fill the `rows` of `out`, which is blank there, from those of `reduced` and the patterns."""
-    cases = min(2001, max(257, 400_000 // grid.shape[1]))
+    cases = min(_MOST_CASES, _POSTERIORS_HELD // grid.shape[1]) | 1  # odd strides suit the cache
     tables, block = _workspace(places, grid, cases)
     for r in rows:
         for g in range(reduced.shape[1]):

@@ -48,7 +48,8 @@ class Distance(Objective):
         self, table: ParameterTable, theta: np.ndarray, reps: np.ndarray, observed: bool = False
     ) -> Slopes:
         """With d = beta' db / sd, d beta = db / sd - beta d and d gamma = dc / sd - gamma d."""
-        at = Reduction(form_of(table, is_logit=False), theta)
+        # Complex roots carry the moments past a correlation of 1, where a smaller model may lie.
+        at = Reduction(form_of(table, is_logit=False), theta.astype(complex))
         items, own = at.form.items, Probits.of(at.form.items, at.reduced)
         owner, beta = items.owner[items.intercepts], own.beta
         scaled = at.jacobian / own.sd[:, :, items.owner]
@@ -66,6 +67,4 @@ class Distance(Objective):
         along = (beta[..., None] * d_beta).sum(axis=3)
         matrix = d_gamma.mT @ d_gamma + d_beta.reshape(flat).mT @ spread.reshape(flat)
         matrix += turn.reshape(flat).mT @ turn.swapaxes(2, 3).reshape(flat) - 2 * along.mT @ along
-        return Slopes(
-            np.where(at.is_definite, _CASES * value, np.inf), _CASES * gradient, _CASES * matrix
-        )
+        return Slopes(*(_CASES * part.real for part in (value, gradient, matrix)))

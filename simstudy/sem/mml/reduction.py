@@ -18,6 +18,14 @@ from simstudy.sem.mml.jet import Jet
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 
+# The places in `Form.latent`. With one latent variable, the last two are empty.
+MEANS, VARIANCES, COVARIANCES, REGRESSIONS = (
+    slice(0, 3, 2),
+    slice(1, 5, 3),
+    slice(3, 4),
+    slice(5, 7),
+)
+
 _FLOOR = 0.001  # a pivot counts as 0 when the items' slopes on its part of z are this small
 _LEAST_SHARE = 0.08  # of a pivot, that a step must leave
 
@@ -247,7 +255,7 @@ class Reduction:
                 moves = (least[..., f, None] - v.value[..., 0]) / np.vecdot(slopes, slopes)[
                     ..., None
                 ]
-                np.add.at(theta, (slice(None), free), np.where(moves > 0, moves * slopes, 0))
+                np.add.at(theta.T, free.T, np.where(moves > 0, moves * slopes, 0).T)
         return np.ascontiguousarray(theta[:, :-1])
 
     @property

@@ -28,7 +28,7 @@ STEEPEST = 25.0
 """A slope diverges above this many logits per standard deviation: a loading of .997."""
 
 _TOLERANCE = 1e-3  # for g' H^-1 g: within 0.03 standard errors, two steps before the end
-_TOLERANCE_AT_WALL = 1e-6  # where steps converge only linearly
+_SLOW_TOLERANCE = 1e-6  # for steps that are damped or at the wall, and so converge only linearly
 _NEAR = 0.05
 _LAST_CHANGE = 0.01  # in a reduced parameter; one that drifts off has no gradient either
 _GRID_STEP = 0.003  # how far the finer grid may move the estimates, in standard errors
@@ -111,18 +111,12 @@ class _Search:
         multipliers = np.where(is_near, found.gradient, self.multipliers[live])
         gradient, hessian = self._derivatives(live, at, found, multipliers)
         step, decrement, is_damped = self._descent(at, found, gradient, hessian, accepted)
-
-        moves, moved = at.change(step), live[accepted]
-        expected = found.gradient + (found.information @ moves[..., None])[..., 0]
-        self.multipliers[moved] = expected[accepted]
-        self.is_near[moved] = decrement[accepted] < _NEAR
-        out.theta[moved], self.step[moved] = at.theta[accepted], np.nan_to_num(step[accepted])
-        self.best[moved] = value[accepted]
-        change = (np.abs(moves) / (1 + np.abs(at.reduced) / 2)).max(axis=(1, 2))
-        self.length[live] = np.where(accepted, np.minimum(1, 1 / change), self.length[live] / 2)
+        change = self._advance(live, at, found, step, accepted)
+        self.best[live[accepted]] = value[accepted]
+        self.is_near[live[accepted]] = decrement[accepted] < _NEAR
 
         diverged = accepted & diverges(items, at.reduced)
-        tolerance = np.where(self.at_wall[live], _TOLERANCE_AT_WALL, _TOLERANCE)
+        tolerance = np.where(self.at_wall[live] | is_damped, _SLOW_TOLERANCE, _TOLERANCE)
         settled = accepted & (decrement < tolerance) & (change < _LAST_CHANGE)
         stuck = ~(self.length[live] >= SHORTEST_STEP)
         needed = self._needed_grids(live, at, found, decrement)
@@ -136,6 +130,26 @@ class _Search:
         if (done := settled & ~is_damped).any():
             ended[done] = self._confirm(live[done], (value - decrement / 2)[done])
         return live[~ended]
+
+    def _advance(
+        self,
+        live: np.ndarray,
+        at: Reduction,
+        found: Likelihood,
+        step: np.ndarray,
+        accepted: np.ndarray,
+    ) -> np.ndarray:
+        """Keep the accepted points with their steps, and halve the others' last steps.
+
+        Returns each step's largest relative change of a reduced parameter. It is cut to at most 1.
+        """
+        moves, moved = at.change(step), live[accepted]
+        expected = found.gradient + (found.information @ moves[..., None])[..., 0]
+        self.out.theta[moved], self.step[moved] = at.theta[accepted], np.nan_to_num(step[accepted])
+        self.multipliers[moved] = expected[accepted]
+        change = (np.abs(moves) / (1 + np.abs(at.reduced) / 2)).max(axis=(1, 2))
+        self.length[live] = np.where(accepted, np.minimum(1, 1 / change), self.length[live] / 2)
+        return change
 
     def _derivatives(
         self, reps: np.ndarray, at: Reduction, found: Likelihood, multipliers: np.ndarray

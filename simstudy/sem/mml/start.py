@@ -6,7 +6,15 @@ from scipy.special import ndtri
 from simstudy.kernels.compiling import kernel
 from simstudy.sem.mml.items import Items
 from simstudy.sem.mml.patterns import Patterns
-from simstudy.sem.mml.reduction import Entries, Form, Reduction
+from simstudy.sem.mml.reduction import (
+    COVARIANCES,
+    MEANS,
+    REGRESSIONS,
+    VARIANCES,
+    Entries,
+    Form,
+    Reduction,
+)
 
 _ROUNDS = 12
 _MOST_COMMUNALITY = 0.9
@@ -75,14 +83,10 @@ def _factored(form: Form, correlations: np.ndarray) -> tuple[np.ndarray, np.ndar
     """Slopes (reps, dimensions, items) and the latent correlation, by rough least squares."""
     loads = _is_used(form.loadings).T
     (d, p), reps = loads.shape, len(correlations)
-    apart, is_related = (
-        1 - np.eye(p),
-        _is_used(form.latent)[3:][[0, 2, 3]].any() if d == 2 else False,
-    )
-    shares = loads / np.maximum(loads.sum(axis=0), 1)
-    values, vectors = np.linalg.eigh(
-        correlations[:, None] * apart * loads[:, None] * loads[..., None]
-    )
+    is_used, apart = _is_used(form.latent), 1 - np.eye(p)
+    is_related = is_used[COVARIANCES].any() or is_used[REGRESSIONS].any()
+    shares, blocks = loads / np.maximum(loads.sum(axis=0), 1), loads[:, None] * loads[..., None]
+    values, vectors = np.linalg.eigh(correlations[:, None] * apart * blocks)
     loadings = vectors[..., -1] * np.sqrt(np.maximum(values[..., -1:], 0.01)) * shares
     correlation = np.zeros((reps, 1, 1))
     for _ in range(_ROUNDS if d > 1 else 2):
@@ -104,30 +108,32 @@ def _factored(form: Form, correlations: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def _in_own_units(form: Form, slopes: np.ndarray, correlation: np.ndarray) -> np.ndarray:
     """Loadings, variances and regressions in the table's units for each latent variable."""
-    table, d = form.table, form.items.dimensions
-    is_used = _is_used(form.latent)
-    outcome = None if d == 1 or not is_used[5:].any() else 1 if is_used[5] else 0
-    unexplained = [1 - correlation**2 if f == outcome else 1.0 for f in range(d)]
-    sd = []
-    for f, name in enumerate(table.layout.latent):
-        fixed = np.nan_to_num(form.loadings.fixed[0, :, f])
-        if fixed.any():
-            along = (slopes[:, f] * fixed).sum(axis=1) / np.linalg.norm(fixed)
-            least = _LEAST_MARKER * form.items.scale
-            sd.append(np.copysign(np.maximum(np.abs(along), least), along) / np.linalg.norm(fixed))
-        else:
-            variance = np.nan_to_num(form.latent.fixed[0, 1 + 3 * f], nan=1.0) / unexplained[f]
-            first = slopes[:, f, table.layout.index[table.marker(name)] % slopes.shape[2]]
-            sd.append(np.copysign(np.sqrt(variance), first))
-    latent = np.zeros((len(slopes), len(is_used)))
-    for f in range(d):
-        latent[:, 1 + 3 * f] = sd[f] ** 2 * unexplained[f]
-    if outcome is not None:
-        latent[:, 6 - outcome] = correlation * sd[outcome] / sd[1 - outcome]
-    elif d == 2:
-        latent[:, 3] = correlation * sd[0] * sd[1]
-    loadings = slopes.mT / np.stack(sd, axis=1)[:, None]
-    return _averaged(table.size, (form.loadings, loadings), (form.latent, latent))
+    # B_21 comes first, and has the second latent variable as its outcome.
+    is_outcome = _is_used(form.latent)[REGRESSIONS][::-1]
+    unexplained = np.ones(slopes.shape[:2])
+    unexplained[:, np.flatnonzero(is_outcome)] = 1 - correlation[:, None] ** 2
+    sd = np.column_stack([_unit(form, f, slopes[:, f], x) for f, x in enumerate(unexplained.T)])
+    latent = np.zeros((len(slopes), form.latent.free.shape[1]))
+    latent[:, VARIANCES] = sd**2 * unexplained
+    if is_outcome.any():
+        latent[:, REGRESSIONS] = correlation[:, None] * sd[:, ::-1] / sd / is_outcome.sum()
+    else:
+        latent[:, COVARIANCES] = (correlation * sd.prod(axis=1))[:, None]
+    loadings = slopes.mT / sd[:, None]
+    return _averaged(form.table.size, (form.loadings, loadings), (form.latent, latent))
+
+
+def _unit(form: Form, f: int, slopes: np.ndarray, unexplained: np.ndarray) -> np.ndarray:
+    """(reps,) latent variable f's standard deviation; negative if it runs against `slopes`."""
+    fixed, layout = np.nan_to_num(form.loadings.fixed[0, :, f]), form.table.layout
+    if size := np.linalg.norm(fixed):
+        along = (slopes * fixed).sum(axis=1) / size
+        return (
+            np.copysign(np.maximum(np.abs(along), _LEAST_MARKER * form.items.scale), along) / size
+        )
+    sd = np.sqrt(np.nan_to_num(form.latent.fixed[0, VARIANCES][f], nan=1.0) / unexplained)
+    marker = form.table.marker(layout.latent[f])
+    return np.copysign(sd, slopes[:, layout.index[marker]]) if marker in layout.observed else sd
 
 
 def _averaged(size: int, *parts: tuple[Entries, np.ndarray]) -> np.ndarray:
@@ -144,7 +150,7 @@ def _averaged(size: int, *parts: tuple[Entries, np.ndarray]) -> np.ndarray:
 def made_definite(form: Form, theta: np.ndarray) -> np.ndarray:
     """Where fixed or shared values make S indefinite, raise variances and shrink covariances."""
     factors = np.ones(form.table.size + 1)
-    factors[form.latent.free[:, 3:4]], factors[form.latent.free[:, 1:5:3]] = 0.5, 2
+    factors[form.latent.free[:, COVARIANCES]], factors[form.latent.free[:, VARIANCES]] = 0.5, 2
     for _ in range(_ROUNDS):
         if (is_definite := Reduction(form, theta).is_definite).all():
             break
@@ -158,7 +164,7 @@ def _locations(form: Form, theta: np.ndarray, probits: np.ndarray, sizes: np.nda
     owner = items.owner[items.intercepts]
     variances = items.scale**2 + (at.reduced[..., items.slopes] ** 2).sum(axis=3)
     gaps = at.reduced[..., items.intercepts] - probits * np.sqrt(variances[..., owner])
-    means = form.latent.slots[:, :3:2]
+    means = form.latent.slots[:, MEANS]
     moves = np.hstack([form.thresholds.slots, form.intercepts.slots, means]).max(axis=1)
     design = at.jacobian.take(items.intercepts, axis=2) * moves[:, None]
     weighted = design.mT * sizes[:, :, None, owner]
