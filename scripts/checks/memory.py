@@ -46,16 +46,20 @@ def regression(sizes, replications):
 
 SKEW = {"nonnormal": {"variables": "x1", "skewness": 1, "kurtosis": 2}}
 HOLES = {"missing": {"variables": [f"x{i}" for i in range(16)], "rate": 0.4}}
+FEW_HOLES = {"missing": {"variables": "x1", "rate": 0.1}}
 DESIGNS = {
     "5 million rows of 10 variables, MLM": lambda: factor_model(5_000_000, 10, estimator="mlm"),
     "The same, skewed, ML": lambda: factor_model(5_000_000, 10, rules=SKEW),
     "The same, complete, FIML": lambda: factor_model(5_000_000, 10, missing="fiml"),
     "10 million people, binormal ROC": lambda: roc(10_000_000),
     "100 variables in 20 groups, ML": lambda: factor_model(300, 100, 20),
-    "60 variables, MLR": lambda: factor_model(3000, 60, estimator="mlr"),
-    "10 variables in 70 groups, MLR": lambda: factor_model(300, 10, 70, estimator="mlr"),
-    "16 variables, 20,000 incomplete rows, FIML": lambda: factor_model(
-        20_000, 16, rules=HOLES, missing="fiml"
+    "70 variables, incomplete, MLR with FIML": lambda: factor_model(
+        300, 70, rules=FEW_HOLES, estimator="mlr", missing="fiml"
+    ),
+    "30 variables in 200 groups, ML": lambda: factor_model(300, 30, 200),
+    "10 variables in 150 groups, MLR": lambda: factor_model(300, 10, 150, estimator="mlr"),
+    "40 variables, 20,000 incomplete rows, FIML": lambda: factor_model(
+        20_000, 40, rules=HOLES, missing="fiml"
     ),
     "A sampler with 2 million draws": lambda: roc(100, bayes=True, draws=2_000_000),
     "5 million replications of 2 estimands": lambda: regression(1, 5_000_000),

@@ -93,7 +93,7 @@ def patterns_need(table: ParameterTable, shape: DataShape) -> Need:
     work = f"FIML for {p} variables in {shape.rows:,} rows"
     if patterns > 1:
         work += f" with {patterns:,} patterns of missing values"
-    numbers = max(3 * shape.groups * patterns * p**2, 2 * shape.rows * p)
+    numbers = max(3 * shape.groups * patterns * p**2, shape.rows * p)
     return Need(NUMBER_BYTES * numbers, work, f"{_SMALLER} or fewer rows")
 
 
