@@ -45,7 +45,6 @@ class SolvedSystem(Solved):
 
     homes: tuple[int, ...]  # each wanted coefficient's equation
     equations: tuple[Equation, ...]
-    coefficients: np.ndarray  # (reps, coefficients) of all equations, end to end
 
     def variance(self, gradient: Gradient) -> tuple[np.ndarray, np.ndarray | None]:
         """Of many groups, only those that have a part in it."""
@@ -166,9 +165,8 @@ class TSLS(LeastSquares):
 def solve_system(table: ParameterTable, system: System, sample: Sample, se: str) -> SolvedSystem:
     equations, variables, index = system[:3]
     fitted = fit_system(index, sample.moments(variables), se == "pooled", with_forms=se == "hc0")
-    coefficients = fitted.coefficients.T[system.places]
     theta = np.full((table.size + 1, len(sample)), np.nan)
-    theta[[free for e in equations for free in e.parameters]] = coefficients
+    theta[system.parameters] = fitted.coefficients.T
     wanted = list(system.wanted.values())
     parts: Any = fitted.parts.swapaxes(1, 2)
     if se == "hc0":
@@ -183,7 +181,6 @@ def solve_system(table: ParameterTable, system: System, sample: Sample, se: str)
         part_df=fitted.residual_df.mT if se == "groupwise" else None,
         homes=tuple(each.equation for each in wanted),
         equations=equations,
-        coefficients=coefficients.T,
     )
 
 

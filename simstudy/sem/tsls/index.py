@@ -51,7 +51,7 @@ class System(NamedTuple):
     equations: tuple[Equation, ...]
     variables: tuple[str, ...]  # those that the forms combine
     tables: EquationIndex
-    places: np.ndarray  # where the fit leaves each of the equations' coefficients
+    parameters: np.ndarray  # the free parameter of each coefficient that the fit leaves, or -1
     wanted: dict[int, Wanted]  # by free parameter
 
 
@@ -98,10 +98,10 @@ def system_of(
         indices(probes),
         indices(wanted_slots).reshape(-1, 2),
     )
-    places = [
-        first_coefficient[j] + s.place(*home) for j, s in enumerate(slots) for home in s.homes
-    ]
-    return System(equations, variables, index, np.array(places, int), found)
+    parameters = np.full(first_coefficient[-1], -1)
+    for first, equation, own in zip(first_coefficient[:-1], equations, slots, strict=True):
+        parameters[[first + own.place(*home) for home in own.homes]] = equation.parameters
+    return System(equations, variables, index, parameters, found)
 
 
 def _slots(equation: Equation) -> _Slots:

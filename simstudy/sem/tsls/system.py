@@ -334,7 +334,8 @@ def _fit_lanes(
     if out.forms.shape[1]:
         _store_forms(data, w.influence, first, out.forms, 0)
         _store_forms(data, w.residuals, first, out.forms, w.influence.size)
-    store(found.gains, first, out.gains)
+    if index.most_shared:
+        store(found.gains, first, out.gains)
     store(found.coefficients, first, out.coefficients)
     store(found.sargan, first, out.sargan)
     store(found.calibration, first, out.calibration)
