@@ -13,7 +13,7 @@ from simstudy.core.interfaces import Estimand, Fitter, Generator, Values
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
 from simstudy.core.streams import Streams
-from simstudy.kernels.compiling import kernel
+from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.sem.method import SemMethod
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.roles import Conventions, Roles
@@ -203,17 +203,38 @@ def _code(
 ) -> None:
     """Look up each response's category, and count it."""
     for r in range(len(values)):
-        for n in range(values.shape[1]):
-            row, g = values[r, n], out.group[r, n]
-            for j in required:
-                g = g if row[j] == row[j] else -1
-            out.group[r, n] = g
-            for k in range(len(items)):
-                value, code = row[items[k]], -1
-                for c in range(scores.shape[1]):
-                    code = c if scores[k, c] == value else code
-                out.codes[r, n, k] = code if g >= 0 else -1
-                if g >= 0 and code >= 0:
-                    out.counts[r, g, k, code] += 1
-                elif g >= 0 and value == value:
-                    out.status[r] = 1
+        _leave_out(values[r], required, out.group[r])
+        for k, item in enumerate(items):
+            column, codes, counts = values[r, :, item], out.codes[r, :, k], out.counts[r, :, k]
+            out.status[r] |= _code_item(column, scores[k], out.group[r], codes, counts)
+
+
+@subroutine
+def _leave_out(values: np.ndarray, required: np.ndarray, group: np.ndarray) -> None:
+    for j in required:
+        for n in range(len(values)):
+            if np.isnan(values[n, np.uint64(j)]):
+                group[n] = -1
+
+
+@subroutine
+def _code_item(
+    column: np.ndarray, scores: np.ndarray, group: np.ndarray, codes: np.ndarray, counts: np.ndarray
+) -> bool:
+    """Returns whether some score is in no category."""
+    is_invalid, lowest, size = False, scores[0], np.uint64(len(scores))
+    for n in range(len(column)):
+        value, codes[n] = column[n], -1
+        if group[n] < 0 or np.isnan(value):
+            continue
+        code = np.uint64(min(abs(value - lowest), len(scores) - 1))  # right if scores rise by 1
+        if scores[code] != value:
+            code = np.uint64(0)
+            while code < size and scores[code] != value:
+                code += np.uint64(1)
+        if code < size:
+            codes[n] = code
+            counts[np.uint64(group[n]), code] += 1
+        else:
+            is_invalid = True
+    return is_invalid
