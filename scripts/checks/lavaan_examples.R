@@ -7,15 +7,17 @@ fits <- list()
 keep <- function(model, fit) {
   if (!is.character(model) || !lavInspect(fit, "converged") || fit@Data@data.type != "full") return()
   if (lavInspect(fit, "nlevels") > 1 || any(grepl("efa(", model, fixed = TRUE))) return()
+  used <- lavInspect(fit, "options")
+  if (!any(grepl("~", model)) || used$estimator == "PML" || used$likelihood == "wishart") return()
   data <- lavInspect(fit, "data", drop.list.single.group = FALSE)
   rows <- do.call(rbind, lapply(seq_along(data), function(g) data.frame(data[[g]], .group = g)))
   write.csv(rows, file.path(folder, paste0(length(fits), ".csv")), row.names = FALSE)
   table <- parTable(fit)
   table <- table[table$free > 0, ]
-  options <- lavInspect(fit, "options")[c("estimator.orig", "std.lv", "meanstructure", "missing", "model.type",
+  options <- used[c("auto.var", "orthogonal", "estimator.orig", "std.lv", "meanstructure", "missing", "model.type",
     "group.equal", "group.partial", "parameterization")]
   fits[[length(fits) + 1]] <<- list(page = page, model = paste(model, collapse = "\n"), options = options,
-    call = I(names(fit@call)), ordered = I(lavNames(fit, "ov.ord")), estimate = I(table$est), se = I(table$se),
+    ordered = I(lavNames(fit, "ov.ord")), estimate = I(table$est), se = I(table$se),
     names = I(with(table, paste0(lhs, op, rhs, ifelse(group > 1, paste0(".g", group), "")))))
 }
 

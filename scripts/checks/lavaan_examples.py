@@ -1,6 +1,7 @@
 """Fit the models on lavaan's help pages as they are written there, and compare the estimates.
 
-It needs Rscript with lavaan. Multilevel and exploratory models are left out.
+It needs Rscript with lavaan. Multilevel and exploratory models are left out, as are the estimators
+that simstudy lacks: pairwise ML and the Wishart likelihood.
 """
 
 import json
@@ -19,7 +20,8 @@ def refitted(example, rows):
     given = example["options"]
     options = {"std_lv": given["std.lv"], "meanstructure": given["meanstructure"]}
     options["defaults"] = {"cfa": "sem"}.get(given["model.type"], given["model.type"])
-    if "auto.var" in example["call"] or "auto_var" in example["call"]:
+    options["orthogonal"] = given["orthogonal"]
+    if options["defaults"] == "lavaan" and given["auto.var"]:
         options["defaults"] = "sem"  # lavaan() with the switches that sem() sets
     if given["estimator.orig"] == "IV":
         options["method"] = "2sls"
@@ -51,7 +53,7 @@ def main():
             theirs = pd.Series(example["estimate"], example["names"])
             se = pd.Series(example["se"], example["names"], float).replace(0, np.nan).fillna(0.1)
             if (gap := (abs(ours - theirs) / se).max()) > 0.01:
-                print(f"{example['page']}: {gap:.3f} standard errors apart, with {example['call']}")
+                print(f"{example['page']}: {gap:.3f} standard errors apart")
             worst = max(worst, gap)
     print(f"{len(examples)} fits; the largest gap is {worst:.4f} standard errors")
     return worst > 0.01

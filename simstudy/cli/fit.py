@@ -96,6 +96,7 @@ _estimation = together(
 _conventions = together(
     _choice("--link", "logit probit", "MML.  [default: logit]"),
     click.option("--std-lv", is_flag=True, default=None, help="Fix latent variances, not markers."),
+    click.option("--orthogonal", is_flag=True, default=None, help="Uncorrelated latent variables."),
     _choice("--defaults", "sem growth lavaan", "Those of this lavaan function.  [default: sem]"),
 )
 _equalities = together(

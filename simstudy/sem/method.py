@@ -56,6 +56,7 @@ class SemMethod(Method):
     partial: Names = ()
     meanstructure: bool = False
     std_lv: bool = False
+    orthogonal: bool = False
     defaults: Defaults = "sem"
     wald: dict[str, Names] = {}
     score: dict[str, Names] = {}
@@ -77,7 +78,7 @@ class SemMethod(Method):
         return self.meanstructure
 
     def conventions(self) -> Conventions:
-        return Conventions(self.std_lv, self.defaults)
+        return Conventions(self.std_lv, self.defaults, orthogonal=self.orthogonal)
 
     def table(self, groups: int) -> ParameterTable:
         options = self.equal, self.partial, self.has_means(), self.conventions()

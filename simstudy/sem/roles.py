@@ -38,6 +38,7 @@ class Conventions(NamedTuple):
     categories: tuple[tuple[str, int], ...] = ()  # of the ordered variables
     parameterization: Parameterization = "delta"
     link: Link | None = None  # for item response models, whose residual variances are the link's
+    orthogonal: bool = False
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,8 @@ class Roles:
             return FREE
         if name in self.categories and kind in ("intercepts", "residuals", None):
             return self._of_ordered(name, kind == "intercepts", shared)
+        if self.conventions.orthogonal and kind == "lv.covariances":
+            return 0.0 if {name, parameter[2]} <= self.indicators.keys() else FREE
         if kind == "means":
             return FREE if self._has_free_mean(shared) else 0.0
         if kind == "intercepts":

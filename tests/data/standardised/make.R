@@ -17,7 +17,7 @@ items <- "f =~ o1 + o2 + o3 + o4; h =~ o5 + o6 + o7 + o8"
 scalar <- c("loadings", "intercepts")
 ordinal <- c("thresholds", "loadings", "intercepts")
 cases <- list(
-  list(one), list(two, std_lv = TRUE), list(three, estimator = "mlr"), list(three, estimator = "mlm"),
+  list(one), list(two, std_lv = TRUE), list(three, orthogonal = TRUE), list(three, estimator = "mlr"), list(three, estimator = "mlm"),
   list(paste(three, "; g =~ f + h + k")), list(paste(three, "; g =~ f + h + k"), std_lv = TRUE),
   list(paste(two, "; x1 ~~ x5; x2 ~~ x6; h =~ x4")), list(chain), list(chain, std_lv = TRUE),
   list(chain, estimator = "mlr", meanstructure = TRUE), list(paths), list(paths, estimator = "mlm"),
