@@ -130,8 +130,12 @@ def asks_for_resampling(options: Mapping[str, Any]) -> bool:
     )
 
 
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("simstudy.")
+
+
 @cache
 def _inherited(kind: type) -> tuple[str, ...]:
     """The options, less those that a user's subclass declares for a purpose of its own."""
-    users = [c for c in kind.__mro__ if c.__module__.partition(".")[0] != "simstudy"]
+    users = [c for c in kind.__mro__ if not is_built_in(c)]
     return tuple(key for key in OPTIONS if not any(key in get_annotations(c) for c in users))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from simstudy.core.sample import Moments
-from simstudy.kernels.compiling import kernel
-from simstudy.kernels.lanes import WIDTH, clear, flat, load_lane, store, where, zeros
+from simstudy.kernels.compiling import kernel, subroutine
+from simstudy.kernels.lanes import WIDTH, Lanes, clear, flat, load_lane, store, where, zeros
 
 _ROUNDING = 1e-12  # a variance below this share of the mean square is that of a constant
 
@@ -26,6 +26,20 @@ def resampled_moments(
     return found._replace(means=found.means + centre)
 
 
+@subroutine
+def _add_products(
+    values: np.ndarray, rows: np.ndarray, group: np.ndarray, x: Lanes, sums: Lanes
+) -> None:
+    """Each group's sum of x x' over its places, with one of `rows` in each lane."""
+    for place in range(len(group)):
+        for lane in range(len(rows)):
+            load_lane(x, lane, values[rows[lane, place]])
+        own = sums[group[place]]
+        for i in range(len(x)):
+            for j in range(i + 1):
+                own[i, j] += x[i] * x[j]
+
+
 @kernel
 def _moments(values: np.ndarray, rows: np.ndarray, group: np.ndarray, out: Moments) -> None:
     groups, p = out.counts.shape[1], values.shape[1] - 1
@@ -33,12 +47,7 @@ def _moments(values: np.ndarray, rows: np.ndarray, group: np.ndarray, out: Momen
     n, mean, s = zeros((groups,)), zeros((groups, p)), zeros((groups, p, p))
     for first in range(0, len(rows), WIDTH):
         clear(sums)
-        for place, g in enumerate(group):
-            for lane in range(min(WIDTH, len(rows) - first)):
-                load_lane(x, lane, values[rows[first + lane, place]])
-            for i in range(p + 1):
-                for j in range(i + 1):
-                    sums[g, i, j] += x[i] * x[j]
+        _add_products(values, rows[first : first + WIDTH], group, x, sums)
         for g in range(groups):
             n[g] = sums[g, p, p]
             for i in range(p):

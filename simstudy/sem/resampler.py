@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from simstudy import registry
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
 from simstudy.core.inference import total
-from simstudy.core.resampling import Resampling
+from simstudy.core.resampling import Resampling, is_built_in
 from simstudy.core.sample import Rows, Sample
 from simstudy.resampling.resampler import BOTH, LOWER, UPPER, Columns, Fit, Resampler, Tested
 from simstudy.sem.method import SemFitter, SemMethod
+from simstudy.sem.ml import ML
+from simstudy.sem.rivals import ComparingMethod
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.signs import open_signs, orientation_weights, orienting
@@ -32,14 +33,12 @@ class SemResampler(Resampler):
 
     @classmethod
     def check_options(cls, method: Any, asked: Resampling) -> None:
-        kind, estimator = registry.name_of(method), getattr(method, "estimator", "")
-        if asked.interval == "likelihood" and (kind, estimator) != ("ml", "ml"):
+        is_plain_ml = isinstance(method, ML) and method.estimator == "ml"
+        if asked.interval == "likelihood" and not is_plain_ml:
             raise InputError("interval: likelihood needs plain ML, without a robust estimator")
-        if asked.interval == "monte_carlo" and asked.resample_by:
-            raise InputError("resample_by: a monte_carlo interval takes the rows as independent")
-        if asked.interval == "likelihood" and asked.resample_by:
-            raise InputError("resample_by: a likelihood interval takes the rows as independent")
-        if asked.p_values == "bollen_stine" and kind not in ("ml", "wls"):
+        if asked.interval in ("monte_carlo", "likelihood") and asked.resample_by:
+            raise InputError(f"resample_by: a {asked.interval} interval takes rows as independent")
+        if asked.p_values == "bollen_stine" and not isinstance(method, ComparingMethod):
             super().check_options(method, asked._replace(interval=""))
         if asked.p_values == "bollen_stine" and method.keeps_incomplete_rows:
             raise InputError("p_values: bollen_stine needs complete rows; leave `missing` out")
@@ -50,7 +49,7 @@ class SemResampler(Resampler):
         table, asked = method.table(groups), method.resampling
         if asked.resample_by in method.variables(table):
             raise InputError(f"resample_by: '{asked.resample_by}' is a variable of the model")
-        if asked.p_values == "bollen_stine" and getattr(table, "categories", None):
+        if asked.p_values == "bollen_stine" and table.categories:
             raise InputError("p_values: bollen_stine transforms scores, so none can be ordered")
         if asked.p_values == "bollen_stine" and not (table.df or method.rivals()):
             raise InputError("p_values: the model is saturated, so bollen_stine has no test")
@@ -74,13 +73,13 @@ class SemResampler(Resampler):
         return self.method.estimand_names(self.table)
 
     def for_estimates(self) -> tuple[Fit, bool]:
+        if not is_built_in(type(self.method)):
+            return self.for_tests(), self.method.needs_rows
         plain: dict[str, Any] = {"wald": {}, "compare": {}, "indices": (), "score": {}}
-        if registry.name_of(self.method) == "ml":
+        if isinstance(self.method, ML):
             plain |= {"estimator": "ml", "information": "expected"}
         fields = type(self.method).model_fields
-        is_own = registry.is_own(self.method)
-        changes = {} if is_own else {key: plain[key] for key in plain if key in fields}
-        method = self.method.model_copy(update=changes)
+        method = self.method.model_copy(update={k: v for k, v in plain.items() if k in fields})
         return self._oriented(method), method.needs_rows
 
     def for_tests(self) -> Fit:
@@ -88,7 +87,7 @@ class SemResampler(Resampler):
 
     def _oriented(self, method: SemMethod) -> Fit:
         if not open_signs(self.table):
-            return self.fit if registry.is_own(method) else method
+            return method if is_built_in(type(method)) else self.fit
         ram = self.table.ram(self.solved.theta)[0]
         weights = orientation_weights(self.table, ram) * ram.entries.ravel()
         return partial(method.fitted, weights=weights)
