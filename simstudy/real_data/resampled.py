@@ -116,7 +116,7 @@ def with_tested_indices(method: Any, data: "Dataset", found: Estimates) -> Estim
         return resampled_fits(method, data, found)
     method = method.model_copy(update={"indices": tuple(names)})
     every = resampled_fits(method, data, method(data.only_sample()))
-    columns, indices = every.columns(), every.names[len(found.names) :]
+    columns, indices = every.columns(), [n for n in every.names if n not in found.names]
     tests = {
         name: Test(columns[f"estimate:{name}"], np.full(1, np.nan), columns[f"p:{name}"])
         for name in indices

@@ -36,12 +36,7 @@ def resampled(
     """
     kind = kind or alike[0].method.resampler_type()
     results = [_Results(fitted, sample, kind) for fitted in alike]
-    parts: Iterable[Sample] = sample.split(1)
-    if progress and len(sample) > 1:
-        from tqdm import tqdm
-
-        parts, progress = tqdm(parts, "resampling", unit="data set", delay=2, leave=False), False
-    for position, part in enumerate(parts):
+    for position, part in enumerate(sample.split(1)):
         shared = None
         for (method, fit, found), result in zip(alike, results, strict=True):
             if found.succeeded[position] and result.asked.draws_anything:

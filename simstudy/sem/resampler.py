@@ -41,7 +41,7 @@ class SemResampler(Resampler):
         if asked.p_values == "bollen_stine" and not isinstance(method, ComparingMethod):
             super().check_options(method, asked._replace(interval=""))
         if asked.p_values == "bollen_stine" and method.keeps_incomplete_rows:
-            raise InputError("p_values: bollen_stine needs complete rows; leave `missing` out")
+            raise InputError("p_values: bollen_stine needs complete rows of continuous scores")
 
     @classmethod
     def check_data(cls, method: Any, variables: Any, groups: int) -> None:
@@ -93,7 +93,7 @@ class SemResampler(Resampler):
         return partial(method.fitted, weights=weights)
 
     def permuted(self, found: Estimates) -> Tested:
-        wald, indices = self.method.wald, self._indices(found)
+        wald, indices = self.method.wald, self._indices()
         tests = [t for t in found.tests if t not in wald or self._compares_groups(wald[t])]
         names = [name for name in self.estimands(found) if self._compares_groups((name,))]
         return Tested(tests, dict.fromkeys(names, BOTH) | indices)
@@ -107,18 +107,19 @@ class SemResampler(Resampler):
         is_shift = all(p.rhs == "1" and p.lhs in origins and p.free >= 0 for p in read)
         return bool(read) and (is_shift or len({p.group for p in read}) > 1)
 
-    def _indices(self, found: Estimates) -> dict[str, int]:
+    def _indices(self) -> dict[str, int]:
         """The indices of fit and their differences, each with the tail of worse fit."""
         tails = {}
-        for name in found.names[len(self.estimands(found)) :]:
-            index = name.rpartition(".d_")[2]
-            if index != "npar" and name not in _ONLY_AS_DIFFERENCES:
-                tails[name] = LOWER if index in _FALL_WITH_MISFIT else UPPER
+        for index in getattr(self.method, "indices", ()):
+            names = [f"{rival}.d_{index}" for rival in self.method.rivals()]
+            names += [] if index in _ONLY_AS_DIFFERENCES else [index]
+            if index != "npar":
+                tails |= dict.fromkeys(names, LOWER if index in _FALL_WITH_MISFIT else UPPER)
         return tails
 
     def under_null(self, found: Estimates) -> Iterator[tuple[Resampler, Tested]]:
         """The model is its own test's null, and the more constrained of two is their test's."""
-        rivals, indices = self.method.rivals(), self._indices(found)
+        rivals, indices = self.method.rivals(), self._indices()
         groups = self.table.groups
         tighter = {n: m for n, m in rivals.items() if m.table(groups).df > self.table.df}
         for name, null in [("", self.method), *tighter.items()]:
