@@ -141,7 +141,7 @@ class Builder:
         named = {k: v for k, v in options.items() if is_method and k in resampling.OPTIONS}
         named = {key: setting for key, setting in named.items() if key not in parameters}
         options = {key: setting for key, setting in options.items() if key not in named}
-        part = kind.of(place, function, dict(options), self.known)
+        part: OwnPart = kind.of(place, function, dict(options), self.known)
         if written.is_varying(named, known):
             varying |= named
         elif takes_any and not resampling.asks_for_resampling(named):

@@ -64,6 +64,16 @@ class _Results:
         if self.asked.interval == "likelihood":
             self._take_limits(kind.likelihood_limits(method, fit, sample))
 
+    def infer(self, position: int, own: Resampler, shared: Resampler) -> None:
+        """`shared` has the bootstrap and the jackknife, which other methods may have made."""
+        self.position = position
+        if self.asked.is_bootstrap or self.asked.interval == "monte_carlo":
+            self._estimates(own, shared)
+        for null, tested in own.null_distributions(self.found) if self.asked.p_values else ():
+            failed = [self._test(name, null) for name in tested.tests]
+            failed += [self._tail(name, tail, null) for name, tail in tested.estimates.items()]
+            self._count([f for f in failed if f is not None])
+
     def _take_limits(self, limits: Columns) -> None:
         """Where a limit was not found, the standard error must not stand in for the interval."""
         for name in [key.partition(":")[2] for key in limits if key.startswith("lower:")]:
@@ -74,6 +84,7 @@ class _Results:
 
     @np.errstate(all="ignore")
     def _estimates(self, own: Resampler, shared: Resampler) -> None:
+        """Bias correction, standard errors and intervals."""
         asked = self.asked
         names = [n for n in own.estimands(self.found) if not np.isnan(self._seen(f"estimate:{n}"))]
         estimate = np.array([self._seen(f"estimate:{name}") for name in names])
@@ -96,16 +107,6 @@ class _Results:
             values = self._usable(own.simulated(tuple(names)), asked.fewest)
         if asked.interval in ("percentile", "bc", "bca", "monte_carlo"):
             self._intervals(names, values, z0, a)
-
-    def infer(self, position: int, own: Resampler, shared: Resampler) -> None:
-        """`shared` has the bootstrap and the jackknife, which other methods may have made."""
-        self.position = position
-        if self.asked.is_bootstrap or self.asked.interval == "monte_carlo":
-            self._estimates(own, shared)
-        for null, tested in own.null_distributions(self.found) if self.asked.p_values else ():
-            failed = [self._test(name, null) for name in tested.tests]
-            failed += [self._tail(name, tail, null) for name, tail in tested.estimates.items()]
-            self._count([f for f in failed if f is not None])
 
     def _intervals(
         self, names: list[str], values: np.ndarray, z0: np.ndarray, a: np.ndarray

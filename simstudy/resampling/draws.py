@@ -5,7 +5,7 @@ with it.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +26,9 @@ class Draws(NamedTuple):
         if not empty.any():
             return self._replace(group=np.broadcast_to(self.group, rows.shape))
         order = np.argsort(empty, axis=1, kind="stable")[:, : (~empty).sum(axis=1).max()]
-        arrays = rows, np.where(empty, -1, self.group), self.cluster
-        return Draws(*(a if a is None else np.take_along_axis(a, order, 1) for a in arrays))
+        moved = partial(np.take_along_axis, indices=order, axis=1)
+        cluster = None if self.cluster is None else moved(self.cluster)
+        return Draws(moved(rows), moved(np.where(empty, -1, self.group)), cluster)
 
 
 class Folds(NamedTuple):
@@ -113,8 +114,8 @@ class Cases:
 
     def folds(self, rng: np.random.Generator) -> Folds:
         """Each unit alone, or equal random sets of them in a large stratum."""
-        of_unit, strata, kept = np.full(len(self._stratum), -1), [], []
-        for stratum in np.flatnonzero(np.bincount(self._stratum) > 1):
+        of_unit, strata, kept = np.full(len(self._stratum), -1), list[int](), list[float]()
+        for stratum in np.flatnonzero(np.bincount(self._stratum) > 1).tolist():
             units = rng.permutation(np.flatnonzero(self._stratum == stratum))
             each = -(-len(units) // _MOST_FOLDS)
             count = len(units) // each

@@ -115,8 +115,8 @@ class Resampler:
 
             moments = resampled_moments(values, self._means, *draws[:2], len(sample.groups))
         rows = partial(self._rows_of, draws)
-        known = {"known_moments": moments, "make_rows": rows, "ordinal": sample.ordinal}
-        return Sample(sample.variables, sample.groups, **known, **place)
+        place |= {"known_moments": moments, "make_rows": rows, "ordinal": sample.ordinal}
+        return Sample(sample.variables, sample.groups, **place)
 
     def width(self) -> int:
         """The numbers in one row."""
@@ -216,8 +216,6 @@ def statistics_of(found: Estimates) -> Columns:
     estimates = np.where(np.isfinite(found.estimate.T) & usable, found.estimate.T, np.nan)
     columns = {f"estimate:{name}": row for name, row in zip(found.names, estimates, strict=True)}
     for name, test in found.tests.items():
-        given = test._replace(df=np.nan) if test.df is None else test
-        statistic = np.nan if test.statistic is None else test.statistic
-        columns[f"test_statistic:{name}"] = np.where(usable, statistic, np.nan)
-        columns[f"test_p:{name}"] = np.where(usable, given.p_value(), np.nan)
+        columns[f"test_statistic:{name}"] = np.where(usable, test.statistic, np.nan)
+        columns[f"test_p:{name}"] = np.where(usable, test.p_value(), np.nan)
     return columns

@@ -109,7 +109,7 @@ class SemResampler(Resampler):
 
     def _indices(self) -> dict[str, int]:
         """The indices of fit and their differences, each with the tail of worse fit."""
-        tails = {}
+        tails: dict[str, int] = {}
         for index in getattr(self.method, "indices", ()):
             names = [f"{rival}.d_{index}" for rival in self.method.rivals()]
             names += [] if index in _ONLY_AS_DIFFERENCES else [index]
@@ -141,9 +141,10 @@ class SemResampler(Resampler):
             at = np.ix_([0], group[0] == g, columns)
             roots = _power(covariances[0, g], -0.5) @ _power(implied.covariances[0, g, :p, :p], 0.5)
             values[at] = (values[at] - means[0, g]) @ roots + implied.means[0, g, :p]
-        place = {"streams": sample.streams, "values": sample.values}
-        rows = partial(Rows, values, group)
-        return Sample(sample.variables, sample.groups, sample.replications, None, rows, **place)
+        rows, span = partial(Rows, values, group), sample.replications
+        return Sample(
+            sample.variables, sample.groups, span, None, rows, sample.streams, sample.values
+        )
 
     def simulated(self, names: tuple[str, ...]) -> np.ndarray:
         solved, count = self.solved, self.asked.resamples

@@ -183,6 +183,7 @@ def test_failed_resamples_are_counted_and_too_many_leave_no_interval(tmp_path):
     assert "resamples per replication whose fits failed" in str(summary)
 
 
+@pytest.mark.filterwarnings("ignore:ml gives its own 90% intervals")
 def test_rejections_agree_with_the_interval_at_any_null_and_p_serves_other_levels(tmp_path):
     methods = {"ml": ML(model=PATHS, interval="bca", resamples=199, level=0.9)}
     design = study(MEDIATION, 60, methods=methods)
