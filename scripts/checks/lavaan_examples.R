@@ -9,6 +9,7 @@ keep <- function(model, fit) {
   if (lavInspect(fit, "nlevels") > 1 || any(grepl("efa(", model, fixed = TRUE))) return()
   used <- lavInspect(fit, "options")
   if (!any(grepl("~", model)) || used$estimator == "PML" || used$likelihood == "wishart") return()
+  if (used$estimator == "IV" && anyDuplicated(names(coef(fit)))) return()
   data <- lavInspect(fit, "data", drop.list.single.group = FALSE)
   rows <- do.call(rbind, lapply(seq_along(data), function(g) data.frame(data[[g]], .group = g)))
   write.csv(rows, file.path(folder, paste0(length(fits), ".csv")), row.names = FALSE)

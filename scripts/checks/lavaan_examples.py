@@ -1,7 +1,7 @@
 """Fit the models on lavaan's help pages as they are written there, and compare the estimates.
 
 It needs Rscript with lavaan. Multilevel and exploratory models are left out, as are the estimators
-that simstudy lacks: pairwise ML and the Wishart likelihood.
+that simstudy lacks: pairwise ML, the Wishart likelihood, and lavaan's IV with equalities.
 """
 
 import json
@@ -34,7 +34,8 @@ def refitted(example, rows):
         options |= {"ordered": example["ordered"], "parameterization": given["parameterization"]}
     if given["missing"] != "listwise":
         options["missing"] = {"ml": "fiml"}.get(given["missing"], given["missing"])
-    return simstudy.fit(rows, example["model"], **options).parameters.estimate
+    found = simstudy.fit(rows, example["model"], **options).parameters
+    return found.estimate[found.free]
 
 
 def main():

@@ -168,3 +168,12 @@ def test_only_collinear_instruments_are_singular():
     assert (
         method(sample_of(rows.assign(x4=rows.x2 - rows.x3))).status[0] == simstudy.Status.SINGULAR
     )
+
+
+def test_a_marker_names_its_latent_variables_equation():
+    rows, model = (
+        pd.read_csv(DATA / "sem_assorted/data.csv"),
+        "f =~ x1 + x2 + x4; h =~ x5 + x6; h ~ f",
+    )
+    by_marker = simstudy.fit(rows, f"{model}; x5 |~ x2", "2sls")
+    assert by_marker.instruments["h"] == ("x2",)

@@ -18,6 +18,7 @@ from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import SemMethod, free_parameters, generic_moments
 from simstudy.sem.quantities import plan
 from simstudy.sem.solved import Solved, variances_given_paths
+from simstudy.sem.roles import Roles
 from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.tsls.covariances import GroupParts, white
@@ -102,7 +103,11 @@ class TSLS(LeastSquares):
 
     def _chosen(self) -> _Instruments:
         chosen: dict[str, tuple[str, ...]] = {}
-        for name, instruments in read(self.model).instruments:
+        syntax = read(self.model)
+        indicators = Roles.of(syntax.terms).indicators if syntax.instruments else {}
+        measured = {names[0]: latent for latent, names in indicators.items()}
+        for outcome, instruments in syntax.instruments:
+            name = measured.get(outcome, outcome)  # lavaan names an equation by its marker
             if name in self.instruments:
                 raise InputError(f"instruments.{name}: the model gives them too, with |~")
             chosen[name] = chosen.get(name, ()) + instruments
