@@ -8,6 +8,7 @@ from typing import Any
 # Each public name and its module, imported on first use so that start-up stays quick.
 _PUBLIC = {
     "Design": "design.design",
+    "Dif": "item_bias",
     "Estimates": "core.estimates",
     "Estimand": "core.interfaces",
     "Fitter": "core.interfaces",
@@ -39,6 +40,7 @@ _PUBLIC = {
     "write_report": "report.page",
     "compare_fits": "real_data.nested",
     "crosscheck": "cross_checks",
+    "dif": "real_data.dif",
     "fit": "real_data.fitting",
     "invariance": "real_data.ladder",
     "mipi": "real_data.mipi",

@@ -12,7 +12,9 @@ REPLICATIONS = 100_000  # of each of three conditions
 def measure() -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         design = Path(scratch, "backward.toml")
-        design.write_text((ROOT / "designs/jung-yoon.toml").read_text().split("[methods.forward]")[0])
+        design.write_text(
+            (ROOT / "designs/jung-yoon.toml").read_text().split("[methods.forward]")[0]
+        )
         run = *SIMSTUDY, "run", design, "--workers", 1
         process(*run, "--replications", 10, "--out", Path(scratch, "warm"))
         used = process(*run, "--replications", REPLICATIONS, "--out", Path(scratch, "timed"))

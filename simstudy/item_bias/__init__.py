@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.core.estimates import Estimates, Status
+from simstudy.core.estimates import Estimates
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, listed
@@ -23,6 +23,7 @@ from simstudy.sem.method import Equalities, SemFitter, SemMethod
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator
 from simstudy.sem.syntax import CONSTANT, canonical, check_syntax
+from simstudy.sem.truth.signs import open_signs
 
 
 class Strategy(NamedTuple):
@@ -160,20 +161,25 @@ class Dif(Method):
             base = base.knowing(dict(zip(names, values[group >= 0].T, strict=True)))
         return self.results(self.units(base, len(sample.groups)), sample)
 
-    def results(self, units: Units, sample: Sample) -> Estimates:
-        """The estimates after selection, with the decisions as outcomes."""
+    def results(self, units: Units, sample: Sample, weights: np.ndarray | None = None) -> Estimates:
+        """The estimates after selection, with the decisions as outcomes.
+
+        With `weights`, latent variables whose signs are open are oriented by them.
+        """
         estimands = self.estimand_names(units)
         names = estimands + tuple(name for joint in self.wald.values() for name in joint)
         each = units.start.covariances_held(units.table, ()) + 3 * units.wide.size**2
-        parts = []
-        for part in sample.split(max(1, _NUMBERS_AT_ONCE // each)):
-            found = self.find(units, part, names)
-            nothing = np.empty((len(part), 0))
+        size, parts = max(1, _NUMBERS_AT_ONCE // each), []
+        for first, part in zip(range(0, len(sample), size), sample.split(size), strict=True):
+            found, nothing = self.find(units, part, names), np.empty((len(part), 0))
             estimates = Estimates((), nothing, nothing, found.status)
-            if found.solved is not None:
-                tests = {name: found.solved.wald(joint) for name, joint in self.wald.items()}
-                estimates = replace(found.solved.estimates(estimands), tests=tests)
-            parts.append(replace(estimates, outcomes=_decisions(units, found)))
+            if (solved := found.solved) is not None:
+                if weights is not None:
+                    own = weights if weights.ndim == 1 else weights[first : first + size]
+                    solved = solved.reflected(units.orienting(solved.theta, own))
+                tests = {name: solved.wald(joint) for name, joint in self.wald.items()}
+                estimates = replace(solved.estimates(estimands), tests=tests)
+            parts.append(_with_decisions(estimates, units, found))
         left_out = units.start._rows_left_out(units.table, sample)
         return replace(Estimates.join(parts), rows_left_out=left_out)
 
@@ -184,13 +190,18 @@ class Dif(Method):
         return self.at(values, generator).estimands()
 
 
-def _decisions(units: Units, found: Findings) -> dict[str, np.ndarray]:
-    failed = np.where(found.status > Status.IMPROPER, np.nan, 0)
+def _with_decisions(estimates: Estimates, units: Units, found: Findings) -> Estimates:
+    failed = np.where(estimates.succeeded, 0, np.nan)
     doubts = found.lacks_anchors, units.are_most(found.flagged)
     outcomes = dict(zip(_WARNINGS, doubts, strict=True))
     for u in np.flatnonzero(units.is_tested):
         outcomes[f"flagged.{units.names[u]}"] = found.flagged[:, u]
-    return {name: values + failed for name, values in outcomes.items()}
+    outcomes = {name: values + failed for name, values in outcomes.items()}
+    if (stopped := outcomes["too_few_anchors"] == 1).any():
+        warnings = np.full(len(stopped), None)
+        warnings[stopped] = "too few items were left to anchor the scale, so the search stopped"
+        estimates = replace(estimates, warnings=warnings)
+    return replace(estimates, outcomes=outcomes)
 
 
 @dataclass(frozen=True)
@@ -216,8 +227,10 @@ class DifFitter(Fitter):
         return truth.unlinked(self.units, estimands, self.method.wald)
 
     def __call__(self, sample: Sample) -> Estimates:
-        units, estimates = self.units, self.method.results(self.units, sample)
-        none = np.zeros(len(sample))
+        units, none, weights = self.units, np.zeros(len(sample)), None
+        if isinstance(self.generator, SemGenerator) and open_signs(units.table):
+            weights = SemFitter(self._unlinked, self.values, self.generator).weights(sample)
+        estimates = self.method.results(units, sample, weights)
         flagged = [estimates.outcomes.get(f"flagged.{name}", none) for name in units.names]
         is_biased = np.where(estimates.succeeded[:, None], self._biased(sample), np.nan)
         outcomes = truth.accuracy(np.column_stack(flagged) == 1, is_biased, units)

@@ -19,6 +19,7 @@ from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.ties import Ties
 
+_TOLERANCE = 1e-6  # within 0.001 standard errors before the last step
 _WORSE_BY_ROUNDING = 1e-4  # in a chi-square
 
 
@@ -61,7 +62,7 @@ class Partial:
         if len(reps := fits.succeeded(reps)):
             new.held[reps] = held[reps]
             most = getattr(self.units.start, "max_iterations", 200)
-            found = self.ties.fit(fits.theta, self._ties(new), reps, most)
+            found = self.ties.fit(fits.theta, self._ties(new), reps, most, _TOLERANCE)
             new.theta[reps], new.discrepancy[reps], new.status[reps] = found[:3]
             with np.errstate(all="ignore"):
                 new.tie_scores[reps] = found.score_statistics

@@ -5,7 +5,7 @@ A strategy is a function from a `Task` to `Findings`. Arrays are (reps, units), 
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -81,7 +81,7 @@ class Task:
             again = self.decided(*tester(anchors, live))
             for whole, part in zip(_arrays(found), _arrays(again), strict=True):
                 whole[live] = part
-        return replace(found, lacks_anchors=~units.are_anchored(~found.flagged))
+        return found
 
     def _lack_named_anchors(self) -> np.ndarray:
         """(units,): those of the latent variables that have none."""

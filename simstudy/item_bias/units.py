@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from simstudy.core.errors import InputError, located, unknown
+from simstudy.core.errors import InputError, unknown
 from simstudy.sem.method import SemMethod
 from simstudy.sem.releases import Release, freed
 from simstudy.sem.roles import Equality
 from simstudy.sem.syntax import CONSTANT, THRESHOLD
 from simstudy.sem.table import Parameter, ParameterTable
+from simstudy.sem.truth.signs import orienting
 
 Kind = Literal["loadings", "intercepts", "thresholds", "residuals"]
 """An ordered item's thresholds count as its intercept, so those two name the same kind."""
@@ -126,6 +127,13 @@ class Units:
                     found.append(Link(latent, members, is_anchored))
         return found
 
+    def orienting(self, theta: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """`signs.orienting` for the parameters of `wide`. Groups that are linked turn together."""
+        origin, tied = freed(self.release).origin, np.zeros((len(theta), self.table.size))
+        numbers, first = np.unique(origin, return_index=True)
+        tied[:, numbers[numbers >= 0]] = theta[:, first[numbers >= 0]]
+        return np.where(origin < 0, 1, orienting(self.table, tied, weights)[:, origin])
+
     def are_anchored(self, held: np.ndarray) -> np.ndarray:
         """(reps,): whether these units are enough to link the groups.
 
@@ -220,5 +228,4 @@ def holding(
         name for name in free if name in table.rows and not table.parameters[table.rows[name]].group
     ]
     changes = {"equal": tuple(dict.fromkeys(kinds)), "partial": (*partial, *free)}
-    with located("equal"):
-        return base.model_copy(update=changes | {"meanstructure": True})
+    return base.model_copy(update=changes | {"meanstructure": True})

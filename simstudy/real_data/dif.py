@@ -1,0 +1,271 @@
+"""Biased items in one data set: which they are, how they differ, and what that does."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.core.errors import InputError, unknown
+from simstudy.core.estimates import Estimates, Status
+from simstudy.display.layout import Cell, Number
+from simstudy.display.tables import Table, Tables
+from simstudy.item_bias import STRATEGIES, Dif
+from simstudy.item_bias.searches import with_solution
+from simstudy.item_bias.strategy import Findings, Task
+from simstudy.item_bias.units import Units, items_of
+from simstudy.real_data import ordinal, results
+from simstudy.real_data.dataset import Data, Dataset, Source
+from simstudy.real_data.fitted import heading
+from simstudy.real_data.fitting import model_text, prepared, split_options
+from simstudy.sem.solved import Solved
+from simstudy.sem.syntax import CONSTANT
+
+_ESTIMATORS = {"ml": "ml", "wls": "wlsmv", "mml": "mml"}
+_ADJUSTMENTS = {
+    "holm": "with Holm's adjustment",
+    "bh": "with Benjamini and Hochberg's adjustment",
+    "none": "without adjustment",
+}
+_COMMON_COLUMNS = ("item", "anchor", "statistic", "df", "p", "p_adjusted", "flagged")
+
+
+def dif(data: Data, model: str | Path, method: str | None = None, **options: Any) -> "BiasedItems":
+    """Find the items whose parameters differ between groups, and estimate the model without them.
+
+    `data`, `model`, `method` and the options that concern the data are those of `fit`, and must
+    name the `group`. The rest are those of the method `dif` in a design: `strategy`, `test`,
+    `equal`, `partial`, `anchors`, `unit`, `alpha`, `adjust`, `purify`, `estimands`, `wald`,
+    `estimator`, `ordered`, `link`, `missing`, `information`, `std_lv` and `max_iterations`.
+    """
+    reading, own = split_options(options, options.get("alpha", 0.05))
+    if reading.by is not None or (reading.group is None and not isinstance(data, dict)):
+        raise InputError("dif takes one data set, and the name of the column of its groups")
+    if method is not None and method not in _ESTIMATORS:
+        raise InputError(unknown("method", method, _ESTIMATORS))
+    by_method = {"estimator": _ESTIMATORS[method]} if method else {}
+    chosen = Dif(model=model_text(model), **by_method | own)
+    if chosen.resampling:
+        raise InputError("on real data, dif has only its own intervals and p values")
+    source = Source.of(data, reading)
+    base, dataset = prepared(chosen.fitting_method(_has_ordered(chosen, source)), source)
+    found = BiasedItems.of(chosen, chosen.units(base, len(dataset.groups)), dataset)
+    if found.status != "ok":
+        warnings.warn(f"the search has the status {found.status}. {found.answer}", stacklevel=2)
+    return found
+
+
+def _has_ordered(method: Dif, source: Source) -> bool:
+    """Whether an item is declared ordered or, for a strategy of counts, looks it."""
+    names = items_of(method.fitting_method(False).table(len(source.groups.names)))
+    frame, columns = source.frame, [source.column_of(name) for name in names]
+    if any(ordinal.is_declared(frame, column) for column in columns):
+        return True
+    if STRATEGIES[method.strategy].fits_model:
+        return False
+    return all(ordinal.looks_ordered(ordinal.scores(frame, column)) for column in columns)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class BiasedItems(results.Results):
+    """`items` has a row for each item, or each parameter, with its test and whether it is flagged.
+
+    `estimates` are those of the model in which the flagged ones are free, and `differences` has
+    their parameters in each later group less the first.
+    """
+
+    answer: str
+    items: pd.DataFrame
+    differences: pd.DataFrame
+    solved: Solved
+
+    @classmethod
+    def of(cls, method: Dif, units: Units, data: Dataset) -> "BiasedItems":
+        sample, names = data.only_sample(), _estimand_names(method, units)
+        joint = [name for names in method.wald.values() for name in names]
+        needed = (*names, *joint, *(p.name for p in units.wide.parameters if p.free >= 0))
+        found = method.find(units, sample, needed * STRATEGIES[method.strategy].fits_model)
+        solved = found.solved or with_solution(Task(sample, units, method, needed), found).solved
+        assert solved is not None
+        items = _items(units, found)
+        status, answer = _verdict(units, found, items)
+        if status == "too_few_anchors":  # the groups have no common scale
+            solved = replace(solved, status=np.full(1, Status.SINGULAR, np.int8))
+        tests = items.loc[~items.anchor, ["statistic", "df", "p"]]
+        after = results.tests_frame({name: solved.wald(of) for name, of in method.wald.items()})
+        estimates = _frame(solved.estimates(names), method.alpha)
+        invariant = with_solution(Task(sample, units, method, needed), _none_flagged(found)).solved
+        assert invariant is not None
+        estimates["if_invariant"] = invariant.estimates(names).estimate[0]
+        details = {"method": "dif", "strategy": method.strategy, "adjust": method.adjust}
+        return cls(
+            title=STRATEGIES[method.strategy].title,
+            status=status,
+            answer=answer,
+            estimates=estimates,
+            tests=pd.concat([tests, after]) if len(after) else tests,
+            notes=(*_notes(method, units, found, solved), *data.notes()),
+            details=details | data.details(),
+            alpha=method.alpha,
+            items=items,
+            differences=_differences(units, found, solved, data.groups, method.alpha),
+            solved=solved,
+        )
+
+    @property
+    def flagged(self) -> list[str]:
+        """The names of what was flagged."""
+        return list(self.items.index[self.items.flagged])
+
+    def to_dict(self) -> dict[str, Any]:
+        added = {"answer": self.answer, "flagged": self.flagged, "items": self.items}
+        return super().to_dict() | results.plain(added | {"differences": self.differences})
+
+    def tables(self) -> Tables:
+        notes = [self.answer, *self.notes]
+        if self.items.statistic.isna().all():
+            return Tables(items=Table(self.title, [("Status",)], [[self.status]], notes=notes))
+        tables = Tables(items=_items_table(self.items, f"{self.title}: {self._headline}", notes))
+        if self.solved.status[0] > Status.IMPROPER:
+            return tables
+        if len(self.differences):
+            title = f"How they differ from group {self.details['reference']}"
+            shown = self.differences.set_index(["parameter", "group"])
+            tables["differences"] = results.estimates_table(shown, title, self.alpha)
+        if len(self.estimates):
+            tables["estimates"] = self._estimates_table()
+        return tables
+
+    @property
+    def _headline(self) -> str:
+        if self.status == "too_few_anchors":
+            return "too few anchors are left"
+        return f"{', '.join(self.flagged) or 'nothing'} flagged"
+
+    def _estimates_table(self) -> Table:
+        notes = [
+            f"{name}: Wald test {statistic:.2f} on {df:.0f} df, p = {p:.3f}."
+            for name, statistic, df, p in self.tests.itertuples()
+            if name not in self.items.index
+        ]
+        notes.append("Intervals take the choice of items as given.")
+        title = "Estimates with the flagged items free"
+        table = results.estimates_table(self.estimates, title, self.alpha, notes)
+        if not self.flagged:
+            return table
+        naive = results.precise(self.estimates.if_invariant, self.estimates.se)
+        rows = [[*row, cell] for row, cell in zip(table.rows, naive, strict=True)]
+        return replace(table, columns=[*table.columns, ("", "With none free")], rows=rows)
+
+
+def _estimand_names(method: Dif, units: Units) -> tuple[str, ...]:
+    """Those asked for; or else the `:=` lines, and the latent means and variances that are free."""
+    table = units.wide
+    moments = [
+        p.name
+        for p in sorted(table.parameters, key=lambda p: p.op != "~")
+        if p.free >= 0 and p.lhs in table.layout.latent and p.rhs in (CONSTANT, p.lhs)
+    ]
+    return method.estimands or (*table.defined, *moments)
+
+
+def _none_flagged(found: Findings) -> Findings:
+    return replace(found, flagged=np.zeros_like(found.flagged))
+
+
+def _frame(found: Estimates, alpha: float) -> pd.DataFrame:
+    columns = {key: a[0] for key, a in results.estimate_columns(found, alpha).items()}
+    return pd.DataFrame(columns, results.names_index(found.names))
+
+
+def _items(units: Units, found: Findings) -> pd.DataFrame:
+    items = [unit.item for unit in units.each]
+    per_unit = (
+        a[0] for a in (*found.test[:2], found.test.p_value(), found.adjusted, found.flagged)
+    )
+    columns = dict(zip(_COMMON_COLUMNS, (items, ~units.is_tested, *per_unit), strict=True))
+    columns |= {name: values[0] for name, values in found.details.items()}
+    return pd.DataFrame(columns, results.names_index(units.names))
+
+
+def _differences(
+    units: Units, found: Findings, solved: Solved, groups: Sequence[str], alpha: float
+) -> pd.DataFrame:
+    """Each flagged parameter in each later group, less its value in the first."""
+    names, places, values = [p.name for p in units.wide.parameters], [], []
+    for u in np.flatnonzero(found.flagged[0]):
+        for rows in units.each[u].rows.T:
+            (first, base), *later = solved.quantities([names[row] for row in rows])
+            for group, (value, own) in zip(groups[1:], later, strict=True):
+                slopes = {a: own.get(a, 0) - base.get(a, 0) for a in own | base}
+                variance = solved.covariance(slopes, slopes).sum()
+                places.append((names[rows[0]], group, np.ravel(first)[0]))
+                values.append((np.ravel(value - first)[0], np.sqrt(variance)))
+    estimate, se = np.reshape(values, (-1, 2)).T[:, None]
+    estimates = Estimates(tuple(map(str, places)), estimate, se, solved.status)
+    described = pd.DataFrame(places, columns=["parameter", "group", "reference_value"])
+    return described.join(_frame(estimates, alpha).reset_index(drop=True))
+
+
+def _verdict(units: Units, found: Findings, items: pd.DataFrame) -> tuple[str, str]:
+    """The status, and the answer in a sentence."""
+    status, flagged = Status(found.status[0]), ", ".join(items.index[items.flagged])
+    if status > Status.IMPROPER:
+        return str(status), f"A fit failed ({status}), so nothing can be said about any item."
+    if found.lacks_anchors is not None and found.lacks_anchors[0]:
+        return "too_few_anchors", (
+            f"The search stopped with {flagged} flagged: too few items are left to anchor the "
+            "scale, so the data cannot say which are biased, and the groups cannot be compared. "
+            "If some item is known to be unbiased, name it in `anchors`."
+        )
+    if not flagged:
+        return str(status), "Nothing is flagged, which does not prove that nothing is biased."
+    answer = f"Flagged as biased: {flagged}."
+    if units.are_most(found.flagged)[0]:
+        answer += (
+            " That is half or more of a latent variable's items, which contradicts the assumption "
+            "that most are unbiased: the wrong ones may have been flagged."
+        )
+    return str(status), answer
+
+
+def _notes(method: Dif, units: Units, found: Findings, solved: Solved) -> list[str]:
+    tested = {units.table.parameters[row] for unit in units.each for row in unit.rows[0]}
+    words = {"=~": "loadings", "~": "intercepts", "|": "thresholds", "~~": "residual variances"}
+    kinds = [word for op, word in words.items() if any(p.op == op for p in tested)]
+    notes = [
+        f"Tests of the {' and '.join(kinds)} at {method.alpha:g}, {_ADJUSTMENTS[method.adjust]}."
+    ]
+    if method.anchors:
+        notes.append(f"The anchors ({', '.join(method.anchors)}) are assumed to be unbiased.")
+    if not all(link.is_anchored for link in units.links):
+        notes.append(
+            "The search assumes that most items are unbiased: a bias that all share cannot be "
+            "told from a difference in the latent variable."
+        )
+    notes.append(f"Model: {heading(units.start)}.")
+    if solved.status[0] == Status.IMPROPER:
+        notes.append("The model after selection has a negative variance, or a correlation above 1.")
+    elif solved.status[0] > Status.IMPROPER >= found.status[0] and not np.any(found.lacks_anchors):
+        notes.append(f"The model after selection failed ({Status(solved.status[0])}).")
+    return notes
+
+
+def _items_table(items: pd.DataFrame, title: str, notes: Sequence[str]) -> Table:
+    cells: dict[str, list[Cell]] = {
+        "Result": [*np.select([items.flagged, items.anchor], ["flagged", "anchor"], "").tolist()],
+        "Statistic": [Number(value, 2) for value in items.statistic],
+        "df": [*map(results.df_cell, items.df)],
+        "p": [*map(results.p_cell, items.p)],
+        "Adjusted p": [*map(results.p_cell, items.p_adjusted)],
+    }
+    for name, values in items.drop(columns=list(_COMMON_COLUMNS)).dropna(axis=1, how="all").items():
+        is_count = values.dtype.kind == "f" and (values.dropna() % 1 == 0).all()
+        cells[name.replace("_", " ").capitalize()] = [
+            Number(v, 0) if is_count else v for v in values
+        ]
+    shown = pd.DataFrame(cells, items.index).rename_axis(None)
+    return Table.from_frame(shown, title, notes=notes, frame=items)
