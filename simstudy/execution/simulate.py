@@ -105,6 +105,8 @@ def _batches(replications: range, generator: Generator, with_rows: bool) -> Iter
         starts = range(first - first % size, stop, size)
         return (range(max(start, first), min(start + size, stop)) for start in starts)
     numbers = _numbers_in_replication(generator, with_rows)
-    size = min(max(1, _BATCH_NUMBERS // numbers), _MOST_REPLICATIONS)
+    # The kernels take as long for one replication as for 16, so a batch may grow to fill them.
+    fewest = min(16, 4 * _BATCH_NUMBERS // numbers)
+    size = min(max(1, fewest, _BATCH_NUMBERS // numbers), _MOST_REPLICATIONS)
     size = size - size % BLOCK or size
     return (replications[start : start + size] for start in range(0, len(replications), size))
