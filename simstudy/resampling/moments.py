@@ -4,7 +4,7 @@ import numpy as np
 
 from simstudy.core.sample import Moments
 from simstudy.kernels.compiling import kernel, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, clear, flat, load_lane, store, where, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, _as_floats, clear, flat, store, where, zeros
 
 _ROUNDING = 1e-12  # a variance below this share of the mean square is that of a constant
 
@@ -21,7 +21,9 @@ def resampled_moments(
     padded[:n, :p], padded[:n, p] = values - centre, 1
     shapes = (groups,), (groups, p), (groups, p, p)
     found = Moments(*(np.empty((len(rows), *shape)) for shape in shapes))
-    rows, group = (np.require(a, np.intp, ["C", "W"]) for a in (rows, group))
+    rows = np.where(rows < 0, n, rows) if rows.min() < 0 else rows
+    # Unsigned indices are not checked for being negative.
+    rows, group = (np.require(a, np.intp, ["C", "W"]).view(np.uintp) for a in (rows, group))
     _moments(padded, rows, group, Moments(*map(flat, found)))
     return found._replace(means=found.means + centre)
 
@@ -31,9 +33,11 @@ def _add_products(
     values: np.ndarray, rows: np.ndarray, group: np.ndarray, x: Lanes, sums: Lanes
 ) -> None:
     """Each group's sum of x x' over its places, with one of `rows` in each lane."""
+    floats = _as_floats(x, (len(x), WIDTH))
     for place in range(len(group)):
-        for lane in range(len(rows)):
-            load_lane(x, lane, values[rows[lane, place]])
+        for i in range(len(x)):
+            for lane in range(len(rows)):
+                floats[i, lane] = values[rows[lane, place], i]
         own = sums[group[place]]
         for i in range(len(x)):
             for j in range(i + 1):

@@ -9,7 +9,6 @@ import numpy as np
 
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
-from simstudy.core.inference import total
 from simstudy.core.resampling import Resampling, is_built_in
 from simstudy.core.sample import Rows, Sample
 from simstudy.resampling.resampler import BOTH, LOWER, UPPER, Columns, Fit, Resampler, Tested
@@ -148,7 +147,7 @@ class SemResampler(Resampler):
 
     def simulated(self, names: tuple[str, ...]) -> np.ndarray:
         solved, count = self.solved, self.asked.resamples
-        covariance = total(solved.parts[0])
+        covariance = solved.parts.sum(axis=1)[0]
         sd = np.sqrt(covariance.diagonal())
         scale = np.where(sd > 0, sd, 1)
         root = _power(covariance / scale / scale[:, None], 0.5) * sd
