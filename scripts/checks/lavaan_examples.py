@@ -57,7 +57,7 @@ def main():
                 print(f"{example['page']}: {gap:.3f} standard errors apart")
             worst = max(worst, gap)
     print(f"{len(examples)} fits; the largest gap is {worst:.4f} standard errors")
-    return worst > 0.01
+    return int(worst > 0.01)
 
 
 if __name__ == "__main__":

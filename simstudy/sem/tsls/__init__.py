@@ -17,8 +17,8 @@ from simstudy.core.solution import Gradient
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.method import SemMethod, free_parameters, generic_moments
 from simstudy.sem.quantities import plan
-from simstudy.sem.solved import Solved, variances_given_paths
 from simstudy.sem.roles import Roles
+from simstudy.sem.solved import Solved, variances_given_paths
 from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.tsls.covariances import GroupParts, white
