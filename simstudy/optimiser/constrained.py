@@ -168,11 +168,12 @@ class Problem:
     def _first(self, start: np.ndarray, reps: np.ndarray) -> tuple[np.ndarray, "_Search"]:
         """The search from a feasible point near `start`, and where in `reps` one was found."""
         search = _Search(self, start, reps)
-        if (far := search.violation > 0).any():
+        is_feasible = self.violation(search.first_point, reps, search.units) == 0
+        if (far := ~is_feasible).any():
             start = start.copy()
-            start[far] = self.approached(start[far], reps[far], search.units[far])[0]
+            start[far], is_feasible[far] = self.approached(start[far], reps[far], search.units[far])
             search = _Search(self, start, reps)
-        is_ready = (search.violation == 0) & np.isfinite(search.value)
+        is_ready = is_feasible & np.isfinite(search.value)
         if not is_ready.all():
             search.keep(is_ready)
             search.answer = _part(search.answer, is_ready)
@@ -212,8 +213,7 @@ class _Search:
         self.best, self.length = np.full(len(reps), np.inf), np.ones(len(reps))
         self.active, self.was_settled = point.values <= 0, np.zeros(len(reps), bool)
         self._solve(problem, slopes, point, reps)
-        self.violation = problem.violation(point, reps, self.answer.units)
-        self.units = self.answer.units
+        self.first_point, self.units = point, self.answer.units
         # Steps do not leave linear equalities, so those need no metric to return by.
         stays = problem.constraints.is_linear and problem.constraints.is_equality.all()
         self.metric = None if stays else slopes.information
