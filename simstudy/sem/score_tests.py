@@ -29,7 +29,7 @@ from simstudy.sem.table import ParameterTable
 if TYPE_CHECKING:
     from simstudy.sem.method import SemMethod
 
-_INFORMATION_AT_ONCE = 500_000
+_FEWEST_AT_ONCE = 100
 
 
 class Single(NamedTuple):
@@ -179,7 +179,8 @@ def _candidates(method: "SemMethod", table: ParameterTable) -> Iterator[Release]
     if rows := [r for r in fixed_rows(table) if method.can_add(table, *table.parameters[r][:3])]:
         yield Release(table, tuple(rows))
     formulas = [formula for formula in absent(table) if method.can_add(table, *formula)]
-    width = max(entries // 2 + 1, int((_INFORMATION_AT_ONCE / table.groups) ** 0.5) - entries)
+    # The work for each, (entries + width)^2 / width, is least where width = entries.
+    width = max(entries, _FEWEST_AT_ONCE // table.groups)
     for first in range(0, len(formulas), width):
         wider = extended(table, formulas[first : first + width])
         yield Release(wider, tuple(wider.entries.rows[:, entries:].ravel().tolist()))

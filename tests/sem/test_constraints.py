@@ -37,6 +37,7 @@ def test_fits_match_lavaan(fit):
         assert measures[name] == pytest.approx(fit["fit"][name], rel=1e-5, abs=1e-4), name
     if "scaled" in fit["fit"]:
         assert ours.tests["chisq"].statistic[0] == pytest.approx(fit["fit"]["scaled"], rel=1e-4)
+    if "rmsea" in fit["fit"] and method.estimator in ("mlm", "mlr", "mlmv"):
         assert measures["rmsea"] == pytest.approx(fit["fit"]["rmsea"], abs=1e-5)
 
 

@@ -16,7 +16,7 @@ from constraint_cases import (
     normal_sample,
     one_factor,
 )
-from simstudy import ML, Design, InputError
+from simstudy import ML, WLS, Design, InputError
 from simstudy.sem import score_tests
 from simstudy.sem.releases import named
 from simstudy.sem.ties import Ties
@@ -25,6 +25,12 @@ from support import assert_close
 ONE, SCALAR = "f =~ x1 + x2 + x3 + x4 + y1", ["loadings", "intercepts"]
 # With the observed information, lavaan's MLM also takes the gradient's covariance from it.
 SCORED = [fit for fit in FITS if "singly" in fit and fit["name"] != "sums_observed_mlm"]
+
+
+def slack(method, sample):
+    """For least squares, lavaan's score tests weight a group's gradient by n - 1, as its fit and
+    ours do, but its information by n. They are lower by that ratio."""
+    return isinstance(method, WLS) / (sample.moments(["x1"]).counts.min() - 1)
 
 
 @pytest.mark.parametrize("fit", FITS, ids=lambda fit: fit["name"])
@@ -37,9 +43,12 @@ def test_modification_indices_match_lavaan(fit):
     assert sorted(ours) == sorted(theirs.index)
     mi, epc = (np.array([ours[name][key] for name in theirs.index]) for key in ("mi", "epc"))
     # On the scale of z, where lavaan's constrained fits stop within about 0.001.
-    assert_close(np.sqrt(mi), np.sqrt(theirs.mi), rtol=0.001, atol=0.002)
+    assert_close(
+        np.sqrt(mi), np.sqrt(theirs.mi), rtol=0.001 + slack(method, sample) / 2, atol=0.002
+    )
     assert (
-        abs(epc - theirs.epc) * np.sqrt(mi) <= 0.005 * abs(epc) * (1 + np.sqrt(mi)) + 1e-9
+        abs(epc - theirs.epc) * np.sqrt(mi)
+        <= (0.005 + slack(method, sample)) * abs(epc) * (1 + np.sqrt(mi)) + 1e-9
     ).all()
 
 
@@ -50,7 +59,12 @@ def test_each_equalitys_test_matches_lavaan(fit):
     ours = np.sort([test["statistic"] for test in found if "others" not in test["constraint"]])
     expected = np.sort(theirs.get("X2.scaled", theirs.X2).astype(float).fillna(0))
     # A constraint that only identifies the model has no test here, and 0 in lavaan.
-    assert_close(np.pad(ours, (len(expected) - len(ours), 0)), expected, rtol=0.002, atol=1e-3)
+    assert_close(
+        np.pad(ours, (len(expected) - len(ours), 0)),
+        expected,
+        rtol=0.002 + slack(method, sample),
+        atol=1e-3,
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,9 +117,9 @@ def test_robust_tests_of_added_parameters_match_lavaan(theirs):
 
 def test_indices_do_not_depend_on_how_many_are_taken_at_once(monkeypatch):
     model = f"{TWO}; k =~ x9 + x10 + x11 + x12"
-    whole = simstudy.fit(ROWS, model, group="G", equal="loadings").modindices
-    monkeypatch.setattr(score_tests, "_INFORMATION_AT_ONCE", 1)
     parts = simstudy.fit(ROWS, model, group="G", equal="loadings").modindices
+    monkeypatch.setattr(score_tests, "_FEWEST_AT_ONCE", 10_000)
+    whole = simstudy.fit(ROWS, model, group="G", equal="loadings").modindices
     assert_close(parts[["mi", "epc"]], whole[["mi", "epc"]], rtol=1e-7, atol=1e-9)
 
 

@@ -68,7 +68,8 @@ fits <- list(
   gls = list(with(two, "a + b == 0"), estimator = "GLS"),
   ordinal = list(items, ordered = TRUE),
   ordinal_sum = list(with(items, "a + b == 0"), ordered = TRUE),
-  ordinal_product = list(with(items, "a*d == c^2; b > -0.8"), ordered = TRUE, parameterization = "theta"),
+  ordinal_product = list(with(items, "a*d == c^2"), ordered = TRUE, parameterization = "theta"),
+  ordinal_bound = list(with(items, "b > -0.8"), ordered = TRUE),
   ordinal_groups = list("f =~ o1 + o2 + o3 + o4", ordered = TRUE, group = "G", group.equal = c("thresholds", "loadings"))
 )
 measures <- c(npar = "npar", chisq = "chisq", df = "df", aic = "aic", scaled = "chisq.scaled",
@@ -88,6 +89,8 @@ record <- function(name) {
     random <- suppressWarnings(modindices(fitted(fits[[name]][[1]], c(options, fixed.x = FALSE)), standardized = FALSE))
     indices <- rbind(indices[!indices$lhs %in% covariates, ], random[random$op == "~" & random$lhs %in% covariates, ])
   }
+  # Under theta a scale factor is no parameter, and its index repeats the residual variance's.
+  if (identical(options$parameterization, "theta")) indices <- indices[indices$op != "~*~", ]
   if (is.null(indices$group)) indices$group <- rep(1, nrow(indices))
   result <- list(name = name, model = fits[[name]][[1]], options = options, fit = as.list(found[!is.na(found)]),
     parameters = table[table$op %in% c("=~", "~", "~~", "~1", ":=") & table$exo == 0, c("lhs", "op", "rhs", "group", "est", "se")],
