@@ -18,6 +18,7 @@ class Releases(NamedTuple):
     groups: np.ndarray
     slots: np.ndarray
     constraints: np.ndarray
+    slopes: np.ndarray | None = None  # (reps, slots, all constraints) if any of them reads a slot
 
 
 class Scores(NamedTuple):
@@ -82,9 +83,11 @@ class Reduced:
 
     def scores(self, releases: Releases, jointly: bool) -> Scores:
         """A slot with the column h of the reduced information moves the corner by x = -V h."""
-        g, slot, constraints = releases
+        g, slot, constraints, pushed = releases
         blocks = self.factors.blocks
         pulled = -self._in_corner(blocks[:, g, slot, :-1], g) @ self._corner_inverse
+        if pushed is not None:  # the corner also undoes the slot's effect on the constraints
+            pulled -= pushed @ self._responses(np.arange(pushed.shape[2]))
         x = np.concatenate([pulled, self._responses(constraints)], axis=1)
         slope = np.vecdot(x, self._gradient)
         slope[:, : len(g)] += blocks[:, g, slot, -1]
@@ -143,7 +146,7 @@ class Reduced:
         jointly: bool,
     ) -> np.ndarray:
         """The quadratic form of `blocks` in the releases, each with the corner's response x."""
-        g, slot, _ = releases
+        g, slot = releases.groups, releases.slots
         half = x @ corner / 2
         half[:, : len(g)] += self._in_corner(blocks[:, g, slot], g)
         if not jointly:

@@ -122,7 +122,10 @@ def feasible(objective: Objective, table: ParameterTable, theta: np.ndarray) -> 
     """A point (1, free) near `theta` that meets the constraints, or else `theta` itself."""
     if not table.constraints:
         return theta
-    problem = problem_of(objective, table, constraints_of(table), 1)
+    return _met(problem_of(objective, table, constraints_of(table), 1), theta)
+
+
+def _met(problem: Problem, theta: np.ndarray) -> np.ndarray:
     point, is_feasible = problem.approached(theta, np.arange(1), np.ones(problem.applies.shape))
     return point if is_feasible[0] else theta
 
@@ -130,8 +133,10 @@ def feasible(objective: Objective, table: ParameterTable, theta: np.ndarray) -> 
 @np.errstate(all="ignore")
 def check_identified(objective: Objective, table: ParameterTable, theta: np.ndarray) -> None:
     """Raise unless the model is identified, given its equalities, near `theta` (1, free)."""
-    theta, one, constraints = feasible(objective, table, theta), np.arange(1), constraints_of(table)
+    # Inequalities play no part: on a bound, such as a variance of 0, less may be identified.
+    one, constraints = np.arange(1), constraints_of(table)
     problem = problem_of(objective, table, constraints, constraints.is_equality[None])
+    theta = _met(problem, theta)
     value, gradient, information = objective.at(table, theta, one)
     steadied = information * (1 + _RIDGE * np.eye(information.shape[-1]))
     reduced = problem.reduced(theta, one, Slopes(value, gradient, steadied))

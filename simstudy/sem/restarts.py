@@ -35,10 +35,11 @@ def best_minimum(
 
     every = slice(None)
     start = constrained.with_starts(table, start_for(every, *_STARTS[0]))
-    if table.constraints:  # the minimum without them, even if it is not unique, is near
-        free = search(every, start)
-        start = np.where(free.status[:, None] == Status.NOT_CONVERGED, start, free.theta)
-    solution = fit(every, start)
+    solution = search(every, start)
+    if table.constraints and len(reps := np.flatnonzero(~_is_interior(table, solution))):
+        # The minimum without the constraints, even if it is not unique, is near.
+        has_failed = solution.status[:, None] == Status.NOT_CONVERGED
+        _take(solution, reps, fit(reps, np.where(has_failed, start, solution.theta)[reps]))
     is_default = not table.constraints and not table.start_values
     for cautious, turn in _STARTS[1:] if is_default else _STARTS:
         if not len(hard := np.flatnonzero(solution.status)):
@@ -47,6 +48,17 @@ def best_minimum(
         # A minimum that is higher than where the first search gave up is only a local one.
         no_higher = second.discrepancy < solution.discrepancy[hard] + 1e-6
         better = (second.status == Status.OK) & no_higher
-        for mine, theirs in zip(solution, second, strict=True):
-            mine[hard[better]] = theirs[better]
+        _take(solution, hard[better], Minimum(*(array[better] for array in second)))
     return solution
+
+
+def _is_interior(table: ParameterTable, found: Minimum) -> np.ndarray:
+    """Where the constraints are inequalities that this minimum meets anyway."""
+    if any(constraint.is_equality for constraint in table.constraints):
+        return np.zeros(len(found.status), bool)
+    return (found.status == Status.OK) & (table.constraint_values(found.theta)[0] > 0).all(axis=1)
+
+
+def _take(solution: Minimum, reps: np.ndarray, other: Minimum) -> None:
+    for mine, theirs in zip(solution, other, strict=True):
+        mine[reps] = theirs

@@ -55,7 +55,10 @@ class Scorer(NamedTuple):
     @classmethod
     @np.errstate(all="ignore")
     def at(cls, objective: Objective, release: Release, theta: np.ndarray) -> "Scorer":
-        larger, constraints = freed(release), constraints_of(release.table)
+        larger, constraints = (
+            freed(Release(release.table, release.rows)),
+            constraints_of(release.table),
+        )
         at, reps = slots(larger.table), np.arange(len(theta))
         partition = Partition.of(at, larger.origin, constraints.read)
         applies = constraints.for_all(len(theta))
@@ -67,13 +70,17 @@ class Scorer(NamedTuple):
         homes[at[at >= 0]] = np.flatnonzero(at >= 0)
         numbers = [larger.table.parameters[row].free for row in release.rows]
         g, slot = np.divmod(homes[numbers], at.shape[1])
-        return cls(reduced, Releases(g, slot, np.array(release.constraints, int)))
+        pushed = None
+        if np.isin(numbers, constraints_of(larger.table).read).any():
+            pushed = larger.table.constraint_values(point)[1].mT.take(numbers, 1)
+        return cls(reduced, Releases(g, slot, np.array(release.constraints, int), pushed))
 
     def part(self, which: Sequence[int]) -> "Scorer":
         """For some of its members, by their positions. Rows come before constraints."""
-        (g, slot, constraints), at = self.members, np.sort(which)
+        (g, slot, constraints, pushed), at = self.members, np.sort(which)
         rows, others = at[at < len(g)], at[at >= len(g)] - len(g)
-        return Scorer(self.reduced, Releases(g[rows], slot[rows], constraints[others]))
+        pushed = None if pushed is None else pushed.take(rows, 1)
+        return Scorer(self.reduced, Releases(g[rows], slot[rows], constraints[others], pushed))
 
     @property
     def places(self) -> np.ndarray:
@@ -118,7 +125,7 @@ class Scorer(NamedTuple):
 
 
 def releases_of(method: "SemMethod", table: ParameterTable) -> dict[str, Release]:
-    """What each of the method's `score` tests sets free."""
+    """What each of the method's `score` tests sets free. Raises unless they can be made."""
     releases = {}
     for test, names in method.score.items():
         with located(f"score.{test}"):
@@ -126,7 +133,19 @@ def releases_of(method: "SemMethod", table: ParameterTable) -> dict[str, Release
             for p in (release.table.parameters[row] for row in release.rows):
                 if not method.can_add(table, *p[:3]):
                     raise InputError(f"this method could not estimate '{p.name}'")
+            if len(release.names) == 1:
+                _check_testable(method, release)
     return releases
+
+
+def _check_testable(method: Any, release: Release) -> None:
+    try:
+        method.check_identified(freed(release).table)
+    except InputError:
+        raise InputError(
+            f"the model would not be identified with '{release.names[0]}' set free, so there is "
+            "nothing to test"
+        ) from None
 
 
 def change_names(test: str, release: Release) -> list[str]:
@@ -141,7 +160,8 @@ def with_score_tests(
     """The `estimates`, followed by the method's `score` tests and their expected changes."""
     objective, columns, tests = _objective(method, solved, sample), {}, {}
     failed = np.where(solved.status > Status.IMPROPER, np.nan, 0)
-    for test, release in releases_of(method, solved.table).items():
+    for test, names in method.score.items():
+        release = named(solved.table, names)
         joint = Scorer.at(objective, release, solved.theta).jointly()
         tests[test] = joint.robust._replace(statistic=joint.robust.statistic + failed)
         for name, change in zip(change_names(test, release), joint.changes.T, strict=True):

@@ -88,6 +88,15 @@ def test_a_replication_does_not_depend_on_its_batch(constraints):
             np.testing.assert_array_equal(column, whole[name][first : first + 7], name)
 
 
+@pytest.mark.parametrize("total", [0.4, 4, 400])
+def test_effects_coding_with_bounds_reaches_the_marker_models_maximum(total):
+    coded = f"f =~ NA*x1 + d*x1 + a*x2 + b*x3 + c*x4; a + b + c + d == {total}"
+    method = ML(model=coded, bounds="variances")
+    method.check(method.table(1))
+    fits = method(SMALL), ML(model=ONE, bounds="variances")(SMALL)
+    assert (abs(np.subtract(*(fit.tests["chisq"].statistic for fit in fits))) < 1e-6).mean() > 0.95
+
+
 def test_starting_values_choose_between_equal_maxima():
     def loading(start):
         model = f"f =~ {' + '.join(f'start({start})*x{i}' for i in (1, 2, 4))}"

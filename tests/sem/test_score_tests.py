@@ -107,6 +107,15 @@ def test_near_the_null_a_release_foretells_the_larger_models_fit(names, larger, 
     assert (abs(expected - after.estimate) < 0.03 * after.se).all()
 
 
+def test_a_constraint_still_holds_when_a_parameter_that_it_reads_is_freed():
+    model = "f =~ x1 + a*x2 + b*x3 + x4 + x5; h =~ x6 + x7 + x8; std(a) == std(b)"
+    covariances = np.kron([[1, 0.5], [0.5, 1]], np.full((5, 5), 0.5))[:8, :8] + np.eye(8) / 2
+    sample = normal_sample([f"x{i}" for i in range(1, 9)], [covariances], 100_000, 4, seed=6)
+    larger = {"lr": {"model": f"{model}; h =~ x2"}}
+    found = ML(model=model, score={"s": "h=~x2"}, compare=larger)(sample).tests
+    assert_close(found["s"].statistic, found["lr"].statistic, rtol=0.03)
+
+
 @pytest.mark.parametrize("theirs", EXPECTED["added"], ids=lambda theirs: theirs["estimator"])
 def test_robust_tests_of_added_parameters_match_lavaan(theirs):
     fit = simstudy.fit(ROWS, TWO, estimator=theirs["estimator"], score={"s": ["f=~x6", "x1~~x2"]})
@@ -183,6 +192,7 @@ def test_a_design_labels_each_test_by_its_own_null(tmp_path):
         ("x1~1", "no such intercept"),
         ("d == e", "name its label: 'e'"),
         ("a + c == 0", "unknown equality constraint"),
+        ("f=~x1", "would not be identified with 'f=~x1' set free"),
         ("nothing", "unknown parameter"),
     ],
 )

@@ -105,18 +105,25 @@ def maximise(
     def own(reps: Reps) -> Cells:
         return Cells(*(a[reps] for a in cells))
 
+    def finished(reps: Reps, found: Minimum) -> Minimum:
+        if not observed:
+            return found
+        final = search(table, own(reps), found.theta, wanted, _NEWTON_STEPS, observed=True)
+        return final._replace(status=np.where(found.status, found.status, final.status))
+
+    def unconstrained(reps: Reps, start: np.ndarray) -> Minimum:
+        found = search(table, own(reps), start, early, max_iterations)
+        return finished(reps, found) if table.constraints else found
+
     solution = best_minimum(
         table,
         lambda reps, *how: starting_values(table, Moments(*(a[reps] for a in moments)), *how),
-        lambda reps, start: search(table, own(reps), start, early, max_iterations),
+        unconstrained,
         lambda reps: Likelihood(own(reps), observed),
         wanted,
         max_iterations,
     )
-    if not observed or table.constraints:
-        return solution
-    final = search(table, cells, solution.theta, wanted, _NEWTON_STEPS, observed=True)
-    return final._replace(status=np.where(solution.status, solution.status, final.status))
+    return solution if table.constraints else finished(slice(None), solution)
 
 
 def is_improper(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
