@@ -206,6 +206,10 @@ class Problem:
 class _Search:
     """The replications that are still iterating. `iterates` are those of `optimiser.advance`."""
 
+    value: np.ndarray  # F at the point on trial
+    answer: Answer  # and the step from there
+    is_settled: np.ndarray  # whether the constraints that are active in that step bind already
+
     def __init__(self, problem: Problem, start: np.ndarray, reps: np.ndarray) -> None:
         slopes, point = problem.evaluate(start, reps), problem.point(start, reps)
         self.iterates = np.zeros((len(reps), 6, start.shape[1]))

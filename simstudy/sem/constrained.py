@@ -125,7 +125,15 @@ def feasible(objective: Objective, table: ParameterTable, theta: np.ndarray) -> 
     return _met(problem_of(objective, table, constraints_of(table), 1), theta)
 
 
+def _with_ridge(slopes: Slopes, share: float) -> Slopes:
+    eye = np.eye(slopes.information.shape[-1])
+    return slopes._replace(information=slopes.information * (1 + share * eye))
+
+
 def _met(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """The ridge keeps the point typical: a + b == 0 could be met by shrinking a free scale to 0."""
+    plain = problem.evaluate
+    problem = replace(problem, evaluate=lambda *at: _with_ridge(plain(*at), 1.0))
     point, is_feasible = problem.approached(theta, np.arange(1), np.ones(problem.applies.shape))
     return point if is_feasible[0] else theta
 
@@ -137,9 +145,7 @@ def check_identified(objective: Objective, table: ParameterTable, theta: np.ndar
     one, constraints = np.arange(1), constraints_of(table)
     problem = problem_of(objective, table, constraints, constraints.is_equality[None])
     theta = _met(problem, theta)
-    value, gradient, information = objective.at(table, theta, one)
-    steadied = information * (1 + _RIDGE * np.eye(information.shape[-1]))
-    reduced = problem.reduced(theta, one, Slopes(value, gradient, steadied))
+    reduced = problem.reduced(theta, one, _with_ridge(objective.at(table, theta, one), _RIDGE))
     variances = reduced.inverse(tuple(range(table.size)))[0].diagonal()
     at = slots(table)
     sizes = np.bincount(at[at >= 0], reduced.sizes[0][at >= 0])
@@ -171,10 +177,9 @@ def check_constraints(table: ParameterTable, theta: np.ndarray) -> None:
     equalities = np.flatnonzero(constraints_of(table).is_equality)
     slopes = table.constraint_values(point)[1][0, equalities]
     slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
-    padded = np.pad(slopes.T, [(0, len(slopes)), (0, 0)])
-    if not len(slopes) or not len(
-        lost := np.flatnonzero(abs(np.linalg.qr(padded, "r").diagonal()) < 1e-7)
-    ):
+    # Each diagonal element of R is what the earlier gradients leave of one.
+    left = np.diagonal(np.linalg.qr(np.pad(slopes.T, [(0, len(slopes)), (0, 0)])).R)
+    if not len(lost := np.flatnonzero(np.abs(left) < 1e-7)):
         return
     first = lost[0]
     weights = np.linalg.lstsq(slopes[:first].T, slopes[first])[0]

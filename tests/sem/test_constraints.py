@@ -127,6 +127,7 @@ def test_a_start_outside_the_likelihoods_domain_is_replaced():
         ("a*b == 1; log(a) + log(b) == 0", "is redundant: it follows from"),
         ("a == b; a - b == 0", "is redundant: it restricts no free parameter"),
         ("f =~ NA*x1; d == 2*e", "not identified, even with its constraints"),
+        ("f =~ NA*x1; a + b == 0", "not identified, even with its constraints"),
         ("f =~ NA*x1; a > 1", "not identified, even with its constraints"),
     ],
 )

@@ -64,7 +64,7 @@ def search(
         fit(cells, minimum)
         return minimum
     for r in np.flatnonzero(is_large):
-        fit(dealt(cells, r), Minimum(*(array[r : r + 1] for array in minimum)))
+        fit(dealt(cells, int(r)), Minimum(*(array[r : r + 1] for array in minimum)))
     if len(small := np.flatnonzero(~is_large)):
         fit(cells_of(cells, small), part := Minimum(*(array[small] for array in minimum)))
         for array, values in zip(minimum, part, strict=True):
