@@ -14,6 +14,8 @@ from simstudy.kernels.lanes import WIDTH, Lanes, clear, load, load_lane, store, 
 from simstudy.kernels.linalg import dot, forward
 from simstudy.sem.ml.likelihood import factor_sigma
 
+_DEPTH = 4  # rows in each lane, which share one pass over the outer products
+
 
 class Scoring(NamedTuple):
     """What scores a row. Each array starts with (reps, groups)."""
@@ -21,10 +23,17 @@ class Scoring(NamedTuple):
     centre: np.ndarray  # (p,) r = x - centre
     fitted: np.ndarray  # (p, p) r's regression on the covariates is r @ fitted; or (0, p)
     w: np.ndarray  # (cells, p, p), with zeros for missing variables
-    u: np.ndarray  # (p, entries) c u
-    v: np.ndarray  # (p, entries)
+    vectors: np.ndarray  # (vectors, p) every u and v
     mean: np.ndarray  # (entries,) mean_j, where it is the constant's; else 0
     expected: np.ndarray  # (cells, entries) c u'W v
+
+
+class Entries(NamedTuple):
+    """Each array is (entries,)."""
+
+    u: np.ndarray  # its place among the vectors
+    v: np.ndarray
+    c: np.ndarray
 
 
 class Sums(NamedTuple):
@@ -38,8 +47,9 @@ class Sums(NamedTuple):
 class _Pending(NamedTuple):
     """The rows that wait in the lanes, and the sums so far. An empty lane is all zeros."""
 
-    pulled: Lanes  # (2, p) W r, and W times its fitted part
-    score: Lanes  # (entries,) starts as c u'W v and ends negated; only products of scores are used
+    pulled: Lanes  # (2, _DEPTH, p) W r, and W times its fitted part
+    scores: Lanes  # (_DEPTH, entries) start as c u'W v and end negated; only products are used
+    projected: Lanes  # (vectors,)
     total: Lanes  # (entries,)
     outer: Lanes  # (entries, entries)
 
@@ -55,7 +65,7 @@ def row_times(matrix: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
             out[j] += factor * matrix[i, j]
 
 
-@subroutine
+@inlined
 def _pull(w: np.ndarray, fitted: np.ndarray, parts: np.ndarray, powers: np.ndarray) -> None:
     """Given r, complete `parts` = (r, its fitted part f, W r, W f), and add to `powers`."""
     row_times(w, parts[0], parts[2])
@@ -71,29 +81,39 @@ def _pull(w: np.ndarray, fitted: np.ndarray, parts: np.ndarray, powers: np.ndarr
     powers[1] += own**2 + other**2 - 2 * cross**2
 
 
-@inlined
-def _product(u: np.ndarray, v: np.ndarray, mean: np.ndarray, e: int, pulled: Lanes) -> Lanes:
-    """c (u'W r)(v'W r + mean_j) for the entry e, given W r."""
-    left, right = 0.0, 0.0
-    for i in range(len(pulled)):
-        left += u[i, e] * pulled[i]
-        right += v[i, e] * pulled[i]
-    return left * (right + mean[e])
+@subroutine
+def _add_products(
+    entries: Entries,
+    vectors: np.ndarray,
+    mean: np.ndarray,
+    pulled: Lanes,
+    sign: float,
+    rows: _Pending,
+    out: Lanes,
+) -> None:
+    """out += sign c (u'W r)(v'W r + mean_j) for each entry, given W r."""
+    for k in range(len(vectors)):
+        rows.projected[k] = dot(vectors[k], pulled, 0, len(pulled))
+    for e in range(len(out)):
+        left, right = rows.projected[entries.u[e]], rows.projected[entries.v[e]]
+        out[e] += sign * entries.c[e] * left * (right + mean[e])
 
 
 @subroutine
 def _add_pending(
-    u: np.ndarray, v: np.ndarray, mean: np.ndarray, fits: bool, rows: _Pending
+    entries: Entries, vectors: np.ndarray, mean: np.ndarray, fits: bool, rows: _Pending
 ) -> None:
-    score = rows.score
-    for a in range(len(score)):
-        score[a] -= _product(u, v, mean, a, rows.pulled[0])
+    for d in range(_DEPTH):
+        _add_products(entries, vectors, mean, rows.pulled[0, d], -1.0, rows, rows.scores[d])
         if fits:
-            score[a] += _product(u, v, mean, a, rows.pulled[1])
-        rows.total[a] += score[a]
+            _add_products(entries, vectors, mean, rows.pulled[1, d], 1.0, rows, rows.scores[d])
+    s = rows.scores
+    for a in range(len(rows.total)):
+        w, x, y, z = s[0, a], s[1, a], s[2, a], s[3, a]
+        rows.total[a] += w + x + y + z
         for b in range(a + 1):
-            rows.outer[a, b] += score[a] * score[b]
-    clear(score)
+            rows.outer[a, b] += w * s[0, b] + x * s[1, b] + y * s[2, b] + z * s[3, b]
+    clear(rows.scores)
     clear(rows.pulled)
 
 
@@ -108,6 +128,7 @@ def _take_sums(rows: _Pending, total: np.ndarray, outer: np.ndarray) -> None:
 
 @subroutine
 def _add_group(
+    entries: Entries,
     scoring: Scoring,
     values: np.ndarray,
     group: np.ndarray,
@@ -118,34 +139,40 @@ def _add_group(
     sums: Sums,
 ) -> None:
     """The sums of one replication and group."""
-    u, v, mean, fitted = scoring.u[at], scoring.v[at], scoring.mean[at], scoring.fitted[at]
-    centre, w, expected, lane = scoring.centre[at], scoring.w[at], scoring.expected[at], 0
+    vectors, mean, fitted = scoring.vectors[at], scoring.mean[at], scoring.fitted[at]
+    centre, w, expected, count = scoring.centre[at], scoring.w[at], scoring.expected[at], 0
     for row in range(len(values)):
         if group[row] == at[1]:
             for i in range(len(centre)):
                 parts[0, i] = 0 if np.isnan(values[row, i]) else values[row, i] - centre[i]
             _pull(w[cell[row]], fitted, parts, sums.powers[at])
-            load_lane(rows.pulled[0], lane, parts[2])
-            load_lane(rows.pulled[1], lane, parts[3, : len(fitted)])
-            load_lane(rows.score, lane, expected[cell[row]])
-            lane += 1
-        if lane == WIDTH or row == len(values) - 1:
-            _add_pending(u, v, mean, len(fitted) > 0, rows)
-            lane = 0
+            depth, lane = divmod(count, WIDTH)
+            load_lane(rows.pulled[0, depth], lane, parts[2])
+            load_lane(rows.pulled[1, depth], lane, parts[3, : len(fitted)])
+            load_lane(rows.scores[depth], lane, expected[cell[row]])
+            count += 1
+        if count == _DEPTH * WIDTH or (count and row == len(values) - 1):
+            _add_pending(entries, vectors, mean, len(fitted) > 0, rows)
+            count = 0
     _take_sums(rows, sums.total[at], sums.outer[at])
 
 
 @kernel
 def add_rows(
-    scoring: Scoring, values: np.ndarray, group: np.ndarray, cell: np.ndarray, sums: Sums
+    entries: Entries,
+    scoring: Scoring,
+    values: np.ndarray,
+    group: np.ndarray,
+    cell: np.ndarray,
+    sums: Sums,
 ) -> None:
     """Fill `sums` from rows (reps, rows, p), each in a `group` (or -1) and a `cell` of it."""
-    reps, groups, p, entries = scoring.u.shape
-    parts = np.zeros((4, p))
-    rows = _Pending(zeros((2, p)), zeros((entries,)), zeros((entries,)), zeros((entries, entries)))
+    (reps, groups, k, p), e = scoring.vectors.shape, len(entries.c)
+    parts, pulled = np.zeros((4, p)), zeros((2, _DEPTH, p))
+    rows = _Pending(pulled, zeros((_DEPTH, e)), zeros((k,)), zeros((e,)), zeros((e, e)))
     for r in range(reps):
         for g in range(groups):
-            _add_group(scoring, values[r], group[r], cell[r], (r, g), parts, rows, sums)
+            _add_group(entries, scoring, values[r], group[r], cell[r], (r, g), parts, rows, sums)
 
 
 @kernel

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.sample import Rows
+from simstudy.kernels.lanes import indices
 from simstudy.kernels.linalg import log_determinants
-from simstudy.sem.ml.casewise import Scoring, Sums, add_rows, invert_cells
+from simstudy.sem.ml.casewise import Entries, Scoring, Sums, add_rows, invert_cells
 from simstudy.sem.ml.data import Data
 from simstudy.sem.ml.likelihood import Cells
 from simstudy.sem.objective import slots
@@ -65,7 +66,7 @@ def satorra_bentler(
     """
     (n, _, s), implied = data.moments, table.ram(theta).implied
     scoring = _scoring(table, implied, data, means, on_covariates(table, s))
-    outer, total, powers = _summed(scoring, data, rows)
+    outer, total, powers = _summed(_entries(table)[1], scoring, data, rows)
     outer -= total[..., None] * total[..., None, :] / n[..., None, None]
     ws = scoring.w[:, :, 0] @ (s - s @ scoring.fitted if table.covariates else s)
     trace = _saturated_trace(table, powers, n, (ws * ws.mT).sum(axis=(2, 3)))
@@ -79,15 +80,19 @@ def huber_white(
     implied = table.ram(theta).implied
     centre = implied.means[..., : means.shape[-1]] if table.has_means else means
     scoring = _scoring(table, implied, data, centre, data.moments.covariances[:, :, :0])
-    return Meat(table, _summed(scoring, data, rows).outer, chain_of(table, implied))
+    return Meat(
+        table, _summed(_entries(table)[1], scoring, data, rows).outer, chain_of(table, implied)
+    )
 
 
 def kurtosis_trace(table: ParameterTable, data: Data, rows: Rows, means: np.ndarray) -> np.ndarray:
     """tr(I^-1 B) of the saturated model at complete rows' own moments. No entry is scored."""
     n, _, s = data.moments
     w = precisions(data.cells, s)
-    arrays = means, s[:, :, :0], w, s[..., :0], s[..., :0], means[..., :0], w[..., 0, :0]
-    powers = _summed(Scoring(*(np.array(a, order="C") for a in arrays)), data, rows).powers
+    arrays = means, s[:, :, :0], w, s[:, :, :0], means[..., :0], w[..., 0, :0]
+    scoring = Scoring(*(np.array(array, order="C") for array in arrays))
+    none = Entries(*(array[:0] for array in _entries(table)[1]))
+    powers = _summed(none, scoring, data, rows).powers
     return _saturated_trace(table, powers, n, s.shape[-1])
 
 
@@ -110,11 +115,25 @@ def on_covariates(table: ParameterTable, covariances: np.ndarray) -> np.ndarray:
 
 def directions(table: ParameterTable, implied: Implied) -> tuple[np.ndarray, np.ndarray]:
     """c u and v of `sem.index.Derivatives`, each (reps, groups, p, entries)."""
+    vectors, entries = _vectors(table, implied).mT, _entries(table)[1]
+    return vectors.take(entries.u, 3) * entries.c, vectors.take(entries.v, 3)
+
+
+@lru_cache(maxsize=64)
+def _entries(table: ParameterTable) -> tuple[np.ndarray, Entries]:
+    """The columns of T and C, side by side, that are some entry's u or v; and which each uses."""
     is_path, row, column = table.positions.T
+    columns = np.array([row, column + is_path * len(table.layout.names)])
+    used = np.unique(columns)
+    u, v = indices(np.searchsorted(used, columns))
+    return used, Entries(u, v, np.where(row == column, 0.5, 1))
+
+
+def _vectors(table: ParameterTable, implied: Implied) -> np.ndarray:
+    """(reps, groups, vectors, p): those columns."""
     p = len(table.layout.observed)
-    t, c = implied.effects[:, :, :p], implied.covariances[:, :, :p]
-    u = t.take(row, 3) * np.where(row == column, 0.5, 1)
-    return u, np.where(is_path, c.take(column, 3), t.take(column, 3))
+    both = np.concatenate([implied.effects[:, :, :p], implied.covariances[:, :, :p]], axis=3)
+    return both.mT.take(_entries(table)[0], 2)
 
 
 def precisions(cells: Cells, covariances: np.ndarray) -> np.ndarray:
@@ -143,19 +162,19 @@ def _scoring(
     runs = np.split(w, range(_CELLS_AT_ONCE, w.shape[2], _CELLS_AT_ONCE), axis=2)
     expected = np.concatenate([(k @ u[:, :, None] * v[:, :, None]).sum(axis=3) for k in runs], 2)
     mean = (column == table.layout.constant) * implied.means[..., column]
-    arrays = centre, fitted, w, u, v, mean, expected
+    arrays = centre, fitted, w, _vectors(table, implied), mean, expected
     return Scoring(*(np.require(array, float, ["C", "W"]) for array in arrays))
 
 
-def _summed(scoring: Scoring, data: Data, rows: Rows) -> Sums:
+def _summed(entries: Entries, scoring: Scoring, data: Data, rows: Rows) -> Sums:
     if (cell := data.cell_of_row) is None:
         cell, group = np.zeros(rows.group.shape, np.int64), complete_groups(rows)
     else:
         group = np.where(cell < 0, -1, rows.group)
-    *each, entries = scoring.mean.shape
-    sums = Sums(*(np.zeros((*each, *shape)) for shape in [(entries, entries), (entries,), (2,)]))
+    *each, count = scoring.mean.shape
+    sums = Sums(*(np.zeros((*each, *shape)) for shape in [(count, count), (count,), (2,)]))
     values = np.require(rows.values, float, ["C", "W"])
-    add_rows(scoring, values, np.array(group, np.int64, order="C"), cell, sums)
+    add_rows(entries, scoring, values, np.array(group, np.int64, order="C"), cell, sums)
     return sums
 
 
