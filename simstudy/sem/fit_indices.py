@@ -97,10 +97,11 @@ def scaled_difference(
     usable = np.isfinite([a.sum(axis=(1, 2)) for a in (bread, meat, nested)]).all(axis=0)
     bread, meat, nested = bread[usable], meat[usable], nested[usable]
     # In units of the standard errors, so that the variables' units cost no precision.
-    se = np.sqrt(bread.diagonal(0, 1, 2))[..., None]
+    variances = bread.diagonal(0, 1, 2)[..., None]
+    se = np.sqrt(np.where(variances > 0, variances, 1))  # a parameter at its bound has none
     complement = np.linalg.qr(nested / se, mode="complete")[0][..., -df:] / se
     spread = bread @ complement
-    roots = np.linalg.solve(complement.mT @ spread, spread.mT @ meat @ spread)
+    roots = np.linalg.pinv(complement.mT @ spread, hermitian=True) @ spread.mT @ meat @ spread
     traces = np.full((2, len(added)), np.nan)
     traces[:, usable] = roots.trace(0, 1, 2), np.vecdot(roots, roots.mT).sum(axis=1)
     return Misfit.scaled_and_shifted(added, np.full(len(added), float(df)), *traces).test

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sem_cases import ml_options, sample_of
-from simstudy import ML, InputError
+from simstudy import ML, InputError, Sample
+from simstudy.core.sample import Rows
 from simstudy.sem.fit_indices import Misfit, rmsea_limit
 from support import DATA
 
@@ -58,6 +59,21 @@ def test_mlmvs_difference_test_ignores_the_order_of_the_models_and_their_signs()
     assert reverse(sample).tests["lr"].statistic == pytest.approx(expected)
     reflected = method.model_tests(solved.reflected(signs), sample)
     assert reflected["lr"].statistic == pytest.approx(expected)
+
+
+def test_mlmvs_difference_test_survives_a_bound_that_binds():
+    model, rng = "f =~ a + b + c + d", np.random.default_rng(3)
+    values = rng.normal(size=(40, 60, 1)) + rng.normal(size=(40, 60, 4)) * [0, 1, 1, 1]
+    rows = Rows(values, np.zeros((40, 60), int))
+    sample = Sample(tuple("abcd"), replications=range(40), make_rows=lambda: rows)
+    rivals = {"zero": {"model": model + "; a ~~ 0*a"}, "one": {"model": "f =~ a + 1*b + c + d"}}
+    options = {"estimator": "mlmv", "bounds": "variances", "estimands": "a~~a"}
+    found = ML(model=model, compare=rivals, **options)(sample)
+    is_inside = found.estimate[:, 0] > 1e-6
+    assert 0 < is_inside.sum() < 40
+    assert np.isfinite(found.tests["one"].statistic).all()
+    assert (found.tests["zero"].statistic[is_inside] > 0).all()
+    assert not (found.tests["zero"].statistic[~is_inside] > 1).any()
 
 
 def test_mlmv_refuses_what_it_cannot_test():

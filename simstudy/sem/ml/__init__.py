@@ -42,7 +42,7 @@ _Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else
 
 
 class ML(ComparingMethod):
-    """Normal-theory ML with divisor n and unbounded variances, as in lavaan.
+    """Normal-theory ML with divisor n and, without `bounds`, unbounded variances, as in lavaan.
 
     `information` is "observed" by default for MLR and FIML, and otherwise "expected".
     """
@@ -155,6 +155,8 @@ class ML(ComparingMethod):
     def data_notes(self, solved: SolvedML, groups: Sequence[str]) -> list[str]:
         if np.isnan(solved.data.least[0]) and not solved.data.singular[0]:
             return ["Some variables are observed together in too few rows for a test or any index."]
+        if np.isfinite(solved.chisq[0]) and not solved.scaling[0] > 0:
+            return ["The test has no scaling factor: rows may be too few, or variables collinear."]
         if solved.data.unseen is None or not solved.data.unseen.any():
             return []
         names = solved.table.layout.observed
@@ -188,8 +190,8 @@ class ML(ComparingMethod):
             return solved.correction.for_indices(solved.table, solved.theta, solved.misfit)
 
     def baseline_misfit(self, solved: SolvedML, sample: Sample) -> Misfit:
-        fit = self._solve(baseline(solved.table), solved.data, solved.correction, ())
-        return self.misfit(fit, sample)
+        table, data = baseline(solved.table), solved.data.for_baseline()
+        return self.misfit(self._solve(table, data, solved.correction, ()), sample)
 
     def added_misfit(self, smaller: SolvedML, larger: SolvedML) -> np.ndarray:
         return added_misfit(smaller, larger)

@@ -19,15 +19,11 @@ from simstudy.sem.ml.data import Data, complete_data
 from simstudy.sem.ml.likelihood import Cells
 from simstudy.sem.ml.moment_space import (
     Hessian,
-    Root,
-    RowProducts,
     halves,
     information,
     jacobian,
     moment_count,
     pairs,
-    roots,
-    semidefinite_roots,
     solve_where_used,
 )
 from simstudy.sem.ml.optimum import search
@@ -42,6 +38,7 @@ from simstudy.sem.ml.robust import (
     precisions,
     satorra_bentler,
 )
+from simstudy.sem.ml.row_products import Root, RowProducts, roots, semidefinite_roots
 from simstudy.sem.ram import Implied
 from simstudy.sem.table import ParameterTable
 

@@ -31,6 +31,12 @@ class Data:
         unseen = 0 if self.unseen is None else self.unseen.sum(axis=(1, 2, 3))
         return np.full(len(self.least), float(table.df)) - unseen
 
+    def for_baseline(self) -> "Data":
+        """The same cells, with the moments from which the baseline model is nearest its maximum."""
+        return (
+            self if self.unseen is None else replace(self, moments=_available_moments(self.cells))
+        )
+
 
 def complete_data(table: ParameterTable, moments: Moments) -> Data:
     counts, means, covariances = moments

@@ -117,7 +117,7 @@ def _shifted_difference(smaller: SolvedML, larger: SolvedML) -> Test:
     are_given = set(smaller.table.covariates) == set(larger.table.covariates)
     basis, inner = (_free_directions(fit, are_given) for fit in (larger, smaller))
     q, r = np.linalg.qr(_moment_slopes(larger, names) @ basis)
-    has_rank = (abs(r.diagonal(0, 1, 2)) > 0).all(axis=1)[:, None, None]
+    has_rank = abs(r.diagonal(0, 1, 2)).min(axis=1)[:, None, None] > 0
     projected = np.where(has_rank, q.mT @ _moment_slopes(smaller, names) @ inner, np.nan)
     nested = np.linalg.solve(np.where(has_rank, r, np.eye(r.shape[1])), projected)
     df = smaller.table.df - larger.table.df

@@ -46,7 +46,7 @@ def cells_of(batch: Cells, reps: np.ndarray) -> Cells:
     return Cells(*(array[reps, :, :used] for array in batch))
 
 
-def dealt(batch: Cells, r: int) -> Cells:
+def dealt(batch: Cells, r: int | np.integer) -> Cells:
     """The cells of replication `r`, as a batch with a share of them for each lane."""
     used = np.count_nonzero(batch.counts[r], axis=1).max()
     shares = []
