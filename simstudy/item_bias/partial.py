@@ -43,7 +43,7 @@ class Partial:
 
     units: Units
     ties: Ties
-    invariant: Fits  # with every unit held
+    start: Fits  # with every unit held, unless `rescued`
 
     @classmethod
     def of(cls, units: Units, sample: Sample) -> Self:
@@ -54,7 +54,23 @@ class Partial:
         held, scores = np.ones((reps, len(units)), bool), np.zeros((reps, len(units.unit_of_tie)))
         start = Fits(held, ties.larger.theta(solved.theta), np.zeros(reps), solved.status, scores)
         partial = cls(units, ties, start)
-        return replace(partial, invariant=partial.refit(start, held, np.arange(reps)))
+        return replace(partial, start=partial.refit(start, held, np.arange(reps)))
+
+    def rescued(self, sample: Sample) -> Self:
+        """With only the named anchors held where the start failed, as gross bias can make it."""
+        units, start = self.units, self.start
+        failed = np.flatnonzero(start.status == Status.NOT_CONVERGED)
+        if not len(failed) or not all(link.is_anchored for link in units.links):
+            return self
+        solved = units.with_tested_free().solve(sample, ())
+        rows, theta = solved.table.row_values(solved.theta), start.theta.copy()
+        for row, p in enumerate(units.wide.parameters):
+            if p.free >= 0:
+                theta[failed, p.free] = rows[failed, row]
+        status = np.where(start.status == Status.NOT_CONVERGED, solved.status, start.status)
+        anchors = np.tile(~units.is_tested, (len(status), 1))
+        fits = self.refit(start._replace(theta=theta, status=status), anchors, failed)
+        return replace(self, start=fits)
 
     def refit(self, fits: Fits, held: np.ndarray, reps: np.ndarray) -> Fits:
         """From `fits`, to those in which `reps` hold the units `held`. Failed ones stay so."""
@@ -73,14 +89,14 @@ class Partial:
 
     @cached_property
     def is_robust(self) -> bool:
-        return self._meat(self.invariant) is not None
+        return self._meat(self.start) is not None
 
     @np.errstate(all="ignore")
     def _meat(self, fits: Fits) -> np.ndarray | None:
         return self.ties.objective.meat(self.units.wide, fits.theta)
 
     def no_tests(self) -> Test:
-        return Test(*np.full((2, *self.invariant.held.shape), np.nan))
+        return Test(*np.full((2, *self.start.held.shape), np.nan))
 
     @np.errstate(all="ignore")
     def score_tests(self, fits: Fits, reps: np.ndarray) -> Test:

@@ -20,8 +20,8 @@ from simstudy.item_bias.strategy import Findings, Task, adjusted, significance
 def score(task: Task) -> Findings:
     """One score test of each unit, in the model where all are equal."""
     partial = Partial.of(task.units, task.sample)
-    tests = partial.score_tests(partial.invariant, np.arange(len(task.sample)))
-    status = _checked(task, tests, partial.invariant.held, partial.invariant.status)
+    tests = partial.score_tests(partial.start, np.arange(len(task.sample)))
+    status = _checked(task, tests, partial.start.held, partial.start.status)
     return with_solution(task, task.decided(tests, status), partial)
 
 
@@ -32,7 +32,7 @@ def backward(task: Task) -> Findings:
     of the step at which it was freed, or else of the last.
     """
     units, partial = task.units, Partial.of(task.units, task.sample)
-    fits, live = partial.invariant, np.arange(len(task.sample))
+    fits, live = partial.start, np.arange(len(task.sample))
     statistic, df, p, corrected, step = np.full((5, *fits.held.shape), np.nan)
     lacks_anchors = np.zeros(len(live), bool)
     while len(live := fits.succeeded(live)):
@@ -104,10 +104,10 @@ def _against_anchors(
     task: Task, statistic: Callable[[Partial, Fits, np.ndarray], Callable[[int], np.ndarray]]
 ) -> Findings:
     """`statistic` takes the fit in which the anchors are equal, and then a unit's number."""
-    units, partial = task.units, Partial.of(task.units, task.sample)
+    units, partial = task.units, Partial.of(task.units, task.sample).rescued(task.sample)
 
     def tester(anchors: np.ndarray, reps: np.ndarray) -> tuple[Test, np.ndarray, dict]:
-        base, tests = partial.refit(partial.invariant, anchors, reps), partial.no_tests()
+        base, tests = partial.refit(partial.start, anchors, reps), partial.no_tests()
         if len(live := base.succeeded(reps)):
             of_unit = statistic(partial, base, live)
             for u in np.flatnonzero(units.is_tested):
@@ -119,8 +119,12 @@ def _against_anchors(
 
 
 def _switched(partial: Partial, fits: Fits, unit: int, reps: np.ndarray) -> Fits:
-    """The fits in which one unit is freed if it was held, and held if it was free."""
-    return partial.refit(fits, fits.held ^ (np.arange(len(partial.units)) == unit), reps)
+    """The fits in which one unit is freed if it was held, and held if it was free.
+
+    Each starts from a smaller model's, since a start that breaks its ties can lead far astray.
+    """
+    start = _chosen(fits.held[:, unit], fits, partial.start)
+    return partial.refit(start, fits.held ^ (np.arange(len(partial.units)) == unit), reps)
 
 
 def _chosen(condition: np.ndarray, first: Fits, second: Fits) -> Fits:
@@ -140,7 +144,7 @@ def with_solution(task: Task, found: Findings, partial: Partial | None = None) -
 
     Where that leaves too few anchors, the least significant of them stay equal.
     """
-    units, partial = task.units, partial or Partial.of(task.units, task.sample)
+    units, partial = task.units, partial or Partial.of(task.units, task.sample).rescued(task.sample)
     held, reps = ~found.flagged, np.arange(len(task.sample))
     lacks_anchors = ~units.are_anchored(held)
     for link in units.links:
@@ -150,6 +154,7 @@ def with_solution(task: Task, found: Findings, partial: Partial | None = None) -
             )
             short = reps[(held & link.members).sum(axis=1) < 2]
             held[short, weakest[short]] = True
-    start = partial.invariant._replace(status=np.maximum(partial.invariant.status, found.status))
-    solved = partial.solution(partial.refit(start, held, reps[~held.all(axis=1)]), task.names)
+    start = partial.start._replace(status=np.maximum(partial.start.status, found.status))
+    fits = partial.refit(start, held, reps[(held != start.held).any(axis=1)])
+    solved = partial.solution(fits, task.names)
     return replace(found, status=solved.status, solved=solved, lacks_anchors=lacks_anchors)

@@ -107,6 +107,12 @@ class Units:
         """The table of any model after selection: no tested unit is tied in it."""
         return freed(self.release).table
 
+    def with_tested_free(self) -> SemMethod:
+        """The method that fits the model in which only the anchors are equal."""
+        rows = [row for unit in self.each if not unit.is_anchor for row in unit.rows[0]]
+        free = [self.table.parameters[row].name for row in rows]
+        return self.start.model_copy(update={"partial": (*self.start.partial, *free)})
+
     @cached_property
     def links(self) -> list[Link]:
         """Those that rest on a tested unit, and that the model needs."""

@@ -14,6 +14,7 @@ from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.item_bias import STRATEGIES, Dif
+from simstudy.item_bias.partial import Partial
 from simstudy.item_bias.searches import with_solution
 from simstudy.item_bias.strategy import Findings, Task
 from simstudy.item_bias.units import Units, items_of
@@ -97,9 +98,9 @@ class BiasedItems(results.Results):
         tests = items.loc[~items.anchor, ["statistic", "df", "p"]]
         after = results.tests_frame({name: solved.wald(of) for name, of in method.wald.items()})
         estimates = _frame(solved.estimates(names), method.alpha)
-        invariant = with_solution(Task(sample, units, method, needed), _none_flagged(found)).solved
-        assert invariant is not None
-        estimates["if_invariant"] = invariant.estimates(names).estimate[0]
+        partial = Partial.of(units, sample)
+        invariant = partial.solution(partial.start, names).estimates(names)
+        estimates["if_invariant"] = invariant.estimate[0]
         details = {"method": "dif", "strategy": method.strategy, "adjust": method.adjust}
         return cls(
             title=STRATEGIES[method.strategy].title,
@@ -126,7 +127,7 @@ class BiasedItems(results.Results):
 
     def tables(self) -> Tables:
         notes = [self.answer, *self.notes]
-        if self.items.statistic.isna().all():
+        if self.status not in ("ok", "improper", "too_few_anchors"):
             return Tables(items=Table(self.title, [("Status",)], [[self.status]], notes=notes))
         tables = Tables(items=_items_table(self.items, f"{self.title}: {self._headline}", notes))
         if self.solved.status[0] > Status.IMPROPER:
@@ -170,10 +171,6 @@ def _estimand_names(method: Dif, units: Units) -> tuple[str, ...]:
         if p.free >= 0 and p.lhs in table.layout.latent and p.rhs in (CONSTANT, p.lhs)
     ]
     return method.estimands or (*table.defined, *moments)
-
-
-def _none_flagged(found: Findings) -> Findings:
-    return replace(found, flagged=np.zeros_like(found.flagged))
 
 
 def _frame(found: Estimates, alpha: float) -> pd.DataFrame:
