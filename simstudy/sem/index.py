@@ -49,6 +49,7 @@ def index_model(table: ParameterTable, wanted: tuple[int, ...]) -> ModelIndex:
     return ModelIndex(matrices_of(table), _derivatives(table, blocks), blocks)
 
 
+@lru_cache(maxsize=64)
 def matrices_of(table: ParameterTable) -> Matrices:
     sources = sources_of(table.free, table.fixed, table.size)
     return Matrices(pattern_of(*table.pattern), indices(table.positions), *sources)

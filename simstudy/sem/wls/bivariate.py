@@ -17,7 +17,7 @@ import numpy as np
 from simstudy.kernels.across import lane_sum
 from simstudy.kernels.compiling import inlined, subroutine
 from simstudy.kernels.lanes import Lanes, where
-from simstudy.kernels.special import exp, normal_cdf, normal_density
+from simstudy.kernels.special import exp, normal_cdf
 
 FAR = 30.0
 """Stands for an infinite threshold."""
@@ -25,14 +25,15 @@ FAR = 30.0
 LARGEST = 0.999
 """The bound on a correlation's size, as in lavaan."""
 
-LEAST_PROBABILITY = 2.0**-26
-"""A pair of responses counts as at least this likely, as in lavaan."""
+LEAST_PROBABILITY = 2.0 ** (-52 * 2 / 3)
+"""A case counts as at least this likely, as in lavaan, so a rarer one pulls no estimate."""
 
 MOST_STEPS = 100
 
 _PANEL = 1.5  # the largest ratio of a panel's ends
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
-_TOLERANCE = 1e-13  # for the squared distance to the maximum, in standard errors
+_SHORT = 0.02  # of u: a panel that is no longer needs only three nodes
+_NODES, _WEIGHTS = np.hstack([np.polynomial.legendre.leggauss(count) for count in (3, 6)])
+_TOLERANCE = 1e-10  # for the squared distance to the maximum, in standard errors
 
 
 class Corners(NamedTuple):
@@ -60,7 +61,8 @@ def move(
     u, goal = sqrt((1 - old) / (1 + old)), sqrt((1 - new) / (1 + new))
     while lane_sum(abs(goal - u) > 0):
         end = min(max(goal, u / _PANEL), u * _PANEL)
-        for n in range(len(_NODES)):
+        first, last = (3, 9) if lane_sum(abs(end - u) > _SHORT * u) else (0, 3)
+        for n in range(first, last):
             v = (u + end + (end - u) * _NODES[n]) / 2
             near, far = 1 + v * v, 1 + 1 / (v * v)
             weight = (u - end) * (_WEIGHTS[n] / (2 * pi)) / near
@@ -75,10 +77,10 @@ def move(
             density[i, j] = weight * exp(-a[i, j] * near - b[i, j] * far)
 
 
-@subroutine
-def edge(h: Lanes, k: Lanes, rho: Lanes) -> Lanes:
-    """dPhi2(h, k) / dh."""
-    return normal_density(h) * normal_cdf((k - rho * h) / sqrt(1 - rho * rho))
+@inlined
+def below(k: Lanes, h: Lanes, rho: Lanes, steep: Lanes) -> Lanes:
+    """P(y < k), given x = h. Times phi(h), it is dPhi2 / dh. `steep` is (1 - rho^2)^-1/2."""
+    return normal_cdf((k - rho * h) * steep)
 
 
 class Search(NamedTuple):
@@ -100,16 +102,18 @@ def search_from(guess: Lanes) -> Search:
 
 
 @subroutine
-def step(search: Search, score: Lanes, information: Lanes) -> Search:
-    """The next trial, given the score at `search.rho`. A search that is done stays where it is."""
+def step(search: Search, score: Lanes, information: Lanes, stride: Lanes) -> Search:
+    """The next trial, given the score at `search.rho`. A search that is done stays where it is.
+
+    A step covers at most the share `stride` of the way to 1 or -1.
+    """
     rho = search.rho
     low, high = where(score > 0, rho, search.low), where(score > 0, search.high, rho)
     secant = (search.last_score - score) / (rho - search.last_rho)
     curvature = where((secant > 0) & (secant < np.inf), secant, information)
     is_far = (score * score > _TOLERANCE * curvature) & (high - low > 1e-12)
     done = search.done | (1 - is_far) | (low >= LARGEST) | (high <= -LARGEST)
-    # A step leaves at least a quarter of the way to 1 or -1, where the score changes quickly.
-    trial = min(max(rho + score / curvature, (rho - 3) / 4), (rho + 3) / 4)
+    trial = rho + min(max(score / curvature, -stride * (1 + rho)), stride * (1 - rho))
     trial = min(max(trial, -LARGEST), LARGEST)
     trial = where((trial > low) & (trial < high), trial, (low + high) / 2)
     return Search(where(done, rho, trial), low, high, rho, score, done)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.kernels.compiling import kernel
+from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.sem import constrained
 from simstudy.sem.ml.robust import inverse
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.wls.dense import product, sweep
+from simstudy.sem.wls.dense import add_product, sweep
 
 
 def over_groups(parts: np.ndarray) -> np.ndarray:
@@ -48,16 +48,12 @@ class Bread(NamedTuple):
 
         `meat` holds the groups' parts of B, and `places` (wanted, 2) a group and slot for each.
         """
-        (group, slot), size = places.T, meat.shape[2]
-        half = product(self.own, meat)
-        trace, square = over_groups(half.trace(0, 2, 3)), over_groups(traces(half, half))
-        inner = product(self.own, half.mT).reshape(len(meat), -1)
-        covariance = inner.take((group * size + slot)[:, None] * size + slot, axis=1)
-        if meat.shape[1] > 1:
-            covariance *= group[:, None] == group
+        group, slot = places.T
+        covariance, own_traces, carried = _own_sandwich(self.own, meat, self.follow, places)
+        trace, square = over_groups(own_traces).T
         if not self.shared.size:
             return covariance, trace, square
-        pulled, carried = meat @ self.follow, half @ self.follow  # B E and G B E
+        pulled = meat @ self.follow
         core = self.shared @ over_groups(self.follow.mT @ pulled)
         trace += core.trace(0, 1, 2)
         square += 2 * traces(self.shared, over_groups(pulled.mT @ carried)) + traces(core, core)
@@ -72,7 +68,7 @@ def bread_of(table: ParameterTable, theta: np.ndarray, information: np.ndarray) 
     if table.constraints:  # they may join any parameters, so all count as shared
         whole = assembled(table, information + np.tril(information, -1).mT)
         follow = 1.0 * (at[..., None] == np.arange(table.size))
-        follow = np.broadcast_to(follow, (len(theta), *follow.shape))
+        follow = follow[None].repeat(len(theta), axis=0)
         within = constrained.inverse_within(table, theta, whole)
         return Bread(np.zeros(information.shape), follow, within)
     shared = np.count_nonzero(np.bincount(at[at >= 0]) > 1)
@@ -89,6 +85,45 @@ def assembled(
     for g, (own, other) in enumerate(zip(slots(table), slots(columns), strict=True)):
         whole[:, own[:, None], other] += parts[:, g]
     return whole[:, :-1, :-1]
+
+
+@subroutine
+def _own_traces(half: np.ndarray, out: np.ndarray) -> None:
+    for a in range(len(half)):
+        out[0] += half[a, a]
+        square = 0.0
+        for b in range(a):
+            square += half[a, b] * half[b, a]
+        out[1] += 2 * square + half[a, a] * half[a, a]
+
+
+@subroutine
+def _gather(block: np.ndarray, members: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    for a in members:
+        row, found = block[places[a, 1]], out[a]
+        for b in members:
+            found[b] = row[places[b, 1]]
+
+
+@kernel
+def _own_sandwich(
+    own: np.ndarray, meat: np.ndarray, follow: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """G B G at `places`, each group's tr(G B) and tr((G B)^2), and G B E."""
+    reps, groups, size, _ = own.shape
+    covariance, found = np.zeros((reps, len(places), len(places))), np.zeros((reps, groups, 2))
+    carried = np.zeros(follow.shape)
+    for g in range(groups):
+        members = np.array([np.uint32(a) for a in range(len(places)) if places[a, 0] == g])
+        for r in range(reps):
+            half, block = np.zeros((size, size)), np.zeros((size, size))
+            add_product(own[r, g], meat[r, g], half)
+            add_product(own[r, g], half.T, block)
+            if follow.shape[3]:
+                add_product(half, follow[r, g], carried[r, g])
+            _own_traces(half, found[r, g])
+            _gather(block, members, places, covariance[r])
+    return covariance, found, carried
 
 
 @kernel

@@ -17,7 +17,7 @@ from simstudy.sem.wls.bivariate import (
     LEAST_PROBABILITY,
     MOST_STEPS,
     Corners,
-    edge,
+    below,
     move,
     place,
     search_from,
@@ -25,7 +25,7 @@ from simstudy.sem.wls.bivariate import (
 )
 from simstudy.sem.wls.regressions import Variable, regress, score_of
 
-_LEAST_SINGLE = 2.0**-52  # one response counts as at least this likely, as in lavaan
+_LEAST_SINGLE = 2.0**-52  # in place of LEAST_PROBABILITY for a polyserial, as in lavaan
 
 
 class _Pair(NamedTuple):
@@ -61,10 +61,12 @@ def _polychoric(pair: _Pair, old: Lanes, rho: Lanes) -> None:
 
 @subroutine
 def _polychoric_pulls(own: Lanes, other: Lanes, rho: Lanes, inverse: Lanes, out: Lanes) -> None:
+    steep = 1 / sqrt(1 - rho * rho)
     for b in range(len(out)):
         for side in range(2):
-            slope = edge(own[b, side], other[b, 1], rho) - edge(own[b, side], other[b, 0], rho)
-            out[b, side] = (2 * side - 1) * slope * inverse[b]
+            h = own[b, side]
+            inside = below(other[b, 1], h, rho, steep) - below(other[b, 0], h, rho, steep)
+            out[b, side] = (2 * side - 1) * normal_density(h) * inside * inverse[b]
 
 
 @inlined
@@ -80,7 +82,8 @@ def _polyserial(pair: _Pair, ordered: Lanes, continuous: Lanes, rho: Lanes) -> N
     for b in range(len(pair.seen)):
         low, high, z = ordered[b, 0], ordered[b, 1], continuous[b, 0]
         lower, upper = (low - rho * z) * steep, (high - rho * z) * steep
-        scale = steep / max(normal_between(lower, upper), _LEAST_SINGLE)
+        pair.inverse[b] = 1 / max(normal_between(lower, upper), _LEAST_SINGLE)
+        scale = steep * pair.inverse[b]
         down, up = -normal_density(lower) * scale, normal_density(upper) * scale
         pair.score[b] = (down * (rho * low - z) + up * (rho * high - z)) * steep * steep
         pair.pulls[0, b, 0], pair.pulls[0, b, 1] = down, up
@@ -93,7 +96,7 @@ def _pearson(pair: _Pair, first: Lanes, second: Lanes, rho: Lanes) -> None:
     for b in range(len(pair.seen)):
         by_x = (rho * second[b, 0] - first[b, 0]) * inverse
         by_y = (rho * first[b, 0] - second[b, 0]) * inverse
-        pair.score[b] = rho * inverse + by_x * by_y
+        pair.score[b], pair.inverse[b] = rho * inverse + by_x * by_y, 1.0
         _continuous_pulls(first[b], by_x, pair.pulls[0, b])
         _continuous_pulls(second[b], by_y, pair.pulls[1, b])
 
@@ -114,7 +117,7 @@ def _correlation(pair: _Pair, x: Variable, y: Variable) -> tuple[float, float]:
     """The maximum and the sum of squared scores there. `y` is ordered only if `x` is."""
     _prepare(pair, x, y)
     search = search_from(0 * pair.seen[0])
-    rho, squares = search.rho, 0.0
+    rho, squares, least = search.rho, 0.0, LEAST_PROBABILITY if y.categories else _LEAST_SINGLE
     for _ in range(MOST_STEPS):
         if y.categories:
             _polychoric(pair, rho, search.rho)
@@ -125,9 +128,10 @@ def _correlation(pair: _Pair, x: Variable, y: Variable) -> tuple[float, float]:
         rho, total, each = search.rho, 0.0, 0.0
         for b in range(len(pair.seen)):
             pair.score[b] = score = where(pair.seen[b], pair.score[b], 0)
-            total, each = total + score, each + score * score
+            total += score * (pair.inverse[b] < 1 / least)
+            each += score * score
         squares, everywhere = lane_sum(each), 0 * rho
-        search = step(search, everywhere + lane_sum(total), everywhere + squares)
+        search = step(search, everywhere + lane_sum(total), everywhere + squares, 0.75)
         if lane_of(search.done, 0):
             break
     if y.categories:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simstudy.kernels.compiling import inlined, kernel, subroutine
+from simstudy.kernels.compiling import inlined, subroutine
 from simstudy.kernels.linalg import SINGULAR
 
 
@@ -19,20 +19,6 @@ def add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
         for k in range(len(b)):
             if a[i, k] != 0:
                 add_multiple(a[i, k], b[k], out[i])
-
-
-@kernel
-def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    out = np.zeros((len(a), a.shape[1], b.shape[2]))
-    for n in range(len(a)):
-        add_product(a[n], b[n], out[n])
-    return out
-
-
-def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """a @ b for stacks (reps, groups, ., .), of which `a` is sparse."""
-    stacks = (np.ascontiguousarray(x).reshape(len(x) * x.shape[1], *x.shape[2:]) for x in (a, b))
-    return _products(*stacks).reshape(*a.shape[:3], b.shape[3])
 
 
 @subroutine

@@ -12,9 +12,11 @@ where s is its score for the correlation, and A_k sums s times the score for thr
 depends on the case's cell alone.
 """
 
-from typing import NamedTuple
+from math import sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import extending
 
 from simstudy.kernels.across import lane_sum
 from simstudy.kernels.compiling import allocator, inlined, kernel, subroutine
@@ -25,7 +27,7 @@ from simstudy.sem.wls.bivariate import (
     LEAST_PROBABILITY,
     MOST_STEPS,
     Corners,
-    edge,
+    below,
     move,
     place,
     search_from,
@@ -41,11 +43,16 @@ def margins_of(counts: np.ndarray) -> np.ndarray:
     """(..., 3, 1 + categories), from `counts`. Element k is the upper end of category k."""
     from scipy.special import ndtri
 
-    cumulative = np.insert(counts, 0, 0, axis=-1).cumsum(axis=-1)
-    n = cumulative[..., -1:]
-    thresholds = ndtri(cumulative / n).clip(-FAR, FAR)
-    weights = np.where(abs(thresholds) < FAR, np.sqrt(2 * np.pi * np.exp(thresholds**2)) / n, 0)
-    return np.stack([cumulative / n, thresholds, weights], axis=-2)
+    margins = np.zeros((*counts.shape[:-1], 3, counts.shape[-1] + 1))
+    share, threshold, weight = np.moveaxis(margins, -2, 0)
+    cumulative = counts.cumsum(axis=-1)
+    share[..., 1:] = cumulative / (n := cumulative[..., -1:])
+    is_inner = (share > 0) & (share < 1)
+    inner = ndtri(share[is_inner])
+    threshold[:] = np.where(share > 0, FAR, -FAR)
+    threshold[is_inner], weight[is_inner] = inner, np.sqrt(2 * np.pi * np.exp(inner * inner))
+    weight /= n
+    return margins
 
 
 class _Pairs(NamedTuple):
@@ -75,22 +82,37 @@ def _pairs(side: int) -> _Pairs:
     )
 
 
-@subroutine
-def locate(case: np.ndarray, side: int, places: np.ndarray) -> None:
-    """Where each item's response leads, among the flat tables of a later item with all before."""
-    for j in range(len(case)):
-        places[j] = j * side * side + case[j]
+@kernel
+def item_by_item(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(items, cases): some `rows` of `Responses.codes`, with categories counted from 1."""
+    out = np.empty((codes.shape[1], len(rows)), np.uint8)
+    for i in range(len(out)):
+        for case in range(len(rows)):
+            out[i, case] = codes[np.uint64(rows[case]), i] + 1
+    return out
+
+
+@extending.intrinsic
+def _ones(_typing: Any, word: Any) -> Any:
+    """How many of its bits are set."""
+    return word(word), lambda _context, builder, _signature, xs: builder.ctpop(xs[0])
 
 
 @subroutine
-def _tabulate(codes: np.ndarray, side: int, places: np.ndarray, tables: np.ndarray) -> None:
-    for row in range(len(codes)):
-        case = codes[row]
-        locate(case, side, places)
-        for i in range(1, len(case)):
-            start = np.uint64((i * (i - 1) // 2 * side + case[i]) * side)
-            for j in range(np.uint64(i)):
-                tables[start + places[j]] += 1
+def _tabulate(codes: np.ndarray, bits: np.ndarray, tables: np.ndarray) -> None:
+    """With one of the `bits` (items, side, words) for each case, a cell counts those in common."""
+    for i in range(len(codes)):
+        for case in range(np.uint64(codes.shape[1])):
+            bits[i, codes[i, case], case >> np.uint64(6)] |= np.uint64(1) << (case & np.uint64(63))
+    for i in range(len(codes)):
+        for j in range(i):
+            table = tables[i * (i - 1) // 2 + j]
+            for x in range(1, len(table)):
+                for y in range(1, len(table)):
+                    count = np.uint64(0)
+                    for word in range(bits.shape[2]):
+                        count += _ones(bits[i, x, word] & bits[j, y, word])
+                    table[x, y] = count
 
 
 @subroutine
@@ -112,17 +134,16 @@ def _adjust(pairs: _Pairs) -> Lanes:
 
 @subroutine
 def _guess(pairs: _Pairs, rows: int, columns: int) -> Lanes:
-    """To first order, the categories' covariance is rho times both sums of phi(threshold)."""
-    n, sum_x, sum_y, sum_xy, slope_x, slope_y = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    """The categories' Pearson correlation. Outliers can make a second peak, further from 0."""
+    n = sum_x = sum_y = sum_xx = sum_yy = sum_xy = 0.0
     for x in range(1, rows + 1):
-        slope_x += normal_density(pairs.first[THRESHOLD, x])
         for y in range(1, columns + 1):
             count = pairs.adjusted[x, y]
-            n, sum_xy = n + count, sum_xy + x * y * count
-            sum_x, sum_y = sum_x + x * count, sum_y + y * count
-    for y in range(1, columns):
-        slope_y += normal_density(pairs.second[THRESHOLD, y])
-    return (sum_xy - sum_x * sum_y / n) / (n * slope_x * slope_y)
+            n, sum_x, sum_y = n + count, sum_x + x * count, sum_y + y * count
+            sum_xx, sum_yy = sum_xx + x * x * count, sum_yy + y * y * count
+            sum_xy += x * y * count
+    spread = (n * sum_xx - sum_x * sum_x) * (n * sum_yy - sum_y * sum_y)
+    return (n * sum_xy - sum_x * sum_y) / sqrt(spread)
 
 
 @inlined
@@ -131,9 +152,9 @@ def _over_cell(corners: Lanes, x: int, y: int) -> Lanes:
 
 
 @subroutine
-def _scores(pairs: _Pairs, rows: int, columns: int) -> tuple[Lanes, Lanes]:
-    """Each cell's score. Returns their sum and their sum of squares over the adjusted table."""
-    total, squares = 0.0, 0.0
+def _scores(pairs: _Pairs, rows: int, columns: int) -> tuple[Lanes, Lanes, Lanes]:
+    """Each cell's score. Returns their sum, their sum of squares, and how many cases are outliers."""
+    total, squares, outliers = 0.0, 0.0, 0.0
     for x in range(1, rows + 1):
         across = pairs.first[SHARE, x] - pairs.first[SHARE, x - 1]
         for y in range(1, columns + 1):
@@ -141,9 +162,10 @@ def _scores(pairs: _Pairs, rows: int, columns: int) -> tuple[Lanes, Lanes]:
             probability = across * down + _over_cell(pairs.corners.excess, x, y)
             pairs.inverse[x, y] = inverse = 1 / max(probability, LEAST_PROBABILITY)
             pairs.score[x, y] = score = _over_cell(pairs.corners.density, x, y) * inverse
-            total += pairs.adjusted[x, y] * score
+            total += pairs.adjusted[x, y] * score * (probability > LEAST_PROBABILITY)
             squares += pairs.adjusted[x, y] * score * score
-    return total, squares
+            outliers += pairs.adjusted[x, y] * (inverse > 1e4)
+    return total, squares, outliers
 
 
 @subroutine
@@ -159,8 +181,9 @@ def _correlation(pairs: _Pairs, rows: int, columns: int) -> Lanes:
     for _ in range(MOST_STEPS):
         move(pairs.corners, (1, rows), (1, columns), rho, search.rho)
         rho = search.rho
-        score, information = _scores(pairs, rows, columns)
-        search = step(search, score, information)
+        score, information, outliers = _scores(pairs, rows, columns)
+        # Short steps do not pass the peak, to where outliers have ceased to count.
+        search = step(search, score, information, where(outliers, 0.05, 0.4))
         if lane_sum(search.done) == WIDTH:
             break
     return rho
@@ -172,12 +195,15 @@ def _shifts(
 ) -> None:
     """For the item in the rows of `pull`, which is each cell's count * score / probability."""
     clear(out)
+    steep = 1 / sqrt(1 - rho * rho)
     for k in range(1, sizes[0]):
-        slope, below = 0.0, 0.0
+        slope, lower = 0.0, 0.0
         for y in range(1, sizes[1] + 1):
-            upto = edge(own[THRESHOLD, k], other[THRESHOLD, y], rho)
-            slope += (upto - below) * (pull[k, y] - pull[k + 1, y])
-            below = upto
+            is_last = y == sizes[1]
+            upper = 1.0 if is_last else below(other[THRESHOLD, y], own[THRESHOLD, k], rho, steep)
+            slope += (upper - lower) * (pull[k, y] - pull[k + 1, y])
+            lower = upper
+        slope *= normal_density(own[THRESHOLD, k])
         for x in range(1, sizes[0] + 1):
             out[x] += slope * own[WEIGHT, k] * ((1.0 if x <= k else 0.0) - own[SHARE, k])
 
@@ -205,15 +231,16 @@ def _influences(pairs: _Pairs, rows: int, columns: int, rho: Lanes) -> Lanes:
 def polychorics(
     codes: np.ndarray, margins: np.ndarray, categories: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For one group's codes (cases, items): `_Pairs.results`, the tables, and the influences.
+    """For one group's codes (items, cases): `_Pairs.results`, the tables, and the influences.
 
     The first is (pairs, 3), and the others (pairs, side * side).
     """
     items, _, side = margins.shape
     count, pairs = items * (items - 1) // 2, _pairs(side)
-    tables, influences = np.zeros((count, side * side)), np.empty((count, side * side))
+    tables, influences = np.zeros((count, side * side), np.int32), np.empty((count, side * side))
     results, flat_margins = np.empty((count, 3)), margins.reshape(items, 3 * side)
-    _tabulate(codes, side, np.empty(items, np.uint64), tables.reshape(-1))
+    bits = np.zeros((items, side, codes.shape[1] // 64 + 1), np.uint64)
+    _tabulate(codes, bits, tables.reshape(count, side, side))
     i, j = 1, 0
     for first in range(0, count, WIDTH):
         rows = columns = 0

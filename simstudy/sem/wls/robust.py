@@ -123,7 +123,7 @@ def _places(table: ParameterTable, shape: Shape, wanted: tuple[int, ...]) -> np.
     blocks, places = index_of(table, shape, ()).blocks, np.zeros((table.size, 2), int)
     for g, count in enumerate(blocks.own + blocks.shared):
         places[blocks.parameters[g, :count]] = [(g, slot) for slot in range(count)]
-    return places[list(wanted)]
+    return indices(places[list(wanted)])
 
 
 def _dense(table: ParameterTable, shape: Shape, found: Evaluation) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.kernels.compiling import inlined, kernel
+from simstudy.kernels.compiling import inlined, kernel, subroutine
 from simstudy.sem.wls.dense import add_multiple
 
 
@@ -50,7 +50,7 @@ class Influences(NamedTuple):
     def sandwiched(
         self, delta: Jacobian, weights: np.ndarray, bread: np.ndarray, meat: np.ndarray
     ) -> tuple[float, float, float]:
-        scores = _projected(self.z, *delta, weights, len(meat))
+        scores = _projected(self.z, delta, weights, len(meat))
         weighted = self.z * np.sqrt(weights)[:, None]
         meat[:], cases = scores @ scores.T, weighted.T @ weighted
         return cases.trace(), np.vdot(cases, cases), np.vdot(bread @ scores, scores @ cases)
@@ -68,21 +68,41 @@ def spread_of(z: np.ndarray) -> Spread:
     return Influences(z) if has_few_cases(z.shape[1], len(z)) else Covariances(z @ z.T)
 
 
+@subroutine
+def _project(x: np.ndarray, delta: Jacobian, weights: np.ndarray, out: np.ndarray) -> None:
+    """out += Delta'W x."""
+    for n, m in enumerate(delta.statistic):
+        if delta.slot[n] >= 0:
+            add_multiple(delta.value[n] * weights[m], x[m], out[delta.slot[n]])
+
+
 @kernel
-def _projected(
-    x: np.ndarray,
-    statistic: np.ndarray,
-    slot: np.ndarray,
-    value: np.ndarray,
-    weights: np.ndarray,
-    slots: int,
-) -> np.ndarray:
-    """Delta'W x."""
+def _projected(x: np.ndarray, delta: Jacobian, weights: np.ndarray, slots: int) -> np.ndarray:
     out = np.zeros((slots, x.shape[1]))
-    for n, m in enumerate(statistic):
-        if slot[n] >= 0:
-            add_multiple(value[n] * weights[m], x[m], out[slot[n]])
+    _project(x, delta, weights, out)
     return out
+
+
+@inlined
+def _add_products(factor: float, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    for j in range(len(out)):
+        out[j] += factor * x[j] * y[j]
+
+
+@subroutine
+def _add_squares(v: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """Add the diagonal of V W V."""
+    for m in range(len(v)):
+        _add_products(weights[m], v[m], v[m], out)
+
+
+@subroutine
+def _add_through(bread: np.ndarray, half: np.ndarray, out: np.ndarray) -> None:
+    """Add the diagonal of half' bread half."""
+    for a in range(len(bread)):
+        for b in range(a + 1):
+            if bread[a, b] != 0:
+                _add_products(bread[a, b] * (1 if a == b else 2), half[a], half[b], out)
 
 
 @kernel
@@ -95,29 +115,16 @@ def _sandwiched(
     bread: np.ndarray,
     meat: np.ndarray,
 ) -> tuple[float, float, float]:
-    half = _projected(v, statistic, slot, value, weights, len(meat))
-    for n, m in enumerate(statistic):
-        if slot[n] >= 0:
-            factor, row = value[n] * weights[m], meat[slot[n]]
-            for a in range(len(row)):
-                row[a] += factor * half[a, m]
-    # Each trace is summed by statistic first, which the compiler can do in vectors.
-    squares, through = np.zeros(len(v)), np.zeros(len(v))
-    for m in range(len(v)):
-        _add_products(weights[m], v[m], v[m], squares)
-    for a in range(len(bread)):
-        for b in range(a + 1):
-            if bread[a, b] != 0:
-                _add_products(bread[a, b] * (1 if a == b else 2), half[a], half[b], through)
+    """It takes Delta's arrays one by one, since Numba is slow to unpack a tuple from Python."""
+    delta = Jacobian(statistic, slot, value)
+    half, diagonals = np.zeros((len(meat), len(v))), np.zeros((2, len(v)))
+    _add_squares(v, weights, diagonals[0])
+    _project(v, delta, weights, half)
+    _project(half.T, delta, weights, meat)
+    _add_through(bread, half, diagonals[1])
     first = second = third = 0.0
     for m, weight in enumerate(weights):
         first += weight * v[m, m]
-        second += weight * squares[m]
-        third += weight * through[m]
+        second += weight * diagonals[0, m]
+        third += weight * diagonals[1, m]
     return first, second, third
-
-
-@inlined
-def _add_products(factor: float, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-    for j in range(len(out)):
-        out[j] += factor * x[j] * y[j]

@@ -54,7 +54,9 @@ def _groups(group: np.ndarray, counts: np.ndarray, usable: np.ndarray) -> Iterat
 
 
 def _counts(group: np.ndarray, groups: int) -> np.ndarray:
-    return np.array([np.bincount(own + 1, minlength=groups + 1)[1:] for own in group], float)
+    places = group + 1 + (groups + 1) * np.arange(len(group))[:, None]
+    counts = np.bincount(places.ravel(), minlength=len(group) * (groups + 1))
+    return counts.reshape(len(group), -1)[:, 1:].astype(float)
 
 
 def _no_covariates(counts: np.ndarray) -> Moments:
@@ -104,9 +106,8 @@ def with_normal_spreads(statistics: Statistics) -> Statistics:
 def of_ordered(shape: Shape, sample: Sample, responses: Responses) -> Statistics:
     """Thresholds, slopes and correlations, for variables of which some are ordered."""
     group, is_tabulated = responses.group, shape.is_ordered.all() and not shape.covariates
-    codes = (responses.codes + 1).view(np.uint8)
     rows = sample.rows(shape.variables + shape.covariates).values
-    if np.isnan(rows).any():
+    if responses.codes.min() < 0:  # as in lavaan, a case without any response is not counted
         group = np.where(np.isnan(rows[..., : len(shape.variables)]).all(axis=2), -1, group)
     counts = _counts(group, len(sample.groups))
     covariates = _no_covariates(counts)
@@ -122,7 +123,7 @@ def of_ordered(shape: Shape, sample: Sample, responses: Responses) -> Statistics
     categories = np.array(shape.categories)
     usable = responses.status == Status.OK
     for place, own in _groups(group, counts, usable):
-        items = codes[place[0]].take(own, 0), margins[place]
+        items = polychoric.item_by_item(responses.codes[place[0]], own), margins[place]
         if is_tabulated:
             results[place], spreads[place] = _from_tables(shape, categories, *items)
         else:
@@ -142,7 +143,8 @@ def of_ordered(shape: Shape, sample: Sample, responses: Responses) -> Statistics
         [~usable, *(fault.any(axis=(1, 2)) for fault in faults)],
         [responses.status, Status.SEPARATED, Status.SINGULAR, Status.IMPROPER],
     ).astype(np.int8)
-    spreads = {at: v for at, v in spreads.items() if status[at[0]] <= Status.IMPROPER}
+    has_failed = (status > Status.IMPROPER).tolist()
+    spreads = {place: spread for place, spread in spreads.items() if not has_failed[place[0]]}
     return Statistics(shape, counts, values, covariates, status, spreads, findings)
 
 
@@ -150,12 +152,12 @@ def _from_tables(
     shape: Shape, categories: np.ndarray, codes: np.ndarray, margins: np.ndarray
 ) -> tuple[np.ndarray, Spread]:
     results, tables, influences = polychoric.polychorics(codes, margins, categories)
-    if not has_few_cases(len(codes), shape.size):
+    if not has_few_cases(codes.shape[1], shape.size):
         v = tabulated.covariances(codes, margins, shape.starts, tables, influences)
         return results, Covariances(v)
     _, i, k = shape.of_kind(THRESHOLD)
     share, _, weight = margins[i, :, k + 1].T[..., None]
-    steps = weight * ((codes.T[i] <= k[:, None] + 1) - share) * (codes.T[i] > 0)
+    steps = weight * ((codes[i] <= k[:, None] + 1) - share) * (codes[i] > 0)
     pairs = tabulated.case_influences(codes, margins.shape[2], influences)
     return results, spread_of(np.ascontiguousarray(np.vstack([pairs.T, steps])))
 
@@ -174,7 +176,7 @@ def _from_cases(
     n, ordered = len(rows), np.flatnonzero(categories)
     columns = np.full((rows.shape[1], n + -n % WIDTH), np.nan)
     columns[:, :n] = rows.T
-    columns[ordered, :n] = np.where(codes, codes, np.nan).T
+    columns[ordered, :n] = np.where(codes, codes, np.nan)
     _, i, j = shape.statistics[: shape.pairs].T
     is_tabulated = (categories[i] * categories[j] > 0) & (not shape.covariates)
     first = np.where(categories[i], i, j)  # is ordered if either is
