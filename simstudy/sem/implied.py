@@ -39,7 +39,7 @@ def pattern_of(paths: np.ndarray, residuals: np.ndarray) -> Pattern:
 
 
 @subroutine
-def _total_effects(t: Lanes, reach: np.ndarray) -> None:
+def total_effects(t: Lanes, reach: np.ndarray) -> None:
     """Turn A into (I - A)^-1 in place, by Gauss-Jordan elimination."""
     m = len(t)
     for k in range(m):
@@ -70,7 +70,7 @@ def _times_transpose(x: Lanes, y: Lanes, terms: np.ndarray, out: Lanes) -> None:
 @subroutine
 def imply(pattern: Pattern, t: Lanes, s: Lanes, scratch: Lanes, c: Lanes) -> None:
     """Given A in `t` and S in `s`, leave T in `t` and C in `c`."""
-    _total_effects(t, pattern.reach)
+    total_effects(t, pattern.reach)
     _times_transpose(t, s, pattern.halfway, scratch)
     _times_transpose(scratch, t, pattern.complete, c)
 

@@ -23,9 +23,10 @@ from simstudy.sem.slopes import free_parameters
 from simstudy.sem.table import Parameterization, ParameterTable
 from simstudy.sem.wls import exact, notes
 from simstudy.sem.wls.fit import Estimator, Problem, SolvedWLS
+from simstudy.sem.wls.ordered import of_ordered
 from simstudy.sem.wls.robust import Robust
 from simstudy.sem.wls.shape import Shape, shape_of
-from simstudy.sem.wls.statistics import Statistics, of_continuous, of_ordered, with_normal_spreads
+from simstudy.sem.wls.statistics import Statistics, of_continuous, with_normal_spreads
 
 _Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 
@@ -143,6 +144,10 @@ class WLS(CategoricalMethod, ComparingMethod):
 
     def objective(self, solved: SolvedWLS, sample: Sample) -> Objective:
         return solved.problem.objective
+
+    def can_add(self, table: ParameterTable, lhs: str, op: str, rhs: str) -> bool:
+        """Covariates that are conditioned on can only be predictors."""
+        return {lhs, lhs if op == "~" else rhs}.isdisjoint(shape_of(table).covariates)
 
     def added_misfit(self, smaller: SolvedWLS, larger: SolvedWLS) -> np.ndarray:
         """A larger model that fits worse has missed its minimum."""

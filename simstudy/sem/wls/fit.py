@@ -1,16 +1,20 @@
 """One model's least-squares fit to a batch, with its test and its indices of fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import Literal
 
 import numpy as np
 
 from simstudy.core.estimates import Status, Test
+from simstudy.sem.constrained import constraints_of
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.data import baseline
 from simstudy.sem.ml.optimum import is_improper
 from simstudy.sem.ml.robust import inverse
+from simstudy.sem.quantities import Quantity
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.wls import data as weighting
@@ -18,8 +22,9 @@ from simstudy.sem.wls.bread import over_groups
 from simstudy.sem.wls.data import Data
 from simstudy.sem.wls.optimum import LeastSquares, evaluate, minimise
 from simstudy.sem.wls.robust import Robust, residual_statistic
-from simstudy.sem.wls.shape import COVARIANCE, MEAN
+from simstudy.sem.wls.shape import COVARIANCE, MEAN, THRESHOLD
 from simstudy.sem.wls.statistics import Statistics, with_normal_spreads
+from simstudy.sem.wls.structure import free_entries, threshold_order
 
 Estimator = Literal["wlsmv", "ulsmv", "wls", "dwls", "uls", "gls"]
 
@@ -107,7 +112,14 @@ class Problem:
         status, own = np.where(self.data.is_usable, found, Status.SINGULAR), self.statistics.status
         improper = is_improper(table, theta) | (own == Status.IMPROPER)
         status[(status == Status.OK) & improper] = Status.IMPROPER
+        status[(self.absent(table) & ~_is_private(table)).any(axis=1)] = Status.TOO_FEW_CATEGORIES
         return np.where(own > Status.IMPROPER, own, status).astype(np.int8)
+
+    def absent(self, table: ParameterTable) -> np.ndarray:
+        """(reps, thresholds): those of the table that an empty category leaves without data."""
+        shape = self.statistics.shape
+        at = shape.of_kind(THRESHOLD)[0][np.argsort(threshold_order(table, shape))]
+        return self.statistics.findings.absent[:, 0, at]
 
     def as_reported(self, test: Test) -> Test:
         return test if self.has_p_value else test._replace(p=np.full(len(test.df), np.nan))
@@ -130,10 +142,30 @@ class Problem:
         return self._scaled(plain, *objective.leading_traces(pairs)) if self.is_scaled else plain
 
 
+def _is_private(table: ParameterTable) -> np.ndarray:
+    """(thresholds,): whether it is free in the first group, and tied to nothing."""
+    free, own = free_entries(table), table.thresholds.free[0]
+    is_single = np.bincount(free.ravel() + 1)[own + 1] == 1
+    return (own >= 0) & is_single & ~np.isin(own, constraints_of(table).read)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SolvedWLS(Solved):
     problem: Problem
     misfit: Misfit
+
+    def quantities(self, names: Sequence[str]) -> list[Quantity]:
+        """Whatever reads an absent threshold is NaN."""
+        found = super().quantities(names)
+        if not (absent := self.problem.absent(self.table)).any():
+            return found
+        blanks = dict(
+            zip(self.table.thresholds.free[0], np.where(absent.T, np.nan, 1), strict=True)
+        )
+        for n, (value, gradient) in enumerate(found):
+            blank = prod(blanks.get(self.wanted[a], 1) for a in gradient)
+            found[n] = value * blank, {a: slope * blank for a, slope in gradient.items()}
+        return found
 
     @np.errstate(all="ignore")
     def srmr(self) -> np.ndarray:

@@ -29,11 +29,15 @@ def data_notes(statistics: Statistics, rep: int, groups: Sequence[str]) -> Itera
         if shape.covariates:
             cause = "The covariates are constant or collinear, or they predict a variable perfectly"
         yield f"{cause}: {abridged(unsolved)}."
+    if lacking := [names[i] for i in np.unique(first[findings.absent[rep, 0]])]:
+        yield f"A category is empty, so a threshold has no estimate: {abridged(lacking)}."
 
 
 def warnings_of(statistics: Statistics, groups: Sequence[str]) -> np.ndarray | None:
-    """(reps,): the notes on those with an empty cell or a perfect correlation, if there are any."""
-    is_noted = (statistics.findings.adjusted | statistics.findings.perfect).any(axis=(1, 2))
+    """(reps,): the notes on those that were fitted despite a finding, if there are any."""
+    findings = statistics.findings
+    is_noted = (findings.adjusted | findings.perfect).any(axis=(1, 2))
+    is_noted |= findings.absent.any(axis=(1, 2))
     if not is_noted.any():
         return None
     warnings = np.full(len(is_noted), None)

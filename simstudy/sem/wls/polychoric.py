@@ -153,7 +153,7 @@ def _over_cell(corners: Lanes, x: int, y: int) -> Lanes:
 
 @subroutine
 def _scores(pairs: _Pairs, rows: int, columns: int) -> tuple[Lanes, Lanes, Lanes]:
-    """Each cell's score. Returns their sum, their sum of squares, and how many cases are outliers."""
+    """Each cell's score. Returns their sum, their sum of squares, and the number of outliers."""
     total, squares, outliers = 0.0, 0.0, 0.0
     for x in range(1, rows + 1):
         across = pairs.first[SHARE, x] - pairs.first[SHARE, x - 1]

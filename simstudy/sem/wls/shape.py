@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Shape:
             rows += [(MEAN, i, 0)] * (self.has_means and not categories)
             rows += [(SLOPE, i, k) for k in range(len(self.covariates))]
             rows += [(COVARIANCE, i, i)] * (not categories)
-        return np.array(rows)
+        return np.fromiter(chain.from_iterable(rows), int).reshape(-1, 3)
 
     @property
     def size(self) -> int:
@@ -51,8 +52,12 @@ class Shape:
         return self.pairs + np.searchsorted(own, np.arange(len(self.variables) + 1))
 
     @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array(self.categories)
+
+    @cached_property
     def is_ordered(self) -> np.ndarray:
-        return np.array(self.categories) > 0
+        return self.sizes > 0
 
     def of_kind(self, kind: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Their places, and the two columns of `statistics` that tell them apart."""

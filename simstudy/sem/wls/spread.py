@@ -25,6 +25,12 @@ class Covariances(NamedTuple):
     def diagonal(self) -> np.ndarray:
         return self.matrix.diagonal()
 
+    def padded(self, is_new: np.ndarray, variance: float) -> "Covariances":
+        """With further statistics that have this `variance`, and no covariances."""
+        matrix, old = np.diag(variance * is_new), np.flatnonzero(~is_new)
+        matrix[old[:, None], old] = self.matrix
+        return Covariances(matrix)
+
     def sandwiched(
         self, delta: Jacobian, weights: np.ndarray, bread: np.ndarray, meat: np.ndarray
     ) -> tuple[float, float, float]:
@@ -46,6 +52,13 @@ class Influences(NamedTuple):
 
     def diagonal(self) -> np.ndarray:
         return np.vecdot(self.z, self.z)
+
+    def padded(self, is_new: np.ndarray, variance: float) -> "Influences":
+        cases, new = self.z.shape[1], np.flatnonzero(is_new)
+        z = np.zeros((len(is_new), cases + len(new)))
+        z[~is_new, :cases] = self.z
+        z[new, cases + np.arange(len(new))] = np.sqrt(variance)
+        return Influences(z)
 
     def sandwiched(
         self, delta: Jacobian, weights: np.ndarray, bread: np.ndarray, meat: np.ndarray

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core.errors import InputError
 from simstudy.kernels.compiling import allocator, inlined, subroutine
 from simstudy.kernels.lanes import Lanes, indices, zeros
-from simstudy.sem.implied import imply, pattern_of
+from simstudy.kernels.linalg import dot
+from simstudy.sem.implied import imply, pattern_of, total_effects
 from simstudy.sem.index import Matrices, fill, sources_of, value_at
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.wls.shape import COVARIANCE, MEAN, SLOPE, THRESHOLD, Shape
@@ -32,7 +32,8 @@ class Structure(NamedTuple):
     columns: np.ndarray  # (variables,) each one's place in the layout
     scales: np.ndarray  # (variables,) its scale factor's entry; 0 if it is continuous
     is_theta: bool
-    mediators: np.ndarray  # causes first
+    mediators: np.ndarray
+    linked: np.ndarray  # (mediators, mediators) whether j is i, or affects it
     ends: np.ndarray  # (entries + 1,) each entry's range of `terms`
     terms: np.ndarray  # the statistics whose derivatives by the entry are not always 0
 
@@ -74,26 +75,15 @@ def structure_of(table: ParameterTable, shape: Shape) -> Structure:
         table, shape
     )
 
-    is_theta, mediators = table.parameterization == "theta", _mediators(table, shape, columns)
+    is_theta = table.parameterization == "theta"
+    is_cause = table.pattern[0][:, columns].any(axis=0)
+    mediators = np.flatnonzero(shape.is_ordered & is_cause & (not is_theta))
+    linked = table.causes[np.ix_(columns[mediators], columns[mediators])]
     tables = indices(statistics), indices(columns), indices(scales), is_theta, indices(mediators)
-    structure = Structure(matrices, *tables, indices([]), indices([]))
+    structure = Structure(matrices, *tables, np.ascontiguousarray(linked), indices([]), indices([]))
     terms = _terms(table, structure, (free >= 0).any(axis=0))
     ends = np.cumsum([0, *map(len, terms)])
     return structure._replace(ends=indices(ends), terms=indices(np.concatenate(terms)))
-
-
-def _mediators(table: ParameterTable, shape: Shape, columns: np.ndarray) -> list[int]:
-    if table.parameterization == "theta":
-        return []
-    paths, causes = table.pattern[0], table.causes
-    found = np.flatnonzero(shape.is_ordered & paths[:, columns].any(axis=0)).tolist()
-    for i in found:
-        if (paths[:, columns[i]] & causes[columns[i]]).any():
-            raise InputError(
-                f"the ordered variable '{shape.variables[i]}' is part of a feedback loop, which "
-                'needs parameterization = "theta"'
-            )
-    return sorted(found, key=lambda i: causes[columns[i]].sum())
 
 
 def _terms(table: ParameterTable, structure: Structure, varies: np.ndarray) -> list[np.ndarray]:
@@ -117,10 +107,8 @@ def _terms(table: ParameterTable, structure: Structure, varies: np.ndarray) -> l
             shifts = u[i] & causes[column, source] & bool(is_path)
             changes = np.where(is_pair, u[i] & v[j] | u[j] & v[i], shifts)
             variance, rescaled = u & v, u & v & is_ordered & structure.is_theta
-        for k in structure.mediators:
-            affected = t[:, columns[k]] & variance[k]
-            changes |= is_pair & affected[i] & affected[j]
-            variance |= affected
+        for k in structure.mediators[structure.linked @ variance[structure.mediators]]:
+            changes |= is_pair & t[i, columns[k]] & t[j, columns[k]]
         terms[e] = np.flatnonzero(changes | rescaled[i] | rescaled[j])
     return terms
 
@@ -132,11 +120,13 @@ class Workspace(NamedTuple):
     c: Lanes  # (m, m)
     d: Lanes  # (variables,)
     implied: Lanes  # (statistics,)
+    unmix: Lanes  # (mediators, mediators) turns `left` into `residual`
+    left: Lanes  # (mediators,) the changes that are needed in their variances
     # For one entry, dC = u v' + v u' as in `sem.index.Derivatives`.
     u: Lanes  # (variables,)
     v: Lanes  # (variables,)
     stretch: Lanes  # (variables,) the derivative of log d
-    residual: Lanes  # (mediators,) the derivative of the residual variance
+    residual: Lanes  # (mediators,) the residual variance, or its derivative
     derivatives: Lanes  # (terms,)
 
 
@@ -145,8 +135,17 @@ def workspace(structure: Structure) -> Workspace:
     square, p = structure.matrices.pattern.reach.shape, (len(structure.columns),)
     t, s, scratch, c = zeros(square), zeros(square), zeros(square), zeros(square)
     implied, derivatives = zeros((len(structure.statistics),)), zeros((len(structure.terms),))
-    d, u, v, stretch, residual = zeros(p), zeros(p), zeros(p), zeros(p), zeros(p)
-    return Workspace(t, s, scratch, c, d, implied, u, v, stretch, residual, derivatives)
+    d, u, v, stretch = zeros(p), zeros(p), zeros(p), zeros(p)
+    unmix, left, residual = zeros(structure.linked.shape), zeros(p), zeros(p)
+    return Workspace(
+        t, s, scratch, c, d, implied, unmix, left, u, v, stretch, residual, derivatives
+    )
+
+
+@inlined
+def _solve_residuals(w: Workspace) -> None:
+    for n in range(len(w.unmix)):
+        w.residual[n] = dot(w.unmix[n], w.left, 0, len(w.unmix))
 
 
 @subroutine
@@ -156,6 +155,21 @@ def _add_residual(reach: np.ndarray, k: int, variance: Lanes, t: Lanes, c: Lanes
         for j in range(len(c) if reach[i, k] or i == k else 0):
             if reach[j, k] or j == k:
                 c[i, j] += variance * t[i, k] * t[j, k]
+
+
+@subroutine
+def _add_mediators(structure: Structure, w: Workspace) -> None:
+    """Their residual variances r solve: the sum of T[i, k]^2 r_k is 1 / d_i^2 - C[i, i]."""
+    columns, mediators = structure.columns, structure.mediators
+    for a, i in enumerate(mediators):
+        w.left[a] = 1 / (w.d[i] * w.d[i]) - w.c[columns[i], columns[i]]
+        for b, k in enumerate(mediators):
+            effect = w.t[columns[i], columns[k]]
+            w.unmix[a, b] = (1.0 if a == b else 0.0) - effect * effect
+    total_effects(w.unmix, structure.linked)  # X becomes (I - X)^-1
+    _solve_residuals(w)
+    for a, k in enumerate(mediators):
+        _add_residual(structure.matrices.pattern.reach, columns[k], w.residual[a], w.t, w.c)
 
 
 @subroutine
@@ -171,9 +185,7 @@ def imply_statistics(structure: Structure, g: int, theta: Lanes, w: Workspace) -
             d[i] = 1 / sqrt(c[k, k])
         else:
             d[i] = value_at(matrices, g, structure.scales[i], theta)
-    for i in structure.mediators:
-        k = columns[i]
-        _add_residual(matrices.pattern.reach, k, 1 / (d[i] * d[i]) - c[k, k], t, c)
+    _add_mediators(structure, w)
     for m in range(len(w.implied)):
         kind, i, j = _row(structure.statistics, m)
         if kind == COVARIANCE:
@@ -205,16 +217,16 @@ def _directions(structure: Structure, e: int, w: Workspace) -> int:
         elif structure.scales[i] and structure.scales[i] == e:
             w.stretch[i] = 1 / w.d[i]
     for n, i in enumerate(structure.mediators):
-        w.residual[n] = -2 * (w.stretch[i] / (w.d[i] * w.d[i]) + w.u[i] * w.v[i])
-        w.residual[n] -= _through_mediators(structure, n, i, i, w)
+        w.left[n] = -2 * (w.stretch[i] / (w.d[i] * w.d[i]) + w.u[i] * w.v[i])
+    _solve_residuals(w)
     return int(column) if is_entry and is_path else -1
 
 
 @inlined
-def _through_mediators(structure: Structure, count: int, i: int, j: int, w: Workspace) -> Lanes:
-    """What the first `count` mediators' residual variances add to the derivative of C[i, j]."""
+def _through_mediators(structure: Structure, i: int, j: int, w: Workspace) -> Lanes:
+    """What the mediators' residual variances add to the derivative of C[i, j]."""
     total, columns = 0.0, structure.columns
-    for n in range(count):
+    for n in range(len(structure.mediators)):
         k = columns[structure.mediators[n]]
         total += w.t[columns[i], k] * w.t[columns[j], k] * w.residual[n]
     return total
@@ -229,10 +241,7 @@ def differentiate(structure: Structure, e: int, w: Workspace) -> None:
         kind, i, j = _row(structure.statistics, m)
         stretch = w.stretch[i]
         if kind == COVARIANCE:
-            change = u[i] * v[j] + u[j] * v[i]
-            change = d[j] * (
-                change + _through_mediators(structure, len(structure.mediators), i, j, w)
-            )
+            change = d[j] * (u[i] * v[j] + u[j] * v[i] + _through_mediators(structure, i, j, w))
             stretch += w.stretch[j]
         elif kind == THRESHOLD:
             change = -u[i] * w.t[cause, -1] if cause >= 0 else 1.0 * (j == e)

@@ -15,7 +15,7 @@ _CASES = 64  # at a time, so that their influences stay in the processor's cache
 
 @subroutine
 def _look_up(codes: np.ndarray, start: int, influences: np.ndarray, out: np.ndarray) -> None:
-    """The influences on the correlations of cases from `start` on, in the first columns of `out`."""
+    """Write the influences on the correlations to `out`, for the cases from `start` on."""
     for i in range(len(codes)):
         for j in range(i):
             pair = np.uint64(i * (i - 1) // 2 + j)
