@@ -21,6 +21,7 @@ from simstudy.cli.options import together
     default=None,
     help="Test again without the flagged anchors.  [default: unless anchors are named]",
 )
+@click.option("--epsilon", type=float, help="Alignment: smooths its loss.  [default: 0.01]")
 @together(_data, _equalities)
 @_choice("--method", "ml wls mml", "[default: ml, or wls if ordered]")
 @_choice("--estimator", "ml mlm mlmv mlr wlsmv ulsmv wls dwls uls gls mml", "As in `fit`.")

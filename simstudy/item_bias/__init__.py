@@ -70,6 +70,7 @@ class Dif(Method):
     alpha: float = Field(0.05, gt=0, lt=1)
     adjust: Annotated[Adjustment, _Lower] = "holm"
     purify: StrictBool | None = None
+    epsilon: float = Field(0.01, gt=0, allow_inf_nan=False)  # of alignment's loss
     estimands: Names = ()
     wald: dict[str, Names] = {}
 
@@ -93,6 +94,8 @@ class Dif(Method):
             raise InputError(f"estimator: {unknown('estimator', str(self.estimator), known)}")
         if self.purify and not STRATEGIES[self.strategy].purifies:
             raise InputError(f"purify: the strategy {self.strategy} does not test against anchors")
+        if "epsilon" in self.document() and self.strategy != "alignment":
+            raise InputError("epsilon: it is an option of the strategy alignment")
         kinds_of(self.test, self.equal)
         return self
 
@@ -176,7 +179,7 @@ class Dif(Method):
             if (solved := found.solved) is not None:
                 if weights is not None:
                     own = weights if weights.ndim == 1 else weights[first : first + size]
-                    solved = solved.reflected(units.orienting(solved.theta, own))
+                    solved = solved.reflected(units.orienting(solved, own))
                 tests = {name: solved.wald(joint) for name, joint in self.wald.items()}
                 estimates = replace(solved.estimates(estimands), tests=tests)
             parts.append(_with_decisions(estimates, units, found))
@@ -240,7 +243,9 @@ class DifFitter(Fitter):
     def _biased(self, sample: Sample) -> np.ndarray:
         if isinstance(self.generator, SemGenerator):
             return truth.biased(self.units, self._unlinked, self.generator, sample)
-        return np.full((len(sample), len(self.units)), np.nan)
+        stated = {**self.generator.true, **sample.true}
+        each = [stated.get(f"flagged.{name}", np.nan) for name in self.units.names]
+        return np.column_stack([np.broadcast_to(true, len(sample)) for true in each]).astype(float)
 
     def estimands(self) -> dict[str, Estimand]:
         units, generator = self.units, self.generator

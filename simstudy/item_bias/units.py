@@ -11,8 +11,10 @@ from simstudy.core.errors import InputError, unknown
 from simstudy.sem.method import SemMethod
 from simstudy.sem.releases import Release, freed
 from simstudy.sem.roles import Equality
+from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT, THRESHOLD
 from simstudy.sem.table import Parameter, ParameterTable
+from simstudy.sem.truth.constraints import constraints
 from simstudy.sem.truth.signs import orienting
 
 Kind = Literal["loadings", "intercepts", "thresholds", "residuals"]
@@ -133,12 +135,14 @@ class Units:
                     found.append(Link(latent, members, is_anchored))
         return found
 
-    def orienting(self, theta: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """`signs.orienting` for the parameters of `wide`. Groups that are linked turn together."""
-        origin, tied = freed(self.release).origin, np.zeros((len(theta), self.table.size))
-        numbers, first = np.unique(origin, return_index=True)
-        tied[:, numbers[numbers >= 0]] = theta[:, first[numbers >= 0]]
-        return np.where(origin < 0, 1, orienting(self.table, tied, weights)[:, origin])
+    def orienting(self, solved: Solved, weights: np.ndarray) -> np.ndarray:
+        """`signs.orienting` for a model after selection. Groups that are linked turn together."""
+        own, tied = constraints(solved.table).free, constraints(self.table)
+        rows = np.flatnonzero(tied.free >= 0)
+        theta, signs = np.zeros((len(solved.theta), self.table.size)), np.ones(solved.theta.shape)
+        theta[:, tied.free[rows]] = solved.theta[:, own[tied.first[rows]]]
+        signs[:, own[rows]] = orienting(self.table, theta, weights)[:, tied.free[rows]]
+        return signs
 
     def are_anchored(self, held: np.ndarray) -> np.ndarray:
         """(reps,): whether these units are enough to link the groups.

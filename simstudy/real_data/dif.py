@@ -39,8 +39,8 @@ def dif(data: Data, model: str | Path, method: str | None = None, **options: Any
 
     `data`, `model`, `method` and the options that concern the data are those of `fit`, and must
     name the `group`. The rest are those of the method `dif` in a design: `strategy`, `test`,
-    `equal`, `partial`, `anchors`, `unit`, `alpha`, `adjust`, `purify`, `estimands`, `wald`,
-    `estimator`, `ordered`, `link`, `missing`, `information`, `std_lv` and `max_iterations`.
+    `equal`, `partial`, `anchors`, `unit`, `alpha`, `adjust`, `purify`, `epsilon`, `estimands`,
+    `wald`, `estimator`, `ordered`, `link`, `missing`, `information`, `std_lv`, `max_iterations`.
     """
     reading, own = split_options(options, options.get("alpha", 0.05))
     if reading.by is not None or (reading.group is None and not isinstance(data, dict)):
