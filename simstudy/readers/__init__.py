@@ -101,7 +101,9 @@ def _chosen_from(table: pd.DataFrame, options: FileOptions) -> pd.DataFrame:
 
 
 def _finished(table: pd.DataFrame, options: FileOptions) -> pd.DataFrame:
-    table.columns = pd.Index(_distinct(table.columns.tolist()))
+    given = table.columns.tolist()
+    if (names := _distinct(given)) != given:
+        table.columns = pd.Index(names)
     for item in options.na:
         name, equals, _ = item.rpartition("=")
         if equals and tidy_text(name) not in table.columns:

@@ -1,11 +1,9 @@
 """Rows that hold totals, means or other statistics: under the cases, above or among them."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from decimal import Decimal
-from itertools import islice
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +12,20 @@ from pandas.api.extensions import ExtensionArray
 
 from simstudy.readers.grid import tidy_text
 from simstudy.readers.numerals import BLANKS, is_numeral
+from simstudy.readers.statistics import (
+    MOST_SORTED,
+    RECENT_ROWS,
+    RowsAbove,
+    is_unlike,
+    rounds_to,
+    unit_of,
+)
 
 _LAST_ROWS = 12  # the most that a block of summaries is taken to have
-_RECENT_ROWS = 200  # those above it that show what a case looks like
 _LEADING = 3  # the columns in which a label is sought
 FEWEST_CASES = 4
-_MOST_SORTED = 20_000  # rows, for the quantiles and for subtotals that have no label
-_MOST_SUSPECTS = 5  # of such subtotals
-_QUANTILES = ("minimum", "median", "maximum")
-_BY_CHANCE = 1e-5
+_MOST_SUSPECTS = 5  # of subtotals that have no label
+_LABELS = (str, int, float)
 _STATISTIC = re.compile(
     r"((grand|overall|column) )?(totals?|sums?|means?|averages?|avg|median|variance|count"
     r"|(st|std|standard)\.? ?dev(iation)?|std|minimum|maximum)[.:]?",
@@ -41,35 +44,49 @@ class Summaries(NamedTuple):
     spans: list[tuple[int, int]]  # the first and last position of each run to leave out
 
 
+class _Rows(NamedTuple):
+    """What is screened of a table. Arrays are sliced many times faster than a data frame."""
+
+    index: pd.Index
+    leading: dict[str, ExtensionArray]  # the columns in which a label is sought
+    scores: Mapping[str, np.ndarray]
+
+    def part(self, rows: slice) -> "_Rows":
+        leading = {name: cells[rows] for name, cells in self.leading.items()}
+        scores = {name: values[rows] for name, values in self.scores.items()}
+        return _Rows(self.index[rows], leading, scores)
+
+    @property
+    def labels(self) -> list[ExtensionArray]:
+        return [cells for name, cells in self.leading.items() if name not in self.scores]
+
+
 def summaries_in(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> Summaries | None:
     """The first summaries that are found. Notes above and below the numbers are passed over."""
     filled = np.flatnonzero(np.any([np.isfinite(values) for values in columns.values()], axis=0))
     if not len(filled):
         return None
     first, last = filled[[0, -1]].tolist()
-    table = pd.DataFrame(table, copy=False)  # without `attrs`, which every slice would copy
+    table = pd.DataFrame(table, copy=False)  # without `attrs`, which every column would copy
     if labelled := _labelled_subtotals(table, columns, (first, last)):
         return labelled
-    leading = table.iloc[:, :_LEADING]
-
-    def part(rows: slice) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
-        return leading.iloc[rows], {name: values[rows] for name, values in columns.items()}
-
-    if found := _last_summary(*part(slice(last + 1))):
+    leading = {name: table[name].array for name in table.columns[:_LEADING].tolist()}
+    rows = _Rows(table.index, leading, columns)
+    if found := _last_summary(rows.part(slice(last + 1))):
         return Summaries(*found, [(found[0], -1)])
-    if found := _first_subtotal(leading, columns):
+    if found := _first_subtotal(rows):
         return Summaries(*found, [(found[0], found[0])])
     # Upside down, summaries above the cases are summaries under them.
     upwards = slice(None, first - 1 if first else None, -1)
-    if _opens_without_a_case(table, first) and (found := _last_summary(*part(upwards))):
+    if _opens_without_a_case(rows, first) and (found := _last_summary(rows.part(upwards))):
         at = len(table) - 1 - found[0]
         return Summaries(at, found[1].replace("rows above", "rows below"), [(0, at)])
     return None
 
 
-def _opens_without_a_case(table: pd.DataFrame, first: int) -> bool:
+def _opens_without_a_case(rows: _Rows, first: int) -> bool:
     """Whether the first cell of row `first` is neither a number, an identifier nor a group."""
-    label, *below = _as_text(table.iloc[first : first + 3 * _LAST_ROWS, 0])
+    label, *below = _as_text(next(iter(rows.leading.values()))[first : first + 3 * _LAST_ROWS])
     return not any(map(str.isdigit, label)) and label not in below[_LAST_ROWS:]
 
 
@@ -80,12 +97,12 @@ def _labelled_subtotals(
 
     One of them is at an end of the numbers, and no other row has its label.
     """
-    for name, dtype in table.dtypes.items():
+    for name, dtype in zip(table.columns.tolist(), table.dtypes.tolist(), strict=True):
         if name in used or dtype.kind not in "OU":
             continue
-        cells = table[name]
+        cells = table[name].array
         for end in ends:
-            match = _SUBTOTAL.fullmatch(_as_text(cells.array[end : end + 1])[0][:200])
+            match = _SUBTOTAL.fullmatch(_as_text(cells[end : end + 1])[0][:200])
             if not match:
                 continue
             texts = _as_text(cells)
@@ -98,28 +115,25 @@ def _labelled_subtotals(
     return None
 
 
-def _first_subtotal(
-    table: pd.DataFrame, columns: Mapping[str, np.ndarray]
-) -> tuple[int, str] | None:
+def _first_subtotal(rows: _Rows) -> tuple[int, str] | None:
     """A row among the cases with the sums of all rows above it; or their means, if it is set off.
 
     Some case in a long table is bound to lie near the means, so those alone prove nothing.
     """
-    rows = np.arange(FEWEST_CASES, min(len(table), _MOST_SORTED))
-    summing = _matching_rows(columns, rows, means=False)
-    suspects = np.union1d(summing, _matching_rows(columns, rows, means=True))
-    for at in suspects[:_MOST_SUSPECTS].tolist():
-        marked = any(_is_set_off(table[name], at) for name in table if name not in columns)
-        scores = [values[: at + 1] for values in columns.values() if np.isfinite(values[at])]
-        filled = [(values, _running_moments(values, at)[0]) for values in scores]
-        if (marked or at in summing) and (
-            statistic := _statistic(filled, at, "" if marked else None)
-        ):
+    among = np.arange(FEWEST_CASES, min(len(rows.index), MOST_SORTED))
+    summing = _matching_rows(rows.scores, among, means=False)
+    suspects = sorted({*summing, *_matching_rows(rows.scores, among, means=True)})
+    for at in suspects[:_MOST_SUSPECTS]:
+        marked = any(_is_set_off(cells, at) for cells in rows.labels)
+        if not (marked or at in summing):
+            continue
+        above = RowsAbove([values[: at + 1] for values in rows.scores.values()], at)
+        if statistic := above.statistic(at, "" if marked else None):
             return at, f"the {statistic} of the rows above"
     return None
 
 
-def _matching_rows(columns: Mapping[str, np.ndarray], rows: np.ndarray, means: bool) -> np.ndarray:
+def _matching_rows(columns: Mapping[str, np.ndarray], rows: np.ndarray, means: bool) -> list[int]:
     """Those `rows` whose numbers, not all 0, are the sums or means above them to two decimals."""
     nonzero = np.zeros(len(rows), bool)
     for values in columns.values():
@@ -132,76 +146,73 @@ def _matching_rows(columns: Mapping[str, np.ndarray], rows: np.ndarray, means: b
             above = x.cumsum()[rows - 1] / (present.cumsum()[rows - 1] if means else 1)
             matches = (abs(x[rows] - above) <= 0.0051 + 1e-6 * abs(above)) | ~present[rows]
         rows, nonzero = rows[matches], (nonzero | (x[rows] != 0))[matches]
-    return rows[nonzero]
+    return rows[nonzero].tolist()
 
 
-def _is_set_off(cells: pd.Series, at: int) -> bool:
+def _is_set_off(cells: ExtensionArray, at: int) -> bool:
     """Whether a cell is blank or names a statistic, unlike all above it and the one below."""
-    texts = _as_text(cells.iloc[: at + 2])
+    texts = _as_text(cells[: at + 2])
     return texts.count(texts[at]) == 1 and bool(not texts[at] or _STATISTIC_WORD.search(texts[at]))
 
 
-def _last_summary(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> tuple[int, str] | None:
+def _last_summary(rows: _Rows) -> tuple[int, str] | None:
     """The first of the last rows that summarises those above it, and what shows that it does.
 
     A label such as Total is enough. So are numbers that equal one statistic of the rows above,
     if chance cannot explain that, or if the row is set off from the cases. Such a row may also
     hold a statistic that is not known here; then most of its numbers are unlike any case's.
     """
-    start = max(min(len(table) - 1, 2), len(table) - _LAST_ROWS)
+    count = len(rows.index)
+    start = max(min(count - 1, 2), count - _LAST_ROWS)
     if start < 1:
         return None
-    marks = _marks(table, start, columns)
-    moments = [_running_moments(values, start) for values in columns.values()]
-    for k, at in enumerate(range(start, len(table))):
-        pairs = zip(columns.values(), moments, strict=True)
-        filled = [(values, above[k]) for values, above in pairs if np.isfinite(values[at])]
-        if not filled:
-            continue
-        if marks[k] and _STATISTIC.fullmatch(marks[k] or ""):
-            return at, f"'{marks[k]}'"
-        if at >= FEWEST_CASES and (statistic := _statistic(filled, at, marks[k])):
+    above = RowsAbove(list(rows.scores.values()), start)
+    for at, mark in enumerate(_marks(rows, start), start):
+        scores = [] if mark is None else [x for x in rows.scores.values() if np.isfinite(x[at])]
+        if scores and _STATISTIC.fullmatch(mark or ""):
+            return at, f"'{mark}'"
+        if at >= FEWEST_CASES and (statistic := above.statistic(at, mark)):
             return at, f"the {statistic} of the rows above"
-        if marks[k] is not None and at >= 2 * FEWEST_CASES and len(filled) > 1:
-            scores = [values for values, _ in filled]
-            if _holds_group_means(table.drop(columns=list(columns), errors="ignore"), scores, at):
+        if at >= 2 * FEWEST_CASES and len(scores) > 1:
+            if _holds_group_means(rows.labels, scores, at):
                 return at, "the means of a group"
-            if 2 * sum(_is_unlike(values[at], values[:at]) for values in scores) > len(scores):
+            if 2 * sum(is_unlike(values[at], values[:at]) for values in scores) > len(scores):
                 return at, "set off from the cases, and unlike them"
     return None
 
 
-def _holds_group_means(table: pd.DataFrame, scores: list[np.ndarray], at: int) -> bool:
-    """Whether row `at` has the means of the rows that share one of its cells in `table`."""
-    for _, cells in table.items():
-        *above, label = _as_text(cells.iloc[: at + 1])
+def _holds_group_means(labels: list[ExtensionArray], scores: list[np.ndarray], at: int) -> bool:
+    """Whether row `at` has the means of the rows that share one of its `labels`."""
+    for cells in labels:
+        *above, label = _as_text(cells[: at + 1])
         members = np.flatnonzero(np.array(above) == label)
         if label and len(members) >= FEWEST_CASES:
             pairs = ((pd.Series(values[members]).mean(), values[at]) for values in scores)
-            if all(_rounds_to(mean, value, _unit(value)) for mean, value in pairs):
+            if all(rounds_to(mean, value, unit_of(value)) for mean, value in pairs):
                 return True
     return False
 
 
-def _marks(table: pd.DataFrame, start: int, used: Mapping[str, np.ndarray]) -> list[str | None]:
+def _marks(rows: _Rows, start: int) -> list[str | None]:
     """For each row from `start`: its label if it and all below are set off, and otherwise None.
 
     A row is set off by a statistic's name in its first filled cell, by a first cell that breaks
     a column of distinct identifiers, or by standing below the table's only empty line.
     """
-    recent = table.iloc[max(0, start - _RECENT_ROWS) :]
-    start -= len(table) - len(recent)
+    top = max(0, start - RECENT_ROWS)
+    start -= top
+    may_identify = {next(iter(rows.leading))} - rows.scores.keys()
     leading = [
-        # Scores name nothing, so those above the last rows need not be written out.
-        [""] * start + _as_text(cells.array[start:])
-        if name in used and cells.dtype.kind in "fi"
-        else _as_text(cells)
-        for name, cells in islice(recent.items(), _LEADING)
+        # Other numbers name nothing, so those above the last rows need not be written out.
+        [""] * start + _as_text(cells[top + start :])
+        if name not in may_identify and cells.dtype.kind in "fi"
+        else _as_text(cells[top:])
+        for name, cells in rows.leading.items()
     ]
-    breaks = [] if table.columns[0] in used else _not_identifiers(leading[0], start)
-    gap = _only_gap(recent.index)
+    breaks = _not_identifiers(leading[0], start) if may_identify else []
+    gap = _only_gap(rows.index[top:])
     marks: list[str | None] = []
-    for at in range(start, len(recent)):
+    for at in range(start, len(leading[0])):
         texts = next((texts for texts in leading if texts[at]), leading[0])
         label = texts[at]
         is_named = _STATISTIC.fullmatch(label) or _SHORT_STATISTIC.fullmatch(label)
@@ -234,96 +245,16 @@ def _only_gap(index: pd.Index) -> int:
     return int(gaps[0]) + 1 if len(gaps) == 1 else -1
 
 
-def _as_text(cells: pd.Series | ExtensionArray) -> list[str]:
+def _as_text(cells: ExtensionArray) -> list[str]:
     """Blank where a cell is missing, or of a kind that cannot label a row."""
     try:
         values = cells.tolist()
     except (ValueError, OverflowError, KeyError):  # such as a date that Python cannot hold
         values = [None] * len(cells)
-    texts = (tidy_text(v) if isinstance(v, str | int | float) else "" for v in values)
-    return ["" if text in BLANKS else text.removesuffix(".0") for text in texts]
+    return [_label(str(v)) if isinstance(v, _LABELS) else "" for v in values]
 
 
-def _running_moments(values: np.ndarray, start: int) -> np.ndarray:
-    """(rows from `start`, 3): the count, mean and sum of squares of the values above each."""
-    present = np.isfinite(values)
-    origin = values[present.argmax()]  # near the mean, so that the squares lose no precision
-    with np.errstate(all="ignore"):
-        x = values - origin
-        x[~present] = 0
-        above = np.count_nonzero(present[:start]), x[:start].sum(), np.square(x[:start]).sum()
-        steps = np.c_[present[start:-1], x[start:-1], x[start:-1] ** 2]
-        n, total, squares = np.cumsum([above, *steps], axis=0).T
-        return np.c_[n, origin + total / n, np.maximum(squares - total**2 / n, 0)]
-
-
-def _statistic(
-    filled: list[tuple[np.ndarray, np.ndarray]], at: int, mark: str | None
-) -> str | None:
-    """The statistic that row `at` holds, given each column's values and its moments above."""
-    chances: dict[str, list[float]] = {}
-    for seen, (values, moments) in enumerate(filled):
-        if 2 * seen > len(filled) and not chances:  # none can be in half of the columns
-            return None
-        for name, chance in _matches(values[at], values[:at], *moments):
-            chances.setdefault(name, []).append(chance)
-    for name, each in chances.items():
-        # Max and Min are people too, so such a label speaks only for its own statistic.
-        is_other = str(mark).lower() in {"min", "max"} - {name[:3]}
-        marked = mark is not None and not is_other
-        by_chance = math.comb(len(filled), len(each)) * math.prod(each)
-        if (marked and len(each) == len(filled) > 1) or (
-            2 * len(each) >= len(filled) and by_chance < (0.1 if marked else _BY_CHANCE)
-        ):
-            return name
-    return None
-
-
-def _matches(
-    value: float, above: np.ndarray, n: float, mean: float, squares: float
-) -> Iterator[tuple[str, float]]:
-    """Each statistic that `value` equals to its last digit, and the chance that a case would.
-
-    A density is at most about 1 / sd, so a value rounded to a unit has about unit / sd. One case
-    in n is unlike all before it. A value that other cases share shows nothing.
-    """
-    if n < 2 or not np.isfinite(squares):
-        return
-    variance, unit = squares / (n - 1), _unit(value)
-    statistics = {"mean": [mean], "sum": [n * mean], "count": [n]}
-    statistics["SD"] = [math.sqrt(variance), math.sqrt(squares / n)]
-    statistics["variance"] = [variance, squares / n]
-    statistics["standard error"] = [math.sqrt(variance / n)]
-    if len(above) <= _MOST_SORTED:
-        ranked = np.sort(above)[: int(n)]
-        middle = (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2
-        statistics |= {"minimum": [ranked[0]], "median": [middle], "maximum": [ranked[-1]]}
-    for name, versions in statistics.items():
-        if not any(_rounds_to(version, value, unit) for version in versions):
-            continue
-        # A quantile is itself the value of one case.
-        if np.count_nonzero(above == value) > (name in _QUANTILES):
-            yield name, 1.0
-        else:
-            chance = min(1.0, unit / math.sqrt(variance)) if variance else 1.0
-            yield name, chance * (2 / min(n, _RECENT_ROWS) if _is_unlike(value, above) else 1.0)
-
-
-def _is_unlike(value: float, above: np.ndarray) -> bool:
-    """Whether a value is beyond all those above it, or has more decimals than the recent ones."""
-    above = above[np.isfinite(above)]
-    if not len(above):
-        return False
-    unit = _unit(value)
-    is_finer = all(unit < _unit(other) for other in above[-_RECENT_ROWS:])
-    return is_finer or not above.min() <= value <= above.max()
-
-
-def _rounds_to(exact: float, written: float, unit: float) -> bool:
-    return abs(exact - written) <= 0.5001 * unit
-
-
-def _unit(value: float) -> float:
-    """That of the last digit of a number as it was written; of the seventh at most."""
-    digits = Decimal(f"{value:.7g}").normalize()
-    return 10.0 ** max(min(int(digits.as_tuple().exponent), 0), digits.adjusted() - 6)
+@lru_cache(maxsize=1024)
+def _label(cell: str) -> str:
+    text = tidy_text(cell)
+    return "" if text in BLANKS else text.removesuffix(".0")

@@ -94,7 +94,8 @@ def scores_of(
 
 def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
     """The negative level, then the positive one."""
-    found = screened_levels(table, name, keep_na=False).names
+    levels = screened_levels(table, name, keep_na=False)
+    found = levels.names
     shown = ", ".join(f"'{level}'" for level in found[:6]) + (", ..." if len(found) > 6 else "")
     if len(found) < 2:
         raise InputError(f"column '{name}' needs two classes, but holds {shown or 'nothing'} only")
@@ -113,6 +114,8 @@ def _status(table: pd.DataFrame, name: str, positive: object) -> Levels:
             f"column '{name}' holds {shown}: which is the positive class? "
             "Name it with --positive (in Python, positive=...)"
         )
+    if isinstance(positive, str) and positive == found[1]:
+        return levels
     names, codes = screened_levels(table, name, first=positive, keep_na=False)
     return Levels(names[::-1], np.where(codes < 0, codes, 1 - codes))
 
