@@ -10,9 +10,8 @@ from typing import Any
 
 from simstudy.core import memory
 from simstudy.core.errors import InputError
-from simstudy.core.interfaces import DataShape, Method
+from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import NEGLIGIBLE_BYTES, NUMBER_BYTES, Need
-from simstudy.core.sample import Rows, Sample
 from simstudy.design.design import Design, draw
 from simstudy.design.factors import Condition
 from simstudy.store.folder import Folder
@@ -55,13 +54,6 @@ def of_conditions(design: Design, conditions: Sequence[Condition]) -> Need:
             level = max(examples.values(), key=partial(_at, design)).levels[factor]
             conditions = [c for c in conditions if c.levels[factor] == level]
     return _at(design, conditions[0])
-
-
-def of_real_data(method: Method, groups: int, variables: Sequence[str], rows: Rows | None) -> Need:
-    """What a method needs besides the data, which may be moments without `rows`."""
-    sample = Sample(tuple(variables), make_rows=(lambda: rows) if rows else None)
-    shape = DataShape(rows.group.size if rows else 0, groups, {}, lambda: sample)
-    return method.memory_need(shape)
 
 
 def _corners(design: Design, only: Mapping[str, Any]) -> list[Condition]:

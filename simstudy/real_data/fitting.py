@@ -2,18 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simstudy import registry
 from simstudy.core.errors import InputError, located, unknown
-from simstudy.execution import memory_needs
+from simstudy.core.interfaces import DataShape, Method
+from simstudy.core.memory import Need
+from simstudy.core.sample import Rows, Sample
 from simstudy.readers.delimited import read_text
 from simstudy.real_data import ordinal
-from simstudy.real_data.cohorts import Cohorts
 from simstudy.real_data.dataset import Data, Dataset, Reading, Source
 from simstudy.real_data.fitted import Fit
 from simstudy.real_data.resampled import at_alpha
@@ -22,6 +23,9 @@ from simstudy.sem.method import SemMethod
 from simstudy.sem.ram import Layout
 from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable
+
+if TYPE_CHECKING:
+    from simstudy.real_data.cohorts import Cohorts
 
 _LEAST_SQUARES = ("wlsmv", "ulsmv", "wls", "dwls", "uls", "gls")
 
@@ -34,7 +38,7 @@ def fit(
     alpha: float = 0.05,
     modindices: bool = False,
     **options: Any,
-) -> Fit | Cohorts:
+) -> "Fit | Cohorts":
     """Fit a model in lavaan syntax to one data set, or to every cohort in it.
 
     Args:
@@ -59,6 +63,8 @@ def fit(
         raise InputError("modindices: they are for one data set, fitted by ml, wls or mml")
     chosen, dataset = prepared(chosen, Source.of(data, reading))
     if reading.by is not None:
+        from simstudy.real_data.cohorts import Cohorts  # which imports further estimators
+
         return Cohorts.of(chosen, dataset, alpha)
     return warned(replace(Fit.of(chosen, dataset, alpha), shows_modindices=modindices))
 
@@ -139,8 +145,15 @@ def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     renamed = [name for name in variables if source.column_of(name) != name]
     method.check_available(table, [*map(str, source.frame.columns), *renamed])
     dataset = dataset or source.dataset(variables, table.has_means, keeps)
-    memory_needs.of_real_data(method, len(groups), dataset.variables, dataset.rows).require()
+    memory_need(method, len(groups), dataset.variables, dataset.rows).require()
     return completed(method, table), dataset
+
+
+def memory_need(method: Method, groups: int, variables: Sequence[str], rows: Rows | None) -> Need:
+    """What a method needs besides the data, which may be moments without `rows`."""
+    sample = Sample(tuple(variables), make_rows=(lambda: rows) if rows else None)
+    shape = DataShape(rows.group.size if rows else 0, groups, {}, lambda: sample)
+    return method.memory_need(shape)
 
 
 def with_categories(method: CategoricalMethod, source: Source) -> tuple[SemMethod, Dataset]:

@@ -16,6 +16,7 @@ from simstudy.core import memory
 from simstudy.core.sample import Rows
 from simstudy.execution import memory_needs
 from simstudy.execution.workers import usable_cpus
+from simstudy.real_data.fitting import memory_need
 from toys import study_file
 
 GIBIBYTE = 2**30
@@ -112,10 +113,10 @@ def test_real_data_are_judged_by_their_own_patterns(one_gibibyte):
     names = [f"x{i}" for i in range(40)]
     fiml = simstudy.ML(model="f =~ " + " + ".join(names), missing="fiml")
     rows = Rows(np.ones((1, 30_000, 40)), np.zeros((1, 30_000), int))
-    memory_needs.of_real_data(fiml, 1, names, rows).require()
+    memory_need(fiml, 1, names, rows).require()
     rows.values[np.random.default_rng(1).random(rows.values.shape) < 0.5] = np.nan
     with pytest.raises(InputError, match="30,000 patterns"):
-        memory_needs.of_real_data(fiml, 1, names, rows).require()
+        memory_need(fiml, 1, names, rows).require()
 
 
 def test_only_what_will_be_drawn_counts(one_gibibyte):
