@@ -5,6 +5,7 @@ Each estimate of a need is a little below what was measured, so nothing that fit
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -48,11 +49,11 @@ def shared_limit() -> int:
 
 def process_limit() -> int:
     """The most bytes that one process could have, which `ulimit` may lower."""
-    import psutil
-
     limits = [shared_limit()]
-    if psutil.LINUX:
-        limits += [psutil.Process().rlimit(r)[0] for r in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    if sys.platform == "linux":
+        import resource
+
+        limits += [resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     return min(limit for limit in limits if limit > 0)
 
 

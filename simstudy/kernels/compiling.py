@@ -22,6 +22,7 @@ import llvmlite.binding as llvm
 import numba
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from platformdirs import user_cache_path
 
 _ROOT = Path(__file__).parents[2]
@@ -65,8 +66,10 @@ class _Cache(FunctionCache):
     """A cache whose damaged or unwritable files cost a compilation, not the run."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it can compile, which machine code has no use for.
+        rtsys.initialize(context)
         try:
-            compiled = super().load_overload(signature, context)
+            compiled = self._load_overload(signature, context)
         except Exception:  # unpickling a truncated file can raise anything
             with suppress(OSError):
                 self.flush()
@@ -85,22 +88,37 @@ def _announce() -> None:
     print("Compiling for this processor; later runs reuse the result.", file=sys.stderr)
 
 
-def _sources(path: Path, found: dict[Path, str]) -> dict[Path, str]:
-    """The text of the file at `path`, and of every module of ours that it imports from."""
-    if path not in found and path.exists():
-        found[path] = path.read_text(encoding="utf-8")
-        for origin, names in _IMPORT.findall(found[path]):
-            base = _ROOT.joinpath(*origin.split("."))
-            # Each name may itself be a module, as in `from package import module`.
-            for module in [base] + [base / name for name in re.findall(r"\w+", names)]:
-                _sources(module.with_suffix(".py"), found)
-                _sources(module / "__init__.py", found)
+@cache
+def _read(path: Path) -> tuple[bytes, list[Path]]:
+    """The digest of the file at `path`, and the files of our modules that it imports from."""
+    text = path.read_text(encoding="utf-8")
+    modules = []
+    for origin, names in _IMPORT.findall(text):
+        # Each name may itself be a module, as in `from package import module`.
+        modules += [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
+    imported = [file for module in modules for file in _files_of(module)]
+    return hashlib.sha256(text.encode()).digest(), imported
+
+
+@cache
+def _files_of(module: str) -> list[Path]:
+    name = module.replace(".", "/")
+    return [path for path in (_ROOT / f"{name}.py", _ROOT / name / "__init__.py") if path.exists()]
+
+
+def _sources(path: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
+    """The digest of the file at `path`, and of every module of ours that it depends on."""
+    if path not in found:
+        found[path], imported = _read(path)
+        for other in imported:
+            _sources(other, found)
     return found
 
 
 @cache
 def _cache_folder(path: Path) -> Path:
-    key = [*_sources(path, {}).values(), numba.__version__, sys.version]
+    sources = _sources(path, {}) if path.exists() else {}
+    key = [*sources.values(), numba.__version__, sys.version]
     key += [llvm.get_host_cpu_name(), bool(numba.config.ENABLE_AVX)]
     with suppress(RuntimeError):  # on some processors LLVM cannot list the features
         key.append(llvm.get_host_cpu_features().flatten())
