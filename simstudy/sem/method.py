@@ -15,6 +15,8 @@ from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
 from simstudy.core.sample import Moments, Sample
 from simstudy.core.settings import Names, listed
 from simstudy.sem.defaults import parameter_table
+from simstudy.sem.impact import ImpactOption, Request
+from simstudy.sem.impact import names as impact_names
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator, RandomSample
 from simstudy.sem.roles import Conventions, Defaults, Equality
@@ -60,6 +62,7 @@ class SemMethod(Method):
     defaults: Defaults = "sem"
     wald: dict[str, Names] = {}
     score: dict[str, Names] = {}
+    impact: ImpactOption = None
 
     @model_validator(mode="after")
     def _check_syntax(self) -> Self:
@@ -69,6 +72,10 @@ class SemMethod(Method):
             raise InputError("partial: it lists exceptions to `equal`, which is not given")
         if self.score and not self.takes_constraints:
             raise InputError("score: score tests need the method ml, wls or mml")
+        if self.impact and not self.estimates_variances:
+            raise InputError("impact: it needs variances, which 2SLS and OLS lack; use ml or sam")
+        if self.impact and self.interval == "likelihood":
+            raise InputError("impact: it has no likelihood intervals; use monte_carlo")
         names = [*self.wald, *self.score, *getattr(self, "compare", ())]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"two tests are named '{twice[0]}'; rename one")
@@ -89,7 +96,17 @@ class SemMethod(Method):
                     f"this method cannot impose '{table.constraints[0].text}'; it takes only "
                     "constraints that equate two labels, or a label and a number"
                 )
-        return table
+        if self.impact is None:
+            return table
+        link = self.conventions().link or "probit"
+        return _asking(table, Request(self.impact, getattr(self, "levels", ()), link))
+
+    def among(self, sizes: Sequence[float]) -> Self:
+        """The method for a population with groups of these sizes, by which `impact` weighs them."""
+        if self.impact is None or self.impact.shares:
+            return self
+        shares = tuple(size / sum(sizes) for size in sizes)
+        return self.model_copy(update={"impact": self.impact.model_copy(update={"shares": shares})})
 
     def variables(self, table: ParameterTable) -> tuple[str, ...]:
         """Those that it reads from the data: the model's, and then any others."""
@@ -106,6 +123,9 @@ class SemMethod(Method):
     def solve(self, sample: Sample, names: Sequence[str]) -> Solved:
         """Fit the model, with the covariances that the quantities `names` need."""
 
+    def solution(self, sample: Sample, names: Sequence[str]) -> Solved:
+        return self.solve(sample, names).among(sample)
+
     def estimable(self, table: ParameterTable) -> tuple[str, ...]:
         """The names of the free parameters that this method estimates."""
         return table.own_names
@@ -115,7 +135,8 @@ class SemMethod(Method):
         return table.defined
 
     def estimand_names(self, table: ParameterTable) -> tuple[str, ...]:
-        return self.estimands or self.defined(table) or self.estimable(table)
+        own = self.estimands or self.defined(table) or self.estimable(table)
+        return impact_names.with_impact(table, own)
 
     def names_needed(self, table: ParameterTable) -> tuple[str, ...]:
         """The estimands, and the quantities in joint tests."""
@@ -144,7 +165,7 @@ class SemMethod(Method):
 
     def at(self, values: Values, generator: Generator) -> Fitter:
         if isinstance(generator, SemGenerator):
-            return SemFitter(self, values, generator)
+            return SemFitter(self.among(generator.sizes), values, generator)
         return super().at(values, generator)
 
     def identity(self) -> dict[str, Any]:
@@ -157,7 +178,7 @@ class SemMethod(Method):
         size = max(1, _COVARIANCES_AT_ONCE // max(1, self.covariances_held(table, names)))
         parts = []
         for first, part in zip(range(0, len(sample), size), sample.split(size), strict=True):
-            solved = self.solve(part, names)
+            solved = self.solution(part, names)
             if weights is not None:
                 own = weights if weights.ndim == 1 else weights[first : first + size]
                 solved = solved.reflected(orienting(table, solved.theta, own))
@@ -190,11 +211,13 @@ class SemMethod(Method):
         self.check_available(table, generator.variables or self.variables(table))
         self._check_labels(table, {*values, *generator.random_names})
         self.check(table)
+        if self.impact:
+            impact_names.check_linked(table)
         free_parameters(table, self.names_needed(table))
         if isinstance(generator, RandomGenerator):
-            return random_targets(self, generator)
+            return random_targets(self.among(generator.sizes), generator)
         if isinstance(generator, SemGenerator):
-            check_orientable(found := targets(self, generator), generator)
+            check_orientable(found := targets(self.among(generator.sizes), generator), generator)
             return found.estimands
         return stated_targets(self, generator).estimands
 
@@ -335,6 +358,12 @@ def abridged(names: Sequence[str]) -> str:
     if len(names) <= 4:
         return ", ".join(names)
     return f"{', '.join(names[:3])} and {len(names) - 3} more"
+
+
+@lru_cache(maxsize=64)
+def _asking(table: ParameterTable, request: Request) -> ParameterTable:
+    impact_names.check(table := replace(table, impact=request))
+    return table
 
 
 @lru_cache(maxsize=64)

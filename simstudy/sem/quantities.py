@@ -1,4 +1,4 @@
-"""Quantities made of a model's parameters: `:=` lines, and standardised values `std(NAME)`."""
+"""Quantities made of a model's parameters: `:=` lines, `std(NAME)` and the items' impact."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,17 @@ import numpy as np
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.expressions import CONSTANTS, STANDARDISED, Expression, parse
+from simstudy.sem.impact.names import catalogue, listed, rows_behind
 
 if TYPE_CHECKING:
     from simstudy.sem.table import ParameterTable
 
 Quantity = tuple[Any, dict[int, Any]]
 """A value, and its derivatives by free parameter."""
+
+
+class DenseGradient(dict[int, Any]):
+    """One with so many terms that its variance is best found by matrix products."""
 
 
 class Formula(NamedTuple):
@@ -41,6 +46,7 @@ class Plan(NamedTuple):
     parameters: dict[str, int]  # those that are read, each with its row
     variances: dict[str, tuple[int, int]]  # the total variances that are read: group and variable
     formulas: dict[str, Formula]  # each after those that it reads
+    impacts: tuple[str, ...]  # those of the option `impact`, which are read too
 
     def evaluate(self, read: Mapping[str, Quantity]) -> list[Quantity]:
         known = dict(read)
@@ -99,6 +105,11 @@ def evaluated(table: "ParameterTable", names: Sequence[str], known: np.ndarray) 
     read: dict[str, Quantity] = {
         name: (known[:, column], {}) for name, column in (needed.parameters | columns).items()
     }
+    if needed.impacts:
+        from simstudy.sem.impact.values import values_at  # which reads this module
+
+        values = values_at(table, needed.impacts, known)
+        read |= {name: (value, {}) for name, value in zip(needed.impacts, values, strict=True)}
     return [value + np.zeros(len(known)) for value, _ in needed.evaluate(read)]
 
 
@@ -134,9 +145,13 @@ def plan(table: "ParameterTable", names: tuple[str, ...]) -> Plan:
     for name in waiting:  # which grows
         if name in parameters or name in variances or name in formulas:
             continue
+        if name in catalogue(table):
+            parameters |= rows_behind(table, name)
+            continue
         plain = _plain(name)
         if not _is_known(table, plain):
-            raise InputError(unknown("estimand", plain, [*table.defined, *table.free_names]))
+            known = [*table.defined, *table.free_names, *listed(table)]
+            raise InputError(unknown("estimand", name if plain in known else plain, known))
         if plain in table.definitions:
             formula = formula_of(table, table.definitions[plain])
             if is_standardised(name):  # as in lavaan, the same function of standardised values
@@ -149,7 +164,8 @@ def plan(table: "ParameterTable", names: tuple[str, ...]) -> Plan:
             continue
         formulas[name] = formula
         waiting += formula.reads
-    return Plan(names, parameters, variances, _in_order(formulas))
+    impacts = tuple(name for name in dict.fromkeys(names) if name in catalogue(table))
+    return Plan(names, parameters, variances, _in_order(formulas), impacts)
 
 
 def _standardising(

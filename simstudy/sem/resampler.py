@@ -155,8 +155,8 @@ class SemResampler(Resampler):
         normal = self.sample.rng(0, "monte carlo").standard_normal((count, len(sd)))
         theta[:, list(solved.wanted)] += normal @ root
         values = np.empty((len(names), count))
-        for row, found in zip(values, replace(solved, theta=theta).quantities(names), strict=True):
-            row[:] = np.where(np.isfinite(found[0]), found[0], np.nan)
+        for row, found in zip(values, replace(solved, theta=theta).values(names), strict=True):
+            row[:] = np.where(np.isfinite(found), found, np.nan)
         return values
 
     @classmethod
@@ -175,7 +175,7 @@ class SemResampler(Resampler):
 def _solution(method: SemMethod, fit: Fit, sample: Sample) -> Solved:
     """The solution behind the estimates of `fit`, with the same signs."""
     table = method.table(len(sample.groups))
-    solved = method.solve(sample, method.names_needed(table))
+    solved = method.solution(sample, method.names_needed(table))
     weights = fit.weights(sample) if isinstance(fit, SemFitter) else None
     return solved if weights is None else solved.reflected(orienting(table, solved.theta, weights))
 

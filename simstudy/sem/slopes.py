@@ -17,11 +17,22 @@ from simstudy.sem.ram import Implied, Ram
 from simstudy.sem.table import ParameterTable
 
 
-def quantities_at(table: ParameterTable, theta: np.ndarray, names: Sequence[str]) -> list[Quantity]:
-    """The quantities `names` at `theta` (reps, free), with gradients by free parameter."""
+def quantities_at(
+    table: ParameterTable, theta: np.ndarray, names: Sequence[str], sizes: np.ndarray | None = None
+) -> list[Quantity]:
+    """The quantities `names` at `theta` (reps, free), with gradients by free parameter.
+
+    The groups' `sizes` (reps, groups) are for the option `impact`.
+    """
     needed, point = plan(table, tuple(names)), _Point(table, theta)
     read = {name: point.row(row) for name, row in needed.parameters.items()}
     read |= {name: point.variance(*at) for name, at in needed.variances.items()}
+    if needed.impacts:
+        from simstudy.sem.impact.values import with_gradients  # late: Numba is slow to import
+
+        read |= zip(
+            needed.impacts, with_gradients(table, needed.impacts, theta, sizes), strict=True
+        )
     return needed.evaluate(read)
 
 

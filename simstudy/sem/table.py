@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from simstudy.core.expressions import Expression
 from simstudy.sem.quantities import Formula, Quantity, plan
 from simstudy.sem.ram import Layout, Ram
+
+if TYPE_CHECKING:
+    from simstudy.sem.impact import Request
 
 Parameterization = Literal["delta", "theta"]
 
@@ -76,6 +79,7 @@ class ParameterTable:
     parameterization: Parameterization = "delta"
     constraints: tuple[Constraint, ...] = ()  # besides fixed values and shared parameters
     start_values: Mapping[int, float] = field(default_factory=dict)  # by free parameter
+    impact: "Request | None" = None  # what the method's option `impact` asks for
 
     @cached_property
     def _sections(self) -> list[Section]:

@@ -125,9 +125,9 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
         values = zip(joint, truth.values(joint), strict=True)
         tests[name] = Estimand.jointly_zero({part: true for part, (true, _) in values})
     names = method.estimand_names(table)
-    is_asked_for = bool(method.estimands or method.defined(table))
+    asked_for = {*(method.estimands or method.defined(table))}
     estimands = {
-        name: Estimand(true, doubt=doubt, is_asked_for=is_asked_for)
+        name: Estimand(true, doubt=doubt, is_asked_for=name in asked_for)
         for name, (true, doubt) in zip(names, truth.values(names), strict=True)
     }
     estimands |= _expected_changes(method, table)
