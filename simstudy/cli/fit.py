@@ -119,6 +119,21 @@ _resampling = together(
     _resamples,
     click.option("--seed", type=int, help="Of the resamples.  [default: 0]"),
 )
+_IMPACT_KEYS = ("select", "cut", "qualified", "criterion_cut", "shares", "latent")
+_impact = together(
+    click.option("--impact", is_flag=True, help="Add the effect sizes of the items' bias."),
+    click.option("--select", type=float, metavar="SHARE", help="Also select this top share."),
+    click.option("--cut", type=float, metavar="SCORE", help="Or else select from this total up."),
+    click.option("--qualified", type=float, metavar="SHARE", help="[default: as many as selected]"),
+    click.option("--criterion-cut", type=float, metavar="VALUE", help="The least that qualifies."),
+    _list("--shares", metavar="NUMBERS", help="The groups' shares.  [default: their sizes]"),
+    click.option("--plot", type=_FILE, help="Draw selection's ROC curves in a .png, .svg or .pdf."),
+)
+_impact_of_model = together(
+    _impact,
+    click.option("--criterion", metavar="NAME", help="Judge selection against this variable too."),
+    click.option("--latent", metavar="NAME", help="Select by the total of this one's items."),
+)
 _json = click.option("--json", is_flag=True, help="Print one JSON object.")
 _output = together(
     click.option("--alpha", type=float, help="The level of tests and intervals.  [default: 0.05]"),
@@ -147,6 +162,27 @@ def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **optio
     return found
 
 
+def _analyse_with_impact(
+    function: Callable[..., Any], keys: Iterable[str] = (*_IMPACT_KEYS, "criterion"), **options: Any
+) -> Any:
+    """The flags `keys` make up the option `impact`, and any of them turns it on."""
+    plot, given = options.pop("plot"), {key: options.pop(key, None) for key in keys}
+    asked = {key: value for key, value in given.items() if value not in (None, [])}
+    options["impact"] = asked or options["impact"] or None
+    if plot:
+        from simstudy.report.plots.style import checked_path
+
+        checked_path(plot)
+        if not {"select", "cut"} & asked.keys() or options.get("by"):
+            raise InputError("--plot draws one cohort's selection, and needs --select or --cut")
+    found = _analyse(function, **options)
+    if plot:
+        if found.impact is None or found.impact.estimates.estimate.isna().all():
+            raise InputError(f"{plot} is not drawn, since the impact was not estimated")
+        found.impact.plot().save(plot)
+    return found
+
+
 @click.command()
 @_model
 @_choice("--method", " ".join(registry.methods_of("fit")), "[default: ml, or wls if ordered]")
@@ -160,7 +196,7 @@ def _analyse(function: Callable[..., Any], json: bool, out: Path | None, **optio
 @_lists("--score", "TEST=NAMES", "The score test of setting these free.")
 @click.option("--modindices", is_flag=True, default=None, help="Test every restriction singly.")
 @click.option("--compare", metavar="FILE", help="Test against the nested model in this file.")
-@together(_resampling, _output)
+@together(_impact_of_model, _resampling, _output)
 def fit(compare: str | None, **options: Any) -> None:
     """Fit a model to real data by ML, WLSMV, IRT, 2SLS, SAM or OLS.
 
@@ -169,7 +205,7 @@ def fit(compare: str | None, **options: Any) -> None:
     from simstudy.real_data.fitting import model_text
 
     rivals = {"compare": {"model": model_text(compare)}} if compare else None
-    _analyse(simstudy.fit, compare=rivals, **options)
+    _analyse_with_impact(simstudy.fit, compare=rivals, **options)
 
 
 @click.command()

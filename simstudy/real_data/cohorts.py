@@ -14,10 +14,11 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
-from simstudy.real_data import resampled, results
+from simstudy.real_data import impact, resampled, results
 from simstudy.real_data.dataset import Dataset
 from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
 from simstudy.real_data.fitted import heading
+from simstudy.sem.impact.names import catalogue
 from simstudy.sem.method import SemMethod
 from simstudy.sem.ols import OLS
 from simstudy.sem.tsls.equations import WEAK, Equation, first_stage
@@ -45,6 +46,7 @@ class Cohorts(results.Exportable):
     notes: tuple[str, ...]
     details: dict[str, Any]
     alpha: float
+    impact: pd.DataFrame | None = None  # the summary of what the option `impact` adds
 
     @classmethod
     def of(
@@ -62,7 +64,7 @@ class Cohorts(results.Exportable):
             raise InputError(f"{data.source.name}: no cohort can be fitted. {first}")
         found = fit_each(method.with_indices(), data)
         notes = [*notes, *resampled.notes(method, found, seed := data.source.reading.seed)]
-        own = method.estimands
+        own = method.estimand_names(table)
         columns = {k: a[:, : len(own)] for k, a in results.estimate_columns(found, alpha).items()}
         differences = [d for d in differences_in(table, data.groups) if d.name in own]
         if differences:
@@ -72,13 +74,14 @@ class Cohorts(results.Exportable):
         tests = _test_columns(found)
         cohorts = _cohorts(found, data, method)
         _warn(cohorts.problem.dropna())
-        summarised = [name for name in own if name in table.defined] or own
+        plain = [name for name in own if name not in catalogue(table) or name in method.estimands]
+        summarised = [name for name in own if name in table.defined] or plain
         at, index = [own.index(name) for name in summarised], results.names_index(summarised)
         wide = {key: pd.DataFrame(array[:, at], columns=index) for key, array in columns.items()}
         return cls(
             title=heading(method),
             cohorts=cohorts,
-            estimates=_long(columns, names, own),
+            estimates=(estimates := _long(columns, names, own)),
             tests=_long(tests, names, list(found.tests)),
             summary=_summary(wide, {d.name: d.label for d in differences}, alpha),
             test_summary=_rejections(pd.DataFrame(tests["p"], columns=list(found.tests)), alpha),
@@ -86,6 +89,7 @@ class Cohorts(results.Exportable):
             details={"method": registry.name_of(method), **data.details()}
             | resampled.details(method, found, seed),
             alpha=alpha,
+            impact=impact.across_cohorts(table, estimates) if len(plain) < len(own) else None,
         )
 
     @property
@@ -95,7 +99,8 @@ class Cohorts(results.Exportable):
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("status", "estimates", "tests", "cohorts", "summary", "test_summary", "notes")
-        return results.plain({key: getattr(self, key) for key in keys} | self.details)
+        found = {key: getattr(self, key) for key in (*keys, "impact")}
+        return results.plain({k: v for k, v in found.items() if v is not None} | self.details)
 
     def tables(self) -> Tables:
         tables = Tables(cohorts=self._cohorts_table(), summary=self._summary_table())
@@ -105,6 +110,8 @@ class Cohorts(results.Exportable):
             shown = pd.DataFrame(self._rejection_cells(self.test_summary))
             title = "Tests across cohorts"
             tables["tests"] = Table.from_frame(shown, title, frame=self.test_summary)
+        if self.impact is not None:
+            tables["impact"] = impact.cohorts_table(self.impact)
         return tables
 
     def _cohorts_table(self) -> Table:
@@ -216,9 +223,10 @@ def _cohorts(found: Estimates, data: Dataset, method: SemMethod) -> pd.DataFrame
     columns = {"status": status, "n": counts.sum(axis=1)}
     if len(data.groups) > 1:
         columns |= {f"n_{group}": n for group, n in zip(data.groups, counts.T, strict=True)}
-    for at in range(len(method.estimands), len(found.names)):  # the indices of fit
+    table = method.table(len(data.groups))
+    for at in range(len(method.estimand_names(table)), len(found.names)):  # the indices of fit
         columns[found.names[at]] = np.where(found.succeeded, found.estimate[:, at], np.nan)
-    if equations := method.equations(method.table(len(data.groups))):
+    if equations := method.equations(table):
         columns["least_f"] = _least_f(equations, data)
     index = pd.Index(data.source.cohorts.names, name="cohort")
     return pd.DataFrame(columns | {"problem": problems}, index)

@@ -14,6 +14,7 @@ from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.real_data import modifications, resampled, results
 from simstudy.real_data.dataset import Dataset
+from simstudy.real_data.impact import Impacts
 from simstudy.real_data.parameters import (
     covariance_of,
     in_sections,
@@ -59,7 +60,7 @@ class Fit(results.Results):
     def of(cls, method: SemMethod, data: Dataset, alpha: float) -> "Fit":
         """The method's estimands must be chosen already, as `fitting.completed` does."""
         sample, table = data.only_sample(), method.table(len(data.groups))
-        solved = method.solve(sample, method.names_needed(table))
+        solved = method.solution(sample, method.names_needed(table))
         found = resampled.with_tested_indices(method, data, method.results(solved, sample))
         indices = method.fit_measures(solved, sample) if found.succeeded[0] else {}
         values = np.full(len(table.parameters), np.nan)
@@ -104,7 +105,12 @@ class Fit(results.Results):
     @cached_property
     def covariance(self) -> pd.DataFrame:
         """The sampling covariances of the `estimates`, as lavaan's `vcov()`."""
-        return covariance_of(self.solved, self.method.estimands)
+        return covariance_of(self.solved, self.method.estimand_names(self.solved.table))
+
+    @cached_property
+    def impact(self) -> Impacts | None:
+        """The effect sizes and the impact on selection, if the option `impact` asked for them."""
+        return Impacts.within(self.estimates, self.solved, self.data.groups, self.alpha)
 
     @cached_property
     def implied_covariances(self) -> dict[str, pd.DataFrame]:
@@ -182,7 +188,8 @@ class Fit(results.Results):
             return Tables(fit=Table(self.title, [("Status",)], [[self.status]], notes=notes))
         tables = Tables(summary=self.summary_table(self.title, notes))
         table = self.solved.table
-        own = self.estimates[~self.estimates.index.isin(table.free_names)]
+        shown_elsewhere = [*table.free_names, *(self.impact.estimates.index if self.impact else ())]
+        own = self.estimates[~self.estimates.index.isin(shown_elsewhere)]
         if len(own):
             tables["defined"] = results.estimates_table(own, "Defined parameters", self.alpha)
         for g, group in enumerate(self.data.groups):
@@ -195,6 +202,8 @@ class Fit(results.Results):
             tables["instruments"] = self.instruments_table()
         if self.shows_modindices:
             tables.update(modifications.tables(self.modindices, self.equality_tests))
+        if self.impact:
+            tables.update(self.impact.tables())
         return tables
 
     def summary_table(self, title: str, notes: Sequence[str] = ()) -> Table:

@@ -25,7 +25,7 @@ def curves_plot(curves: pd.DataFrame, points: pd.DataFrame, empirical: bool, alp
         raise InputError(f"a plot may have {MOST_PANELS} panels, not {len(titles)}")
     figure, axes = panels(len(titles), aspect=1)
     for ax, title in zip(axes, titles, strict=True):
-        _frame(ax, title)
+        roc_axes(ax, title)
     labels = list(curves[lines[0]].unique()) if lines else [""]
     observed = points.groupby(_CURVE)
     for key, curve in curves.groupby(_CURVE, sort=False):
@@ -47,7 +47,7 @@ def curves_plot(curves: pd.DataFrame, points: pd.DataFrame, empirical: bool, alp
     return figure
 
 
-def _frame(ax: Axes, title: str) -> None:
+def roc_axes(ax: Axes, title: str) -> None:
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.5, linestyle=":")
     ticks = [0, 0.25, 0.5, 0.75, 1]
     ax.set(title=title, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), xticks=ticks, yticks=ticks)

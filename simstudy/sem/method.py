@@ -124,6 +124,9 @@ class SemMethod(Method):
         """Fit the model, with the covariances that the quantities `names` need."""
 
     def solution(self, sample: Sample, names: Sequence[str]) -> Solved:
+        """`solve`, with what the option `impact` needs besides."""
+        if self.impact:
+            impact_names.check_linked(self.table(len(sample.groups)))
         return self.solve(sample, names).among(sample)
 
     def estimable(self, table: ParameterTable) -> tuple[str, ...]:

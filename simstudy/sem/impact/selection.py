@@ -24,8 +24,11 @@ class Scenario:
     def selected(self) -> np.ndarray:
         return self.total.selected(self.cut)
 
+    def qualified(self, target: str) -> np.ndarray:
+        return ndtr(-self.standards[target])  # type: ignore[no-any-return]
+
     def rates_at(self, cut: np.ndarray, target: str) -> dict[str, np.ndarray]:
-        selected, qualified = self.total.selected(cut), ndtr(-self.standards[target])
+        selected, qualified = self.total.selected(cut), self.qualified(target)
         hits = self.total.selected_and_qualified(cut, target)
         rejections = 1 - selected - qualified + hits
         return {
@@ -37,6 +40,14 @@ class Scenario:
             "specificity": rejections / (1 - qualified),
             "success_ratio": hits / selected,
         }
+
+    @np.errstate(all="ignore")
+    def curve(self, target: str, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For n = 1: cuts, with the false and true positive rates (cuts, groups) at each."""
+        cuts = self.total.cuts(count)
+        rates = [self.rates_at(cut, target) for cut in cuts[:, None]]
+        tnr, tpr = (np.concatenate([r[m] for r in rates]) for m in ("specificity", "sensitivity"))
+        return cuts, 1 - tnr, tpr
 
     def accuracy(self, measure: str, target: str) -> np.ndarray:
         if target not in self._rates:

@@ -21,6 +21,9 @@ class Total(Protocol):
     def span(self) -> tuple[np.ndarray, np.ndarray]:
         """Cuts that select everyone, and no one."""
 
+    def cuts(self, count: int) -> np.ndarray:
+        """For n = 1: every score, or `count` of them across the span."""
+
     def selected(self, cut: np.ndarray) -> np.ndarray: ...
 
     def selected_and_qualified(self, cut: np.ndarray, target: str) -> np.ndarray: ...
@@ -79,6 +82,9 @@ class _Normal:
     def span(self) -> tuple[np.ndarray, np.ndarray]:
         return normal_span(self.mean, self.sd)
 
+    def cuts(self, count: int) -> np.ndarray:
+        return np.linspace(*self.span(), count)[:, 0]  # type: ignore[no-any-return]
+
     def selected(self, cut: np.ndarray) -> np.ndarray:
         return ndtr((self.mean - cut[:, None]) / self.sd)  # type: ignore[no-any-return]
 
@@ -125,6 +131,9 @@ class _Discrete:
     def span(self) -> tuple[np.ndarray, np.ndarray]:
         low = np.full(len(self.masses), self.lowest)
         return low, low + self.masses.shape[3]
+
+    def cuts(self, count: int) -> np.ndarray:
+        return self.lowest + np.arange(self.masses.shape[3] + 1)  # type: ignore[no-any-return]
 
     def _tail(self, cut: np.ndarray, place: int) -> np.ndarray:
         count, each = self.masses.shape[3], np.arange(len(cut))

@@ -27,6 +27,10 @@ def sizes_for(table: ParameterTable, sizes: np.ndarray | None, n: int) -> np.nda
     return np.broadcast_to(np.asarray(chosen, float), (n, table.groups))
 
 
+def selection_at(table: ParameterTable, theta: np.ndarray, sizes: np.ndarray | None) -> Selection:
+    return Selection(People.of(table, table.row_values(theta), sizes_for(table, sizes, len(theta))))
+
+
 def _at_once(table: ParameterTable) -> int:
     numbers = len(table.layout.names) ** 2 + 100 * table.thresholds.rows.size
     return max(1, _NUMBERS_AT_ONCE // (table.groups * numbers))
