@@ -84,7 +84,7 @@ class ML(ComparingMethod):
     @property
     def revision(self) -> int:
         observed_mlm = self.estimator == "mlm" and self.uses_observed_information
-        if self.missing == "fiml" or observed_mlm or (self.estimator == "mlr" and self.indices):
+        if self.missing == "fiml" or observed_mlm or self.estimator == "mlr":
             return 2
         if may_leave_signs_open(self.model) or (self.compare and self.indices):
             return 2
