@@ -43,6 +43,25 @@ STRATEGIES = {
         "Likelihood-ratio tests",
         purifies=True,
     ),
+    "alignment": Strategy(
+        "simstudy.item_bias.alignment:alignment",
+        "Alignment",
+        check="simstudy.item_bias.alignment:check",
+    ),
+    "mh": Strategy(
+        "simstudy.item_bias.mantel_haenszel:mantel_haenszel",
+        "Mantel-Haenszel tests",
+        fits_model=False,
+        purifies=True,
+        check="simstudy.item_bias.mantel_haenszel:check",
+    ),
+    "logistic": Strategy(
+        "simstudy.item_bias.logistic:logistic",
+        "Logistic regression",
+        fits_model=False,
+        purifies=True,
+        check="simstudy.item_bias.matching:check",
+    ),
 }
 
 _ESTIMATORS = {
