@@ -221,6 +221,7 @@ def invariance(**options: Any) -> None:
 @_list("--indicators", metavar="COLS", required=True, help="The measures of the latent variable.")
 @click.option("--criterion", metavar="COL", required=True, help="What they predict.")
 @_list("--test", metavar="COLS", help="The indicators whose intercepts may differ.")
+@click.option("--find-anchors", is_flag=True, help="Search for those, among --test or else all.")
 @_list("--covariates", metavar="COLS", help="Further predictors, taken as observed.")
 @_choice("--method", " ".join(registry.methods_of("mipi")), "[default: 2sls, or wls if ordered]")
 @_choice("--observed", "composite scores", "The observed test's predictors.  [default: composite]")
@@ -229,10 +230,10 @@ def invariance(**options: Any) -> None:
     default=True,
     help="Compare prediction intercepts at the reference group's means (the default), or at 0.",
 )
-@together(_data, _by, _se, _instruments, _estimation, _resampling, _output)
+@together(_data, _by, _se, _instruments, _estimation, _impact, _resampling, _output)
 def mipi(**options: Any) -> None:
     """Test measurement and prediction invariance, without model syntax."""
-    _analyse(simstudy.mipi, **options)
+    _analyse_with_impact(simstudy.mipi, _IMPACT_KEYS, **options)
 
 
 @click.command()

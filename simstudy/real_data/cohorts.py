@@ -1,10 +1,10 @@
 """One model fitted to every cohort in one batch, with the case study's summary."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,16 @@ from simstudy.core.estimates import Estimates, Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.real_data import impact, resampled, results
-from simstudy.real_data.dataset import Dataset
+from simstudy.real_data.dataset import Dataset, Unfittable
 from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
 from simstudy.real_data.fitted import heading
 from simstudy.sem.impact.names import catalogue
 from simstudy.sem.method import SemMethod
 from simstudy.sem.ols import OLS
 from simstudy.sem.tsls.equations import WEAK, Equation, first_stage
+
+if TYPE_CHECKING:
+    from simstudy.real_data.anchors import Search
 
 STRICT = 0.01  # the case study tests measurement invariance at this level
 _MOST_SHOWN = 4  # estimates of each cohort
@@ -47,35 +50,41 @@ class Cohorts(results.Exportable):
     details: dict[str, Any]
     alpha: float
     impact: pd.DataFrame | None = None  # the summary of what the option `impact` adds
+    search: "Search | None" = None  # where each cohort found its own anchors
 
     @classmethod
     def of(
         cls,
-        method: SemMethod,
+        methods: SemMethod | Sequence[SemMethod],
         data: Dataset,
         alpha: float,
         observed: tuple[SemMethod, Dataset] | None = None,
         notes: Sequence[str] = (),
     ) -> "Cohorts":
-        """`observed` is the analysis of observed scores and its data; by default, by OLS."""
-        names, table = data.source.cohorts.names, method.table(len(data.groups))
+        """`methods` may have one for each cohort; their models differ in what is free.
+
+        `observed` is the analysis of observed scores and its data; by default, by OLS.
+        """
+        names = data.source.cohorts.names
         if len(data.problems) == len(names):
             first = f"In '{names[0]}', {data.problems[0].message}"
             raise InputError(f"{data.source.name}: no cohort can be fitted. {first}")
-        found = fit_each(method.with_indices(), data)
+        parts = list(_parts(methods, data))
+        method, tables = parts[0][0], [own.table(len(data.groups)) for own, _ in parts]
+        found, table = _fit_parts([(own.with_indices(), d) for own, d in parts]), tables[0]
         notes = [*notes, *resampled.notes(method, found, seed := data.source.reading.seed)]
-        own = method.estimand_names(table)
-        columns = {k: a[:, : len(own)] for k, a in results.estimate_columns(found, alpha).items()}
-        differences = [d for d in differences_in(table, data.groups) if d.name in own]
+        own, columns = _estimate_columns(parts, found, alpha)
+        every = (d for each in tables for d in differences_in(each, data.groups))
+        differences = [d for d in dict.fromkeys(every) if d.name in own]
         if differences:
             columns["in_sd"] = columns["estimate"] / sd_units(differences, own, data)
             twin, scores = observed or (_on_composites(method, data), data)
             columns |= _observed(twin, own, scores)
         tests = _test_columns(found)
-        cohorts = _cohorts(found, data, method)
+        cohorts = _cohorts(found, own, data, parts)
         _warn(cohorts.problem.dropna())
         plain = [name for name in own if name not in catalogue(table) or name in method.estimands]
-        summarised = [name for name in own if name in table.defined] or plain
+        summarised = [name for name in own if any(name in t.defined for t in tables)] or plain
         at, index = [own.index(name) for name in summarised], results.names_index(summarised)
         wide = {key: pd.DataFrame(array[:, at], columns=index) for key, array in columns.items()}
         return cls(
@@ -100,6 +109,7 @@ class Cohorts(results.Exportable):
     def to_dict(self) -> dict[str, Any]:
         keys = ("status", "estimates", "tests", "cohorts", "summary", "test_summary", "notes")
         found = {key: getattr(self, key) for key in (*keys, "impact")}
+        found["search"] = self.search and self.search.items
         return results.plain({k: v for k, v in found.items() if v is not None} | self.details)
 
     def tables(self) -> Tables:
@@ -110,6 +120,8 @@ class Cohorts(results.Exportable):
             shown = pd.DataFrame(self._rejection_cells(self.test_summary))
             title = "Tests across cohorts"
             tables["tests"] = Table.from_frame(shown, title, frame=self.test_summary)
+        if self.search:
+            tables["search"] = self.search.cohorts_table()
         if self.impact is not None:
             tables["impact"] = impact.cohorts_table(self.impact)
         return tables
@@ -158,6 +170,57 @@ class Cohorts(results.Exportable):
         title = "Significant observed differences that vanish at the latent level"
         notes = [f"Counts are of cohorts, with both tests at {self.alpha:g}."]
         return Table.from_frame(pd.DataFrame(cells, rows.index), title, notes=notes, frame=rows)
+
+
+Part = tuple[SemMethod, Dataset]
+"""A method, and the data with only its own cohorts left to fit."""
+
+
+def leaving_out(data: Dataset, problems: Mapping[int, Unfittable]) -> Dataset:
+    """The data, of which these cohorts are not to be fitted either."""
+    vars(fewer := replace(data))["problems"] = dict(sorted({**problems, **data.problems}.items()))
+    return fewer
+
+
+def _parts(methods: SemMethod | Sequence[SemMethod], data: Dataset) -> Iterator[Part]:
+    if isinstance(methods, SemMethod):
+        yield methods, data
+        return
+    used = {own.model: own for at, own in enumerate(methods) if at not in data.problems}
+    for model, method in used.items():
+        others = [at for at, own in enumerate(methods) if own.model != model]
+        yield method, leaving_out(data, dict.fromkeys(others, Unfittable("", "")))
+
+
+def _fit_parts(parts: Sequence[Part]) -> Estimates:
+    """Each cohort's results from its own part. One that is in none has failed in the first."""
+    count = len(parts[0][1].counts)
+    rows = np.arange(count)
+    for k, (_, data) in enumerate(parts):
+        rows[np.setdiff1d(np.arange(count), list(data.problems))] += k * count
+    return Estimates.join([fit_each(*part) for part in parts]).take(rows)
+
+
+def _estimate_columns(
+    parts: Sequence[Part], found: Estimates, alpha: float
+) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The parts' estimands, and their columns (cohorts, estimands)."""
+    each = [method.estimand_names(method.table(len(data.groups))) for method, data in parts]
+    names = list(dict.fromkeys(name for own in each for name in own))
+    at = [found.names.index(name) for name in names]
+    return names, {k: a.take(at, 1) for k, a in results.estimate_columns(found, alpha).items()}
+
+
+def with_impact(cohorts: Cohorts, methods: Sequence[SemMethod], data: Dataset) -> Cohorts:
+    """With the estimates of further methods, one for each cohort, that have the option `impact`."""
+    parts = list(_parts(methods, data))
+    names, columns = _estimate_columns(parts, _fit_parts(parts), cohorts.alpha)
+    added = _long(columns, order := data.source.cohorts.names, names)
+    return replace(
+        cohorts,
+        estimates=pd.concat([cohorts.estimates, added]).loc[list(order)],
+        impact=impact.across_cohorts(parts[0][0].table(len(data.groups)), added),
+    )
 
 
 def fit_each(method: SemMethod, data: Dataset) -> Estimates:
@@ -214,7 +277,9 @@ def _long(
     return pd.DataFrame({key: array.ravel() for key, array in columns.items()}, index)
 
 
-def _cohorts(found: Estimates, data: Dataset, method: SemMethod) -> pd.DataFrame:
+def _cohorts(
+    found: Estimates, estimands: Sequence[str], data: Dataset, parts: Sequence[Part]
+) -> pd.DataFrame:
     status = [_STATUSES[code] for code in found.status.tolist()]
     problems = [None if ok else "no solution was found" for ok in found.succeeded.tolist()]
     for at, problem in data.problems.items():
@@ -223,11 +288,12 @@ def _cohorts(found: Estimates, data: Dataset, method: SemMethod) -> pd.DataFrame
     columns = {"status": status, "n": counts.sum(axis=1)}
     if len(data.groups) > 1:
         columns |= {f"n_{group}": n for group, n in zip(data.groups, counts.T, strict=True)}
-    table = method.table(len(data.groups))
-    for at in range(len(method.estimand_names(table)), len(found.names)):  # the indices of fit
-        columns[found.names[at]] = np.where(found.succeeded, found.estimate[:, at], np.nan)
-    if equations := method.equations(table):
-        columns["least_f"] = _least_f(equations, data)
+    for at, name in enumerate(found.names):
+        if name not in estimands:  # an index of fit
+            columns[name] = np.where(found.succeeded, found.estimate[:, at], np.nan)
+    for method, own in parts:
+        if equations := method.equations(method.table(len(data.groups))):
+            columns["least_f"] = np.fmin(columns.get("least_f", np.nan), _least_f(equations, own))
     index = pd.Index(data.source.cohorts.names, name="cohort")
     return pd.DataFrame(columns | {"problem": problems}, index)
 

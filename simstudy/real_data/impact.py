@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core.errors import InputError
+from simstudy.core.estimates import Status
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.real_data import results
@@ -32,7 +33,6 @@ _LABELS = {
     "auc": "AUC",
 }
 _CUTS_DRAWN = 200
-NO_SELECTION = "a figure of the impact needs `select` or `cut`"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -147,6 +147,8 @@ class Impacts(results.Exportable):
                 f"None for {', '.join(lacking)}: ordered items must depend on one latent variable "
                 "and nothing else."
             )
+        if self.solved.status[0] == Status.IMPROPER:
+            yield "The solution is improper, so these figures are doubtful."
         values = table.row_values(self.solved.theta[0])
         for latent, items in totals.items():
             if reverse := [x for x in items if values[table.rows[f"{latent}=~{x}"]] < 0]:
@@ -205,7 +207,7 @@ class Impacts(results.Exportable):
     def curves(self) -> pd.DataFrame:
         """Each group's ROC curve over all cuts, against each target, with and without the bias."""
         if not names.options_of(self._table).selects:
-            raise InputError(NO_SELECTION)
+            raise InputError("the curves of selection need `select` or `cut`")
         parts = []
         for target, name in product(names.targets_of(self._table), ("", "unbiased")):
             cuts, fpr, tpr = self._selector.scenario(name).curve(target, _CUTS_DRAWN)

@@ -1,10 +1,11 @@
 """Measurement and prediction invariance without model syntax: name the columns and their roles."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
@@ -14,8 +15,9 @@ from simstudy.core.settings import Names, Settings, listed
 from simstudy.display.tables import Table, Tables
 from simstudy.readers.columns import column
 from simstudy.real_data import results
-from simstudy.real_data.cohorts import Cohorts, observed_twin
-from simstudy.real_data.dataset import Data, Source, as_name
+from simstudy.real_data.anchors import Search
+from simstudy.real_data.cohorts import Cohorts, leaving_out, observed_twin, with_impact
+from simstudy.real_data.dataset import Data, Dataset, Source, as_name
 from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
 from simstudy.real_data.fitted import Fit
 from simstudy.real_data.fitting import (
@@ -27,7 +29,11 @@ from simstudy.real_data.fitting import (
     warned,
     with_categories,
 )
+from simstudy.real_data.impact import Impacts
 from simstudy.sem.categorical import CategoricalMethod
+from simstudy.sem.impact import Impact
+from simstudy.sem.impact import names as impact_names
+from simstudy.sem.method import SemMethod
 
 _CENTRED = "Prediction intercepts compare the groups at the reference group's mean predictors."
 _UNCENTRED = "Prediction intercepts compare the groups where the predictors are 0."
@@ -35,6 +41,8 @@ _ORDERED = (
     "Ordered indicators have equal thresholds in all groups, and binary ones equal residual "
     "variances too. Their intercepts are in the units of their latent responses."
 )
+_IMPACT_BY_ML = "The impact is from the same model by ML, since 2SLS estimates no variances."
+_NOT_FOR_IMPACT = ("se", "instruments", "estimands", "wald", "score", "compare")
 _OBSERVED = {
     "composite": "Observed: OLS on the mean of the indicators.",
     "scores": "Observed: OLS on the separate indicators.",
@@ -145,6 +153,28 @@ class Invariance(results.Results):
 
     latent: Fit
     observed: Fit
+    search: Search | None = None
+    impact: Impacts | None = None
+
+    def answers(self) -> list[str]:
+        """Which indicators are biased, how much and with what effect, as far as that was asked."""
+        said = self.search.answers() if self.search else []
+        if "prediction" in self.tests.index and np.isfinite(p := self.tests.p["prediction"]):
+            verdict = "differs" if p < self.alpha else "does not differ significantly"
+            shown = "p < .001" if p < 0.001 else f"p = {results.p_cell(p)}"
+            said.append(f"At the latent level, prediction {verdict} between groups ({shown}).")
+        return said + (self.impact.answers() if self.impact else [])
+
+    def to_dict(self) -> dict[str, Any]:
+        added: dict[str, Any] = {}
+        if self.search:
+            items = self.search.items.droplevel("cohort")
+            added |= {"flagged": self.search.flagged[0], "search": items}
+        if self.impact:
+            added["impact"] = self.impact.estimates
+        if added:
+            added["answers"] = self.answers()
+        return super().to_dict() | results.plain(added)  # type: ignore[no-any-return]
 
     def tables(self) -> Tables:
         rows, cells = self.estimates, dict[tuple[str, str], Any]()
@@ -156,10 +186,15 @@ class Invariance(results.Results):
                 cells[level, "In SD"] = rows.in_sd
         notes = [*explained(rows.meaning), f"Status: {self.status}.", *self.notes]
         shown = pd.DataFrame(cells).rename_axis(None)
-        tables = Tables(differences=Table.from_frame(shown, self.title, notes=notes, frame=rows))
+        tables = Tables(search=self.search.table()) if self.search else Tables()
+        tables["differences"] = Table.from_frame(shown, self.title, notes=notes, frame=rows)
         tables["tests"] = self.latent.summary_table("Tests at the latent level")
         if self.latent.instruments:
             tables["instruments"] = self.latent.instruments_table()
+        if self.impact:
+            tables.update(self.impact.tables())
+        if self.search or self.impact:
+            tables["answer"] = Table("In short", [("Finding",)], [[s] for s in self.answers()])
         return tables
 
 
@@ -175,6 +210,8 @@ def mipi(
     observed: str = "composite",
     center: bool = True,
     alpha: float = 0.05,
+    find_anchors: bool = False,
+    impact: bool | Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Invariance | Cohorts:
     """Group differences in measurement intercepts, prediction intercepts and slopes.
@@ -187,6 +224,8 @@ def mipi(
         method: "2sls", "ml", "sam" or "wls". By default 2SLS, or WLSMV for `ordered` indicators.
         observed: Whether the observed-score test regresses on the "composite" or the "scores".
         center: Compare prediction intercepts at the reference group's means, rather than at 0.
+        find_anchors: Search for the indicators to test: among those in `test`, or else among all.
+        impact: True for effect sizes; or `select` or `cut`, and so on, for selection too.
         **options: As in `fit`: `reference`, `by`, `se`, `estimator`, `missing` and so on.
     """
     roles = Roles(
@@ -207,7 +246,6 @@ def mipi(
     with located(source.name):
         for name in (*roles.indicators, roles.criterion, *roles.covariates):
             column(source.frame, source.column_of(name))
-    own = {"wald": roles.joint_tests(groups)} | own
     ordered = _ordered(roles, source, own) if method == "wls" else ()
     if method == "wls":
         own |= {"ordered": ordered or "none"}
@@ -217,19 +255,127 @@ def mipi(
             | own
             | {"equal": ("thresholds", *listed(own.get("equal", ())))}
         )
-    latent, dataset = prepared(build_method(method, roles.model(groups, ordered), own), source)
-    scores = dataset.centred(roles.predictors) if center else dataset
-    if center:
-        dataset = dataset.centred(list({*roles.predictors} - {*ordered})) if ordered else scores
-    ols = observed_twin(latent, roles.observed_model(groups))
-    notes = (_CENTRED if center else _UNCENTRED, _OBSERVED[roles.observed])
-    if ordered:
-        notes += (_ORDERED,)
-    if reading.by is not None:
-        return Cohorts.of(latent, dataset, alpha, (ols, scores), notes)
-    ols = completed(ols, ols.table(len(groups)))  # type: ignore[assignment]
-    beside = Fit.of(ols, scores, alpha)
-    return _invariance(warned(Fit.of(latent, dataset, alpha)), beside, notes)
+    analysis = _Analysis(roles, source, method, own, ordered, center, alpha, _asked(impact, roles))
+    return analysis.results(find_anchors)
+
+
+def _asked(impact: bool | Mapping[str, Any] | None, roles: Roles) -> Impact | None:
+    """Selection is judged against the criterion too."""
+    if impact is None or impact is False:
+        return None
+    if not (impact is True or isinstance(impact, Mapping)):
+        raise InputError(f"impact: expected True or a dictionary of options, not {impact!r}")
+    given = {} if impact is True else dict(impact)
+    selects = given.get("select") is not None or given.get("cut") is not None
+    with located("impact"):
+        return Impact(**({"criterion": as_name(roles.criterion)} if selects else {}) | given)
+
+
+@dataclass(frozen=True)
+class _Analysis:
+    """What `mipi` was asked for. The tested indicators may yet come from a search."""
+
+    roles: Roles
+    source: Source
+    method: str
+    options: dict[str, Any]
+    ordered: tuple[str, ...]
+    center: bool
+    alpha: float
+    impact: Impact | None
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return self.source.groups.names
+
+    @property
+    def _with_estimator(self) -> dict[str, Any]:
+        """The options for the further fits, which are robust if the main one is."""
+        if self.options.get("se") == "hc0":
+            return self.options | {"estimator": "mlr"}
+        return ({"estimator": "wlsmv"} if self.method == "wls" else {}) | self.options
+
+    def latent(self, roles: Roles) -> SemMethod:
+        options = {"wald": roles.joint_tests(self.groups)} | self.options
+        return build_method(self.method, roles.model(self.groups, self.ordered), options)
+
+    def for_impact(self, roles: Roles) -> SemMethod:
+        """The same model with the impact as its estimands. ML stands in for 2SLS."""
+        options = {k: v for k, v in self._with_estimator.items() if k not in _NOT_FOR_IMPACT}
+        name = "ml" if self.method == "2sls" else self.method
+        model = roles.model(self.groups, self.ordered)
+        method = build_method(name, model, options | {"impact": self.impact})
+        return method.model_copy(update={"p_values": "asymptotic"})
+
+    def ready(self, method: SemMethod, data: Dataset) -> SemMethod:
+        """The method, checked, and with the categories of the data."""
+        if isinstance(method, CategoricalMethod):
+            method = method.knowing({name: np.array(scores) for name, scores in data.levels})
+        table = method.table(len(self.groups))
+        if method.impact:
+            method.check(table)
+            return method.model_copy(update={"estimands": impact_names.listed(table)})
+        return completed(method, table)
+
+    def search(self) -> Search:
+        """Among the indicators named in `test`, or else among all."""
+        roles = self.roles
+        if len(roles.indicators) < 3:
+            raise InputError("a search for anchors takes at least three indicators")
+        anchors = [as_name(x) for x in roles.indicators if roles.test and x not in roles.test]
+        model = f"{roles.latent} =~ {' + '.join(map(as_name, roles.indicators))}"
+        return Search.of(model, anchors, self.source, self._with_estimator, self.alpha)
+
+    def results(self, find_anchors: bool) -> Invariance | Cohorts:
+        roles, source = self.roles, self.source
+        latent, data = prepared(self.latent(roles), source)
+        if self.impact:
+            self.ready(self.for_impact(roles), data)  # so that a mistake shows before any work
+        search, tested = None, [roles.test] * len(source.cohorts.names)
+        if find_anchors:
+            search = self.search()
+            data = leaving_out(data, search.problems)
+            tested = [
+                ()
+                if at in data.problems
+                else tuple(x for x in roles.indicators if as_name(x) in own)
+                for at, own in enumerate(search.flagged)
+            ]
+        chosen = {test: roles.model_copy(update={"test": test}) for test in tested}
+
+        def for_each(build: Callable[[Roles], SemMethod]) -> list[SemMethod]:
+            methods = {test: self.ready(build(own), data) for test, own in chosen.items()}
+            return [methods[test] for test in tested]
+
+        ols = observed_twin(latent, roles.observed_model(self.groups))
+        methods = for_each(self.latent) if search else [latent] * len(tested)
+        scores = self._centred(data, (), search)
+        centred = self._centred(data, self.ordered, search) if self.ordered else scores
+        if source.reading.by is not None:
+            found = Cohorts.of(methods, centred, self.alpha, (ols, scores), self._notes())
+            found = replace(found, search=search)
+            return with_impact(found, for_each(self.for_impact), data) if self.impact else found
+        beside = Fit.of(completed(ols, ols.table(len(self.groups))), scores, self.alpha)
+        fitted = warned(Fit.of(methods[0], centred, self.alpha))
+        one = replace(_invariance(fitted, beside, self._notes()), search=search)
+        if not self.impact:
+            return one
+        fitted = warned(Fit.of(for_each(self.for_impact)[0], data, self.alpha), "the impact's fit")
+        return replace(one, impact=fitted.impact)
+
+    def _centred(self, data: Dataset, but: Sequence[str], search: Search | None) -> Dataset:
+        if not self.center:
+            return data
+        centred = data.centred([name for name in self.roles.predictors if name not in but])
+        return leaving_out(centred, search.problems) if search else centred
+
+    def _notes(self) -> list[str]:
+        notes = [_CENTRED if self.center else _UNCENTRED, _OBSERVED[self.roles.observed]]
+        if self.ordered:
+            notes.append(_ORDERED)
+        if self.impact and self.method == "2sls":
+            notes.append(_IMPACT_BY_ML)
+        return notes
 
 
 def _ordered(roles: Roles, source: Source, options: dict[str, Any]) -> tuple[str, ...]:
