@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,6 @@ from simstudy.core.settings import Names, Settings, listed
 from simstudy.display.tables import Table, Tables
 from simstudy.readers.columns import column
 from simstudy.real_data import results
-from simstudy.real_data.anchors import Search
 from simstudy.real_data.cohorts import Cohorts, leaving_out, observed_twin, with_impact
 from simstudy.real_data.dataset import Data, Dataset, Source, as_name
 from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
@@ -34,6 +33,9 @@ from simstudy.sem.categorical import CategoricalMethod
 from simstudy.sem.impact import Impact
 from simstudy.sem.impact import names as impact_names
 from simstudy.sem.method import SemMethod
+
+if TYPE_CHECKING:
+    from simstudy.real_data.anchors import Search
 
 _CENTRED = "Prediction intercepts compare the groups at the reference group's mean predictors."
 _UNCENTRED = "Prediction intercepts compare the groups where the predictors are 0."
@@ -153,7 +155,7 @@ class Invariance(results.Results):
 
     latent: Fit
     observed: Fit
-    search: Search | None = None
+    search: "Search | None" = None
     impact: Impacts | None = None
 
     def answers(self) -> list[str]:
@@ -317,8 +319,10 @@ class _Analysis:
             return method.model_copy(update={"estimands": impact_names.listed(table)})
         return completed(method, table)
 
-    def search(self) -> Search:
+    def search(self) -> "Search":
         """Among the indicators named in `test`, or else among all."""
+        from simstudy.real_data.anchors import Search  # late, since few analyses need it
+
         roles = self.roles
         if len(roles.indicators) < 3:
             raise InputError("a search for anchors takes at least three indicators")
@@ -363,7 +367,7 @@ class _Analysis:
         fitted = warned(Fit.of(for_each(self.for_impact)[0], data, self.alpha), "the impact's fit")
         return replace(one, impact=fitted.impact)
 
-    def _centred(self, data: Dataset, but: Sequence[str], search: Search | None) -> Dataset:
+    def _centred(self, data: Dataset, but: Sequence[str], search: "Search | None") -> Dataset:
         if not self.center:
             return data
         centred = data.centred([name for name in self.roles.predictors if name not in but])
