@@ -1,13 +1,15 @@
 """WLSMV as a whole process, in a study and on real data, beside lavaan."""
 
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import ROOT, SIMSTUDY, Row, Usage, process, r_peer
+import simstudy
+from benchmarks.harness import SIMSTUDY, Row, Usage, cpu_seconds, process, r_peer
 
 CUTS = [-1.645, -0.643, 0.643, 1.645]
 REPLICATIONS = 50_000
@@ -50,9 +52,15 @@ def _real_data(folder: Path) -> Iterator[Row]:
     options = ["--estimator", "wlsmv", "--group", "group", "--equal", "thresholds,loadings"]
     command = [*SIMSTUDY, "fit", data, "--model", model, *options]
     process(*command)  # compiles
-    lavaan = process("Rscript", ROOT / "scripts/peers/lavaan_ordinal_fit.R", data, model)
-    case = "`fit` by WLSMV: 40 items, two groups of 500"
-    yield Row(case, process(*command).cpu, "lavaan", lavaan.cpu, 10, "whole process")
+    lavaan, case = r_peer("lavaan_ordinal_fit.R", data, model), "WLSMV, 40 items, two groups of 500"
+    yield Row(f"{case}: `fit`, whole process", process(*command).cpu, "lavaan", lavaan["process"])
+    given = {"ordered": "all", "group": "group", "equal": ["thresholds", "loadings"]}
+    frame, names = pd.read_csv(data), (f"f{k}_" for k in count())
+
+    def fit() -> None:  # new names, so that nothing is remembered of the model
+        simstudy.fit(frame, model.read_text().replace("f", next(names)), method="wls", **given)
+
+    yield Row(f"{case}: one fit", cpu_seconds(fit), "lavaan", lavaan["fit"], 10)
 
 
 def measure() -> Iterator[Row]:

@@ -205,6 +205,20 @@ def test_bad_models_are_refused(model, options, message):
         simstudy.fit(POOLED, model, method="wls", **options)
 
 
+@pytest.mark.parametrize(
+    "larger",
+    [
+        f"{ONE}; f ~ x1",
+        "f =~ NA*p1 + p2 + p3 + p4; f ~~ c(1, NA, NA)*f; f ~ x1; p1 ~~ p2",
+    ],
+)
+def test_difference_test_by_blocks_is_that_by_whole_matrices(larger):
+    smaller = {"model": f"{ONE}; f ~ x1", "equal": ["thresholds", "loadings", "regressions"]}
+    idle = smaller | {"model": "f =~ p1 + c(a, a, a)*p2 + p3 + p4; f ~ x1; a > 0"}
+    found = fit(larger, ROWS, compare={"blocks": smaller, "whole": idle}, **INVARIANT).tests
+    assert found["blocks"].statistic == pytest.approx(found["whole"].statistic, rel=1e-5)
+
+
 def test_rivals_must_be_nested():
     larger = f"{ONE} + b1 + b2; p1 ~~ p2; p3 ~~ p4"
     method = method_for(f"{ONE} + b1 + b2; b1 ~~ b2", compare={"other": {"model": larger}})

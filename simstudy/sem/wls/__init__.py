@@ -21,7 +21,7 @@ from simstudy.sem.rivals import ComparingMethod
 from simstudy.sem.roles import Conventions
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.table import Parameterization, ParameterTable
-from simstudy.sem.wls import exact, notes
+from simstudy.sem.wls import difference, exact, notes
 from simstudy.sem.wls.fit import Estimator, Problem, SolvedWLS
 from simstudy.sem.wls.ordered import of_ordered
 from simstudy.sem.wls.robust import Robust
@@ -100,8 +100,8 @@ class WLS(CategoricalMethod, ComparingMethod):
 
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
         wanted = len(free_parameters(table, tuple(names)))
-        each = shape_of(table).size ** 2 + 4 * slots(table).shape[1] ** 2
-        return table.groups * each + wanted**2 + 4 * bool(self.compare) * table.size**2
+        each = shape_of(table).size ** 2 + (12 if self.compare else 4) * slots(table).shape[1] ** 2
+        return table.groups * each + wanted**2 + bool(table.constraints) * 4 * table.size**2
 
     def memory_need(self, shape: DataShape) -> Need:
         table = self.table(shape.groups)
@@ -160,7 +160,7 @@ class WLS(CategoricalMethod, ComparingMethod):
         problem, added = larger.problem, self.added_misfit(smaller, larger)
         if problem.is_scaled and isinstance(problem.objective, Robust):
             fits = (smaller.table, smaller.theta), (larger.table, larger.theta)
-            return problem.objective.difference(*fits, added / problem.unit)
+            return difference.difference_test(problem.objective, *fits, added / problem.unit)
         return problem.as_reported(Test(added, smaller.misfit.df - larger.misfit.df))
 
     def own_indices(self, solved: SolvedWLS) -> dict[str, np.ndarray]:

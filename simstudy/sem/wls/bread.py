@@ -26,6 +26,11 @@ def traces(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.vecdot(a, b.mT).sum(axis=-1)
 
 
+def symmetric(lower: np.ndarray) -> np.ndarray:
+    """Matrices, from their lower triangles."""
+    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.mT)
+
+
 class Bread(NamedTuple):
     own: np.ndarray  # G (reps, groups, slots, slots)
     follow: np.ndarray  # E (reps, groups, slots, shared)
@@ -36,6 +41,11 @@ class Bread(NamedTuple):
         if not self.shared.size:
             return self.own
         return self.own + self.follow @ self.shared[:, None] @ self.follow.mT
+
+    def less(self, other: "Bread") -> "Bread":
+        between = np.zeros((*self.shared.shape[:2], other.shared.shape[1]))
+        shared = np.block([[self.shared, between], [between.mT, -other.shared]])
+        return Bread(self.own - other.own, np.concatenate([self.follow, other.follow], 3), shared)
 
     def quadratic(self, parts: np.ndarray) -> np.ndarray:
         """x' I^-1 x, for the vector whose groups' `parts` are (reps, groups, slots)."""
@@ -64,16 +74,21 @@ class Bread(NamedTuple):
 
 def bread_of(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Bread:
     """From the lower triangles of the groups' `information`. It is NaN where that is singular."""
-    at = slots(table)
     if table.constraints:  # they may join any parameters, so all count as shared
-        whole = assembled(table, information + np.tril(information, -1).mT)
-        follow = 1.0 * (at[..., None] == np.arange(table.size))
+        whole = assembled(table, symmetric(information))
+        follow = 1.0 * (slots(table)[..., None] == np.arange(table.size))
         follow = follow[None].repeat(len(theta), axis=0)
         within = constrained.inverse_within(table, theta, whole)
         return Bread(np.zeros(information.shape), follow, within)
-    shared = np.count_nonzero(np.bincount(at[at >= 0]) > 1)
-    own, follow, corner = _eliminate(information, (at >= 0).sum(axis=1) - shared, shared)
-    return Bread(own, follow, inverse(corner) if shared else corner)
+    own, follow, corner = eliminated(table, information)
+    return Bread(own, follow, inverse(corner) if corner.size else corner)
+
+
+def eliminated(table: ParameterTable, information: np.ndarray) -> tuple[np.ndarray, ...]:
+    """G, E and K^-1."""
+    at = slots(table)
+    shared = int(np.count_nonzero(np.bincount(at[at >= 0]) > 1))
+    return _eliminate(information, (at >= 0).sum(axis=1) - shared, shared)
 
 
 def assembled(
@@ -130,7 +145,7 @@ def _own_sandwich(
 def _eliminate(
     information: np.ndarray, counts: np.ndarray, shared: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """G, E and K^-1, given how many parameters each group has of its own."""
+    """`counts` says how many parameters each group has of its own."""
     reps, groups, size, _ = information.shape
     own, follow = np.zeros(information.shape), np.zeros((reps, groups, size, shared))
     corner, floors = np.zeros((reps, shared, shared)), np.empty(size)

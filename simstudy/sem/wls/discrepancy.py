@@ -51,7 +51,7 @@ def index_of(table: ParameterTable, shape: Shape, wanted: tuple[int, ...]) -> In
 
 
 class Model(NamedTuple):
-    index: Index
+    tables: Index
     form: int  # of W
     sample: Lanes  # (groups, statistics)
     weights: Lanes  # (groups, any)
@@ -89,7 +89,7 @@ def _add_normal_column(
 @subroutine
 def _add_column(model: Model, g: int, m: int, factor: Lanes) -> None:
     """Add `factor` times column m of a W that is not diagonal to `pulled`."""
-    structure, weights, out = model.index.structure, model.weights[g], model.pulled
+    structure, weights, out = model.tables.structure, model.weights[g], model.pulled
     if model.form == NORMAL:
         _add_normal_column(structure.statistics, len(structure.columns), weights, m, factor, out)
     else:
@@ -108,7 +108,7 @@ def _pull(model: Model, g: int, m: int, factor: Lanes) -> None:
 @subroutine
 def _add_by_slot(model: Model, entries: np.ndarray, last: int, out: Lanes) -> None:
     """out += Delta' pulled, in the slots up to `last`."""
-    ends, terms = model.index.structure.ends, model.index.structure.terms
+    ends, terms = model.tables.structure.ends, model.tables.structure.terms
     derivatives, pulled = model.work.derivatives, model.pulled
     for a in range(len(entries)):
         if entries[a, 0] > last:
@@ -124,8 +124,8 @@ def group_discrepancy(
     model: Model, g: int, theta: Lanes, gradient: Lanes, information: Lanes
 ) -> Lanes:
     """One group's part. Leaves its statistics and their derivatives in the workspace."""
-    structure, work, pulled = model.index.structure, model.work, model.pulled
-    entries = model.index.entries[g, : model.index.counts[g]]
+    structure, work, pulled = model.tables.structure, model.work, model.pulled
+    entries = model.tables.entries[g, : model.tables.counts[g]]
     imply_statistics(structure, g, theta, work)
     for a in range(len(entries)):
         differentiate(structure, entries[a, 1], work)

@@ -9,19 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core.estimates import Test
 from simstudy.kernels.lanes import indices
-from simstudy.sem.fit_indices import scaled_difference
-from simstudy.sem.ml.robust import inverse
 from simstudy.sem.objective import Slopes
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.wls.bread import assembled, bread_of, over_groups
+from simstudy.sem.wls.bread import bread_of, over_groups
 from simstudy.sem.wls.data import Data
 from simstudy.sem.wls.discrepancy import index_of
 from simstudy.sem.wls.optimum import Evaluation, LeastSquares, evaluate
 from simstudy.sem.wls.shape import Shape
 from simstudy.sem.wls.spread import Jacobian, Spread
-from simstudy.sem.wls.structure import free_entries, given_entries
+from simstudy.sem.wls.structure import free_entries
 
 
 class Sandwich(NamedTuple):
@@ -31,75 +28,54 @@ class Sandwich(NamedTuple):
 
 
 class Robust(LeastSquares):
-    """F with diagonal weights, beside the statistics' sampling covariances."""
+    """F with diagonal weights, beside the statistics' sampling covariances.
+
+    As in lavaan, F counts n - 1 cases in each group, but the corrections count n.
+    """
 
     def __init__(self, data: Data, spreads: dict[tuple[int, int], Spread]) -> None:
         super().__init__(data)
-        self.spreads = spreads
+        self.spreads, self.counts = spreads, data.covariates.counts
+        self.share = ((self.counts - 1) / self.counts)[..., None]
+        self.of_all = data._replace(weights=data.weights / self.share)
 
     def _sums(
         self, delta: Jacobian, weights: np.ndarray, bread: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each group's meat, and the sums over groups of the three traces of `sandwiched`."""
-        counts = self.data.covariates.counts
-        meat, traces = np.zeros(bread.shape), np.full((*counts.shape, 3), np.nan)
+        meat, traces = np.zeros(bread.shape), np.full((*self.counts.shape, 3), np.nan)
         for place, spread in self.spreads.items():
             own = Jacobian(delta.statistic, delta.slot[place[1]], delta.value[place])
             traces[place] = spread.sandwiched(own, weights[place], bread[place], meat[place])
-        more = (counts / np.maximum(counts - 1, 1))[..., None]  # lavaan's V is Gamma / (n - 1)
-        meat *= more[..., None]
-        return meat, over_groups(traces * more ** [1, 2, 2]).T
+        return meat, over_groups(traces).T
 
-    def _meat(self, table: ParameterTable, found: Evaluation) -> np.ndarray:
+    def meat_at(self, table: ParameterTable, found: Evaluation) -> np.ndarray:
         delta = Jacobian(*_terms(table, self.data.shape), found.derivatives)
-        return self._sums(delta, self.data.weights, np.zeros(found.information.shape))[0]
+        return self._sums(delta, self.of_all.weights, np.zeros(found.information.shape))[0]
 
     def leading_traces(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """tr(W V) and tr((W V)^2) for the first `count` statistics."""
         stack = self.data.values.shape[:2]
         delta = Jacobian(indices([]), np.zeros((stack[1], 0), int), np.zeros((*stack, 0)))
-        weights = self.data.weights * (np.arange(self.data.shape.size) < count)
+        weights = self.of_all.weights * (np.arange(self.data.shape.size) < count)
         total, squares, _ = self._sums(delta, weights, np.zeros((*stack, 0, 0)))[1]
         return total, squares
 
     def meat(self, table: ParameterTable, theta: np.ndarray) -> np.ndarray:
-        return self._meat(table, evaluate(table, self.data, theta))
+        return self.meat_at(table, evaluate(table, self.of_all, theta)) * self.share[..., None]
 
     def sandwich(
         self, table: ParameterTable, theta: np.ndarray, wanted: tuple[int, ...]
     ) -> Sandwich:
-        found = evaluate(table, self.data, theta)
+        found = evaluate(table, self.of_all, theta)
         bread = bread_of(table, theta, found.information)
         delta = Jacobian(*_terms(table, self.data.shape), found.derivatives)
         meat, (total, squares, through) = self._sums(
-            delta, self.data.weights, bread.within_groups()
+            delta, self.of_all.weights, bread.within_groups()
         )
         covariance, trace, square = bread.sandwich(meat, _places(table, self.data.shape, wanted))
+        covariance *= (self.counts.sum(axis=1) / (self.counts - 1).sum(axis=1))[:, None, None]
         return Sandwich(covariance, total - trace, squares - 2 * through + square)
-
-    def difference(
-        self,
-        smaller: tuple[ParameterTable, np.ndarray],
-        larger: tuple[ParameterTable, np.ndarray],
-        added: np.ndarray,
-    ) -> Test:
-        """Satorra's (2000) test of the plain statistic `added`, given two tables and solutions.
-
-        As in lavaan, the smaller model's derivatives are regressed on the larger's, unweighted.
-        """
-        table, found = larger[0], evaluate(larger[0], self.data, larger[1])
-        own = _dense(table, self.data.shape, found)
-        other = _dense(smaller[0], self.data.shape, evaluate(smaller[0], self.data, smaller[1]))
-        meat = self._meat(table, found)
-        information = found.information + np.tril(found.information, -1).mT
-        basis = _basis(*larger)
-        gram, information, meat = (
-            basis.mT @ assembled(table, parts) @ basis
-            for parts in (own @ own.mT, information, meat)
-        )
-        cross = basis.mT @ assembled(table, own @ other.mT, smaller[0]) @ _basis(*smaller)
-        df = smaller[0].df - table.df
-        return scaled_difference(added, df, inverse(information), meat, inverse(gram) @ cross)
 
 
 def residual_statistic(table: ParameterTable, theta: np.ndarray, best: Slopes) -> np.ndarray:
@@ -126,20 +102,12 @@ def _places(table: ParameterTable, shape: Shape, wanted: tuple[int, ...]) -> np.
     return indices(places[list(wanted)])
 
 
-def _dense(table: ParameterTable, shape: Shape, found: Evaluation) -> np.ndarray:
+def dense_jacobian(table: ParameterTable, shape: Shape, found: Evaluation) -> np.ndarray:
     """Delta' as (reps, groups, slots, statistics)."""
     statistic, slot = _terms(table, shape)
     delta = np.zeros((*found.gradient.shape, shape.size))
     g, n = np.nonzero(slot >= 0)
-    np.add.at(delta, (slice(None), g, slot[g, n], statistic[n]), found.derivatives[:, g, n])
+    places = np.ravel_multi_index((g, slot[g, n], statistic[n]), delta.shape[1:])
+    for own, values in zip(delta, found.derivatives[:, g, n], strict=True):
+        np.add.at(own.reshape(-1), places, values)
     return delta
-
-
-def _basis(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
-    """(reps or 1, free, directions): those in which the estimates can move, given equalities."""
-    given = free_entries(table)[:, given_entries(table)]
-    basis = np.delete(np.eye(table.size), given[given >= 0], axis=1)[None]
-    if not (count := sum(is_equality := [c.is_equality for c in table.constraints])):
-        return basis
-    slopes = np.nan_to_num(table.constraint_values(theta)[1][:, is_equality] @ basis)
-    return basis @ np.linalg.qr(slopes.mT, mode="complete")[0][..., count:]

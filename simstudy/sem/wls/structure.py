@@ -81,7 +81,7 @@ def structure_of(table: ParameterTable, shape: Shape) -> Structure:
     linked = table.causes[np.ix_(columns[mediators], columns[mediators])]
     tables = indices(statistics), indices(columns), indices(scales), is_theta, indices(mediators)
     structure = Structure(matrices, *tables, np.ascontiguousarray(linked), indices([]), indices([]))
-    terms = _terms(table, structure, (free >= 0).any(axis=0))
+    terms = _terms(table, structure, free.max(axis=0) >= 0)
     ends = np.cumsum([0, *map(len, terms)])
     return structure._replace(ends=indices(ends), terms=indices(np.concatenate(terms)))
 

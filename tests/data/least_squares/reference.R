@@ -31,6 +31,8 @@ for (name in c("p1", "p2", "p4", "b1", "c2", "x1")) {
   d[[paste0(name, "m")]] <- replace(d[[name]], runif(n) < 0.15, NA)
 }
 d[c(5, 400), c("p1m", "p2m", "p4m", "b1m", "c2m")] <- NA
+d$p8 <- replace(item(h, 0.95, c(-1.4, -0.5, 0.5, 1.4)), 1:6, 1)  # six careless respondents
+d$p9 <- replace(item(h, 0.95, c(-1.4, -0.5, 0.5, 1.4)), 1:6, 5)
 write.csv(cbind(round(d, 3), G), "data.csv", row.names = FALSE, quote = FALSE, na = "")
 d <- read.csv("data.csv")
 
@@ -58,6 +60,7 @@ cases <- list(
   few_cases = case(paste(two, "+ b5 + b6\nf =~ b1 + b2 + b3 + b4"), rows = 50),
   empty_cell = case("f =~ b1 + b2 + b3 + rare1 + rare2", rows = 330),
   high_correlations = case("h =~ t1 + t2 + t3 + p5"),
+  outliers = case("h =~ p5 + p6 + p8 + p9"),
   second_order = case("f =~ p1 + p2 + p3\nk =~ b1 + b2 + b3\nh =~ p5 + p6 + p7\ng =~ f + h + k"),
   labels = case("f =~ p1 + a*p2 + a*p3 + b*p4\np2 | t*t1 + 0*t2\np3 | t*t1\nratio := a / b"),
   saturated = case("f =~ p1 + p2 + b1"),
@@ -83,6 +86,10 @@ cases <- list(
   pairwise_groups = groups(gaps, missing = "pairwise", group.equal = both),
   configural = groups(two, rival = list(group.equal = both)),
   configural_theta = groups(one, parameterization = "theta", rival = list(group.equal = both)),
+  small_group = groups(
+    paste(binary, "+ b6 + p2 + p4 + p5 + p6"), rows = 610, group.equal = c(both, "intercepts"),
+    rival = list(group.equal = c(both, "intercepts", "means"))
+  ),
   loadings = groups(two, group.equal = "loadings"),
   thresholds = groups(two, group.equal = "thresholds", rival = list(group.equal = both)),
   metric = groups(two, group.equal = both, rival = list(group.equal = c(both, "intercepts"))),

@@ -1,0 +1,99 @@
+"""Satorra's (2000) scaled and shifted test between nested models.
+
+The added statistic is a sum of chi-squares weighted by the roots of (I^-1 - N (N'I N)^-1 N') B,
+with the larger model's information I and meat B. As in lavaan, N regresses the smaller model's
+derivatives on the larger's, unweighted, each at its own estimates.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core.estimates import Test
+from simstudy.sem.fit_indices import Misfit, scaled_difference
+from simstudy.sem.ml.robust import inverse
+from simstudy.sem.objective import slots
+from simstudy.sem.table import ParameterTable
+from simstudy.sem.wls.bread import Bread, assembled, bread_of, eliminated, over_groups, symmetric
+from simstudy.sem.wls.optimum import evaluate
+from simstudy.sem.wls.robust import Robust, dense_jacobian
+from simstudy.sem.wls.structure import free_entries, given_entries
+
+Fit = tuple[ParameterTable, np.ndarray]
+
+
+class _Parts(NamedTuple):
+    """Each group's, with the larger model's slots in the rows."""
+
+    information: np.ndarray
+    meat: np.ndarray
+    gram: np.ndarray  # of the larger model's derivatives
+    cross: np.ndarray  # their products with the smaller's
+
+
+def difference_test(objective: Robust, smaller: Fit, larger: Fit, added: np.ndarray) -> Test:
+    """`added` is the difference in 2 F."""
+    data, df = objective.of_all, smaller[0].df - larger[0].df
+    found = evaluate(larger[0], data, larger[1])
+    own = dense_jacobian(larger[0], data.shape, found)
+    other = dense_jacobian(smaller[0], data.shape, evaluate(smaller[0], data, smaller[1]))
+    meat = objective.meat_at(larger[0], found)
+    parts = _Parts(symmetric(found.information), meat, own @ own.mT, own @ other.mT)
+    if smaller[0].constraints or larger[0].constraints:
+        return scaled_difference(added, df, *_within_equalities(smaller, larger, parts))
+    whole, nested = bread_of(*larger, parts.information), _nested_bread(smaller, larger, parts)
+    _, *traces = whole.less(nested).sandwich(meat, np.zeros((0, 2), np.uint32))
+    return Misfit.scaled_and_shifted(added, np.full(len(added), float(df)), *traces).test
+
+
+def _nested_bread(smaller: Fit, larger: Fit, parts: _Parts) -> Bread:
+    """N (N'I N)^-1 N', at a cost in proportion to the number of groups.
+
+    With G, E and K from the unweighted regression, N takes a change x in the smaller model to
+    G C x + E z in each group, where C is `cross` and z = K (the sum of E'C x). So z joins the
+    shared parameters, as do the Lagrange multipliers of its definition.
+    """
+    g, e, k = bread_of(*larger, parts.gram + _filler(larger[0]))
+    local, count = g @ parts.cross, k.shape[1]
+    pulled = local.mT @ parts.information
+    own, follow, corner = eliminated(smaller[0], pulled @ local + _filler(smaller[0]))
+    joins = np.concatenate([pulled @ e, -parts.cross.mT @ e @ k[:, None]], axis=3)
+    further = np.zeros((len(k), 2 * count, 2 * count))
+    further[:, :count, :count] = over_groups(e.mT @ parts.information @ e)
+    further += np.eye(2 * count, k=count) + np.eye(2 * count, k=-count)
+    moved, side = own @ joins, over_groups(follow.mT @ joins)
+    system = np.block([[corner, side], [side.mT, further - over_groups(joins.mT @ moved)]])
+    is_regular = np.isfinite(np.linalg.slogdet(system)[1])[:, None, None]
+    shared = np.linalg.inv(np.where(is_regular, system, np.eye(system.shape[1])))
+    follows = local @ follow, np.concatenate([e, 0 * e], axis=3) - local @ moved
+    shared = np.where(is_regular, shared, np.nan)
+    return Bread(local @ own @ local.mT, np.concatenate(follows, axis=3), shared)
+
+
+def _given(table: ParameterTable) -> np.ndarray:
+    """The free parameters that are moments of covariates, and change no statistic."""
+    given = free_entries(table)[:, given_entries(table)]
+    return given[given >= 0]
+
+
+def _filler(table: ParameterTable) -> np.ndarray:
+    """(groups, slots, slots): 1 on the diagonal for those, so that matrices can be inverted."""
+    at = slots(table)
+    return np.isin(at, _given(table))[..., None] * np.eye(at.shape[1])
+
+
+def _within_equalities(smaller: Fit, larger: Fit, parts: _Parts) -> tuple[np.ndarray, ...]:
+    """I^-1, B and N as whole matrices, since constraints may join any parameters."""
+    table, basis = larger[0], _basis(*larger)
+    information, meat, gram = (basis.mT @ assembled(table, part) @ basis for part in parts[:3])
+    cross = basis.mT @ assembled(table, parts.cross, smaller[0]) @ _basis(*smaller)
+    return inverse(information), meat, inverse(gram) @ cross
+
+
+def _basis(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
+    """(reps or 1, free, directions): those in which the estimates can move, given equalities."""
+    basis = np.delete(np.eye(table.size), _given(table), axis=1)[None]
+    if not (count := sum(is_equality := [c.is_equality for c in table.constraints])):
+        return basis
+    slopes = np.nan_to_num(table.constraint_values(theta)[1][:, is_equality] @ basis)
+    return basis @ np.linalg.qr(slopes.mT, mode="complete")[0][..., count:]
