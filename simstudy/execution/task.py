@@ -25,6 +25,8 @@ from simstudy.store.parquet import Inputs
 from simstudy.user_functions import marker
 
 _STEP_SECONDS = 1.0  # between looks at the clock
+_LANES = 16  # replications that a kernel fits in the time of one
+_LANE_SECONDS = 15.0  # a step may take this long in order to fill them
 _GROWTH = 16
 _MOST_BYTES = 24_000_000
 
@@ -144,8 +146,9 @@ def _reuse_memory() -> None:
 def _compute(design: Design, task: Task) -> tuple[list[parquet.SegmentEstimates], TaskResult]:
     # The cost of a replication with rows can be anything, so each condition starts with a few.
     methods = (design.method_at(m, c.condition) for c in task.chunks for m in c.fingerprints)
-    wary = has_own_code(design) or any(m.needs_rows or m.resampling for m in methods)
-    clock = _Clock(task, first_step=4 if wary else 10 * BLOCK)
+    own_code = has_own_code(design)
+    wary = own_code or any(m.needs_rows or m.resampling for m in methods)
+    clock = _Clock(task, 4 if wary else 10 * BLOCK, 0 if own_code else _LANE_SECONDS)
     segments: list[parquet.SegmentEstimates] = []
     left, done = [], 0
     for chunk in task.chunks:
@@ -166,7 +169,8 @@ def _compute(design: Design, task: Task) -> tuple[list[parquet.SegmentEstimates]
 class _Clock:
     """Takes replications in steps of about a second, until the task's time or room is used."""
 
-    def __init__(self, task: Task, first_step: int) -> None:
+    def __init__(self, task: Task, first_step: int, lane_seconds: float) -> None:
+        self._lane_seconds = lane_seconds
         self.pace, self._first_step = task.pace, first_step
         self._seconds_left, self._bytes_left = task.seconds, _MOST_BYTES
 
@@ -192,6 +196,8 @@ class _Clock:
     def _next_step(self, todo: range, most: int, together: int) -> range:
         seconds = min(_STEP_SECONDS, self._seconds_left)
         count = max(1, min(most, int(seconds / self.pace))) if self.pace else 1
+        if self.pace:
+            count = max(count, min(most, _LANES, int(self._lane_seconds / self.pace)))
         if BLOCK <= count < len(todo):  # blocks are drawn whole, so end with one
             count -= (todo.start + count) % BLOCK
         to_end_of_batch = -(todo.start + count) % together
