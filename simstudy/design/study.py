@@ -1,6 +1,6 @@
 """A design checked at every condition, with the true values there."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,29 +22,43 @@ class Study:
     estimands: list[Estimands]
 
 
-def prepare(design: Design, only: Mapping[str, Any] | None = None, trial: bool = True) -> Study:
+def prepare(
+    design: Design,
+    only: Mapping[str, Any] | None = None,
+    trial: bool = True,
+    find: Callable[[list[Condition]], list[Estimands]] | None = None,
+) -> Study:
     """Check every condition, and raise an InputError at the first that could not run.
 
-    This calls users' functions, so commands go through `execution.preflight.prepare`.
+    This calls users' functions, so commands go through `execution.preflight.prepare`. That may
+    give a `find` which shares the work of `estimands_of` among workers.
     """
     with located(design.source.name if design.source else design.name):
         conditions = design.conditions(only)
-        distinct: dict[str, Estimands] = {}  # a large grid repeats few, so keep one copy of each
-        study = Study(design, conditions, [])
-        for condition in conditions:
-            found = _estimands(design, condition)
-            found = distinct.setdefault(repr(found), found)
-            if len(names := design.methods_at(condition, only)) < len(found):
-                found = {name: found[name] for name in names}
-                found = distinct.setdefault(repr(found), found)
-            study.estimands.append(found)
+        found = find(conditions) if find else estimands_of(design, conditions)
+        distinct = {id(estimands): estimands for estimands in found}
         check_stated(design, conditions, distinct.values())
+        if only and design.analysis_levels:
+            kept = zip(found, (design.methods_at(c, only) for c in conditions), strict=True)
+            found = _shared({name: every[name] for name in names} for every, names in kept)
+        study = Study(design, conditions, found)
         if isinstance(population := design.built_population, Varying) and not only:
             _check_factors_used(design, population, conditions)
         if trial:
             try_functions(design, conditions[0])
         check_outcomes(design, conditions, study.estimands, trial)
         return study
+
+
+def estimands_of(design: Design, conditions: list[Condition]) -> list[Estimands]:
+    """Those of every method, at each of the conditions."""
+    return _shared(_estimands(design, condition) for condition in conditions)
+
+
+def _shared(each: Iterable[Estimands]) -> list[Estimands]:
+    """A large grid repeats few, so keep one copy of each."""
+    distinct: dict[str, Estimands] = {}
+    return [distinct.setdefault(repr(found), found) for found in each]
 
 
 def _estimands(design: Design, condition: Condition) -> Estimands:

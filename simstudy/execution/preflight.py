@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ def _checked(workers: Workers, only: Mapping[str, Any] | None) -> Study:
     """Users' code is tried in a worker. If that keeps crashing, the run will say where."""
     design = workers.design
     if not workers.own_code:
-        return study.prepare(design, only)
+        return study.prepare(design, only, find=partial(workers.shared_out, study.estimands_of))
     for trial in True, False:
         with suppress(*workers.death):
             estimands = workers.tolerating(_estimands, only, trial)

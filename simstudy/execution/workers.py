@@ -1,5 +1,6 @@
 """Places where tasks can run: this process, or joblib's processes on this machine."""
 
+import math
 import os
 import uuid
 import warnings
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from numbers import Integral
 from typing import Any, Self
 
@@ -23,6 +25,7 @@ MAX_WORKERS = 1024
 
 _REPLICATIONS_WORTH_A_PROCESS = 500_000
 _BATCHES_WORTH_PROCESSES = 30
+_ITEMS_WORTH_A_PROCESS = 200
 _MOST_CRASHES = 5  # after which a call is not tried again
 _LOOK_SECONDS = 0.05
 _WORTH_NAMING_SECONDS = 3.0
@@ -68,6 +71,10 @@ class Workers:
     def map(self, function: Callable[..., Any], *lists: list[Any]) -> Iterable[Any]:
         """Like the built-in, for work on the results folder."""
         return map(function, *lists)
+
+    def shared_out(self, function: Callable[..., list[Any]], items: list[Any]) -> list[Any]:
+        """Call `function` with the design and `items`, or with a part of them in each worker."""
+        return function(self.design, items)
 
     def __enter__(self) -> Self:
         return self
@@ -155,6 +162,13 @@ class Processes(Workers):
         if self.slots == 1 or len(items) < (2 if self.started else _BATCHES_WORTH_PROCESSES):
             return super().map(function, *lists)
         return self._spread(function, items)
+
+    def shared_out(self, function: Callable[..., list[Any]], items: list[Any]) -> list[Any]:
+        size = max(_ITEMS_WORTH_A_PROCESS, math.ceil(len(items) / self.slots))
+        if not self.started or len(items) <= size:
+            return super().shared_out(function, items)
+        parts = [(function, items[at : at + size]) for at in range(0, len(items), size)]
+        return list(chain.from_iterable(self._spread(self.pickled.call, parts)))
 
     def _spread(self, function: Callable[..., Any], items: list[tuple[Any, ...]]) -> Iterator[Any]:
         """Results in order, as they come. What a dead worker had is done here."""

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -79,8 +80,13 @@ def _dtype(column: str) -> str:
 
 def stored_bytes(estimates: Estimates) -> int:
     """About how much room these take in a file."""
-    sized = [key for key in estimates.columns() if not key.startswith(_REPETITIVE)]
-    return len(estimates) * (1 + sum(np.dtype(_dtype(key)).itemsize for key in sized))
+    return len(estimates) * _row_bytes(tuple(estimates.columns()))
+
+
+@lru_cache(maxsize=64)
+def _row_bytes(columns: tuple[str, ...]) -> int:
+    sized = [key for key in columns if not key.startswith(_REPETITIVE)]
+    return 1 + sum(np.dtype(_dtype(key)).itemsize for key in sized)
 
 
 def encode(results: Iterable[SegmentEstimates], inputs: Inputs | None = None) -> dict[str, bytes]:

@@ -14,6 +14,7 @@ from simstudy.core.expressions import names_in, number, parse
 from simstudy.core.interfaces import Generator
 from simstudy.core.sample import Sample
 from simstudy.core.streams import Streams
+from simstudy.sem.population.definiteness import check_definite
 from simstudy.sem.ram import Layout, Position, Ram, per_group
 from simstudy.sem.syntax import CONSTANT, SCALE, THRESHOLD, Syntax, Term, read
 from simstudy.sem.truth import Paths, Thresholds
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from simstudy.sem.population.misfit import ModelError
     from simstudy.sem.population.stack import Populations
 
+_REMEMBERED_PATHS = 50_000  # about 2 MB for each model
 LABELS = (
     ". In a population a name before * is a factor or a derived value; "
     "delete any label, since labels belong in the analysis model"
@@ -90,6 +92,25 @@ class PopulationModel:
         reads = np.array([bool(parse(text).names) for text in self.expressions])
         positions = self.positions[reads[self.choice].any(axis=0)].tolist()
         return tuple((row, column) for is_path, row, column in positions if is_path)
+
+    @cached_property
+    def _reads(self) -> list[str]:
+        return sorted(names_in(self.expressions, [text for _, text in self.restated]))
+
+    @cached_property
+    def _checked(self) -> dict[str, Ram]:
+        return {}
+
+    def checked_at(self, values: Mapping[str, Any], groups: tuple[str, ...]) -> Ram:
+        """`at`, if that is a population. Conditions that differ only in other values share it."""
+        key = repr([values.get(name) for name in self._reads])
+        if (ram := self._checked.get(key)) is None:
+            check_definite(ram := self.at(values), groups)
+            if len(self._checked) * ram.paths.size > _REMEMBERED_PATHS:
+                self._checked.clear()
+            if ram.paths.size < _REMEMBERED_PATHS:
+                self._checked[key] = ram
+        return ram
 
     def at(self, values: Mapping[str, Any]) -> Ram:
         """The matrices at one condition's factor levels and derived values."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.core.errors import InputError, located
 from simstudy.core.interfaces import Values
-from simstudy.sem.population.definiteness import check_definite, is_definite
+from simstudy.sem.population.definiteness import is_definite
 from simstudy.sem.population.items import Items, ItemValues
 from simstudy.sem.population.misfit import ModelError
 from simstudy.sem.population.model import PopulationModel
@@ -59,8 +59,7 @@ class Specification(NamedTuple):
 
     def at(self, values: Values, groups: tuple[str, ...]) -> Populations:
         """A stack of one, or an InputError that says why there is none."""
-        ram = self.model.at(values)
-        check_definite(ram, groups)
+        ram = self.model.checked_at(values, groups)
         with located("misfit"):
             errors = None if self.error is None else self.error(ram)[None]
         return Populations(ram[None], self.items.batch(values, 1)[0], errors)
