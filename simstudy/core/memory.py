@@ -77,7 +77,7 @@ def require_for_summary(replications: int, estimands: int, limit: float | None =
     """One condition's estimates, over all of its methods, are summarised together."""
     work = f"summarising {replications:,} replications of a condition"
     cure = "Ask for fewer replications or estimands"
-    require(replications * (64 + 64 * estimands), work, cure, limit)
+    require(replications * (64 + 16 * estimands), work, cure, limit)
 
 
 def require_for_plan(conditions: int, estimands: int) -> None:

@@ -164,7 +164,10 @@ def replications_of(
     """One estimand, test or outcome, from equally long results of one form, one a condition."""
 
     def stacked(rows: list[Any]) -> np.ndarray | None:
-        return None if rows[0] is None else np.array(rows, float)
+        if rows[0] is None:
+            return None
+        # A condition that is measured alone may be very long, and is not copied.
+        return np.array(rows, float) if len(rows) > 1 else np.asarray(rows[0], float)[None]
 
     true, null = np.array([[aim[:2]] for aim in aims], float).transpose(2, 0, 1)
     arrays: dict[str, Any] = {}

@@ -37,12 +37,8 @@ class Batch:
         """Each condition, with the methods that have stored something. Files are verified."""
         read = _read([s for _, found in self.located for s in _all(found)])
         for planned, found in self.located:
-            stored = {}
-            for method, segments in found.items():
-                intact = [s for s in segments if (s.path, s.row) in read]
-                if parts := list(once_each(intact, planned.replications[method])):
-                    stored[method] = _joined(parts, read)
-            yield planned, stored
+            stored = {m: _joined(found[m], planned.replications[m], read) for m in found}
+            yield planned, {method: own for method, own in stored.items() if own is not None}
 
 
 def batches(located: Iterable[Located]) -> Iterator[Batch]:
@@ -98,11 +94,16 @@ def _read(segments: list[Segment]) -> dict[tuple[Path, int], Estimates]:
 
 
 def _joined(
-    parts: list[tuple[Segment, range]], read: dict[tuple[Path, int], Estimates]
-) -> StoredEstimates:
+    segments: list[Segment], planned: int, read: dict[tuple[Path, int], Estimates]
+) -> StoredEstimates | None:
+    """The segments that were `read` are taken out of it, so that they are not held twice."""
+    intact = [segment for segment in segments if (segment.path, segment.row) in read]
+    own = {(s.path, s.row): read.pop((s.path, s.row)) for s in intact}
+    if not (parts := list(once_each(intact, planned))):
+        return None
     estimates = []
     for segment, part in parts:
-        whole, first = read[segment.path, segment.row], segment.replications.start
+        whole, first = own[segment.path, segment.row], segment.replications.start
         rows = slice(part.start - first, part.stop - first)
         estimates.append(whole if part == segment.replications else whole.take(rows))
     numbers = np.concatenate([np.arange(part.start, part.stop) for _, part in parts])

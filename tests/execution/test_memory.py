@@ -147,7 +147,7 @@ def test_fewer_workers_are_used_if_all_would_not_fit(one_gibibyte):
 @pytest.mark.parametrize(
     ("design", "message"),
     [
-        (lambda: factor_model([50], replications=3_000_000), "summarising 3,000,000 replications"),
+        (lambda: factor_model([50], replications=9_000_000), "summarising 9,000,000 replications"),
         (lambda: factor_model([*range(50, 200_050)]), "a grid of 200,000 conditions"),
     ],
 )
