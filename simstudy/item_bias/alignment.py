@@ -5,7 +5,7 @@ between groups. Derivatives by them end in the axes (groups, k), and give the de
 covariances. They include the error of the alignment itself.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from scipy.special import chdtrc
@@ -15,7 +15,7 @@ from simstudy.core.estimates import Status, Test
 from simstudy.item_bias.alignment_loss import Simplicity
 from simstudy.item_bias.configural import Configural, Scale, configural
 from simstudy.item_bias.strategy import Findings, Task
-from simstudy.item_bias.units import Units
+from simstudy.item_bias.units import Unit, Units
 from simstudy.sem.ml.robust import inverse
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
@@ -38,12 +38,19 @@ class Fits(NamedTuple):
     sd: np.ndarray  # (reps, variables) pooled within the groups
     weights: np.ndarray  # (reps, groups) as the roots of their sizes, with the mean 1
 
-    def covariance(self, slopes: np.ndarray) -> np.ndarray:
-        """(reps, ..., q, q), of quantities with the derivatives (reps, ..., q, groups, k)."""
-        reps, groups, k = self.covariances.shape[:3]
-        weighted = slopes.reshape(reps, -1, groups, k).swapaxes(1, 2) @ self.covariances
-        shape = (*slopes.shape[:-2], groups * k)
-        return weighted.swapaxes(1, 2).reshape(shape) @ slopes.reshape(shape).mT
+    def pooled(self) -> Self:
+        """As if the groups' covariances differed only by their sizes."""
+        sizes = self.weights[..., None, None] ** 2
+        per_case = _mean(sizes * self.covariances, self.weights**2)
+        return self._replace(covariances=per_case[:, None] / sizes)
+
+    def weighted(self, slopes: np.ndarray) -> np.ndarray:
+        """J V, for the derivatives J (reps, q, groups, k). Its last two axes are joined."""
+        return _joined((slopes.swapaxes(1, 2) @ self.covariances).swapaxes(1, 2))
+
+
+def _joined(slopes: np.ndarray) -> np.ndarray:
+    return slopes.reshape(*slopes.shape[:-2], -1)
 
 
 class Aligned(NamedTuple):
@@ -55,13 +62,6 @@ class Aligned(NamedTuple):
     direct: np.ndarray  # (reps, groups, parameters, k) x's derivatives at a fixed u
     moves: np.ndarray  # (reps, groups, groups, k) u's derivatives
     has_converged: np.ndarray
-
-    def derivatives(self, j: int) -> np.ndarray:
-        """(reps, groups, groups, k): those of one parameter in every group."""
-        found = self.problem.slopes(self.u)[:, :, j, None, None] * self.moves
-        own = np.arange(found.shape[1])
-        found[:, own, own] += self.direct[:, :, j]
-        return found
 
 
 class Alignment(NamedTuple):
@@ -179,35 +179,86 @@ def _aligned(
 def _unit_columns(
     model: Configural, fits: Fits, found: list[Alignment], units: Units
 ) -> list[np.ndarray]:
-    """For each unit (6, reps): its `_test`, and its item's R-squared."""
-    homes, explained = {}, {}
-    for one in found:
-        scale = one.scale
-        for kind, places in (one.loadings, scale.loadings), (one.intercepts, scale.intercepts):
-            homes |= {model.rows[0, place]: (kind, j) for j, place in enumerate(places)}
-        items = [model.parameter(place).rhs for place in scale.loadings]
-        explained |= dict(zip(items, _r_squared(one), strict=True))
-    return [
-        np.array([*_test(fits, [homes[row] for row in unit.rows[0]]), *explained[unit.item]])
-        for unit in units.each
-    ]
+    """For each unit (6, reps): its `_test`, and its item's R-squared.
 
-
-def _test(fits: Fits, parameters: list[tuple[Aligned, int]]) -> list[np.ndarray]:
-    """The largest of the groups' Wald tests that these parameters equal their mean over groups.
-
-    Gives the statistic, its df, p with Bonferroni's correction for the groups, and the group.
-    Two groups have the same test, which counts once.
+    An ordered item's loading that is too low by chance has too low a standard error as well,
+    which would flag it too often. So its statistic is at most that on pooled covariances.
     """
-    x = np.stack([kind.x[:, :, j] for kind, j in parameters], axis=2)
-    slopes = np.stack([kind.derivatives(j) for kind, j in parameters], axis=2)
-    x -= _mean(x, fits.weights)[:, None]
-    slopes -= _mean(slopes, fits.weights)[:, None]
-    each = np.vecdot(x, (inverse(fits.covariance(slopes)) @ x[..., None])[..., 0])
-    each = each[:, 1:] if (is_pair := x.shape[1] == 2) else each
-    statistic, df = each.max(axis=1), np.full(len(x), float(len(parameters)))
+    columns, readings = {}, [fits, fits.pooled()] if model.aligned.categories else [fits]
+    for one in found:
+        deviations, scale = [Deviations.of(reading, one) for reading in readings], one.scale
+        rows = model.rows[0, [*scale.loadings, *scale.intercepts]].tolist()
+        items = [model.parameter(place).rhs for place in scale.loadings]
+        explained = dict(zip(items, _r_squared(one), strict=True))
+        for unit in units.each:
+            if unit.item in items:
+                at = [rows.index(row) for row in unit.rows[0]]
+                each = np.min([own.wald(at) for own in deviations], axis=0)
+                columns[unit.name] = np.array([*_test(each, unit), *explained[unit.item]])
+    return [columns[name] for name in units.names]
+
+
+class Deviations(NamedTuple):
+    """Each group's aligned loadings and then intercepts, less their weighted means over groups.
+
+    The derivative of one is x' du - d(mean) + its direct part. Their covariances within a group
+    are built from those of the three parts, which spares a (groups, groups, k) array for each.
+    """
+
+    values: np.ndarray  # (reps, groups, parameters)
+    slopes: np.ndarray  # (reps, groups, parameters) x'
+    kinds: np.ndarray  # (parameters,) which u moves it: 0 for t, 1 for b
+    of_u: np.ndarray  # (reps, groups, 2, 2) Cov(u, u)
+    with_means: np.ndarray  # (reps, groups, 2, parameters) Cov(u, mean)
+    of_means: np.ndarray  # (reps, parameters, parameters) Cov(mean, mean)
+    direct: np.ndarray  # (reps, groups, parameters, k) times V
+    local: np.ndarray  # the same shape: x' du - d(mean) + direct / 2, by the group's own estimates
+
+    @classmethod
+    def of(cls, fits: Fits, one: Alignment) -> Self:
+        both, (reps, groups) = (one.loadings, one.intercepts), fits.weights.shape
+        x = np.concatenate([kind.x for kind in both], axis=2)
+        direct = np.concatenate([kind.direct for kind in both], axis=2)
+        each = [kind.problem.slopes(kind.u) for kind in both]
+        slopes, kinds = np.concatenate(each, axis=2), np.repeat([0, 1], [s.shape[2] for s in each])
+        shares, own = fits.weights[..., None] / groups, np.arange(groups)
+        moved = [(shares * s).mT @ _joined(kind.moves) for s, kind in zip(each, both, strict=True)]
+        means = (shares[..., None] * direct).swapaxes(1, 2)
+        means = means + np.concatenate(moved, axis=1).reshape(means.shape)
+        moves = np.stack([kind.moves for kind in both], axis=2)
+        weighted = fits.weighted(moves.reshape(reps, 2 * groups, groups, -1))
+        local = slopes[..., None] * moves[:, own, :, own].swapaxes(0, 1).take(kinds, 2)
+        return cls(
+            x - _mean(x, fits.weights)[:, None],
+            slopes,
+            kinds,
+            weighted.reshape(reps, groups, 2, -1) @ _joined(moves).mT,
+            (weighted @ _joined(means).mT).reshape(reps, groups, 2, -1),
+            fits.weighted(means) @ _joined(means).mT,
+            direct @ fits.covariances,
+            local - means.swapaxes(1, 2) + direct / 2,
+        )
+
+    def wald(self, at: list[int]) -> np.ndarray:
+        """(reps, groups): each group's statistic for the parameters `at`."""
+        x, slopes, kinds = self.values.take(at, 2), self.slopes.take(at, 2), self.kinds[at]
+        of_u = self.of_u.take(kinds, 2).take(kinds, 3) * slopes[:, :, None]
+        half = slopes[..., None] * (of_u / 2 - self.with_means.take(kinds, 2).take(at, 3))
+        half += self.direct.take(at, 2) @ self.local.take(at, 2).mT
+        covariance = half + half.mT + self.of_means.take(at, 1).take(at, 2)[:, None]
+        return np.vecdot(x, (inverse(covariance) @ x[..., None])[..., 0])
+
+
+def _test(each: np.ndarray, unit: Unit) -> list[np.ndarray]:
+    """The largest of the groups' Wald statistics, its df, its p value and its group.
+
+    The p value has Bonferroni's correction. Two groups have the same test, which counts once.
+    """
+    first = int(each.shape[1] == 2)
+    each = each[:, first:]
+    statistic, df = each.max(axis=1), np.full(len(each), float(unit.rows.shape[1]))
     p = np.minimum(1, each.shape[1] * chdtrc(df, statistic))
-    return [statistic, df, p, each.argmax(axis=1) + int(is_pair)]
+    return [statistic, df, p, first + each.argmax(axis=1)]
 
 
 def _r_squared(one: Alignment) -> np.ndarray:
@@ -269,13 +320,25 @@ def _solution(
     homes = np.empty((table.size, 2), int)
     homes[free[free >= 0]] = np.argwhere(free >= 0)
     group, place = homes[list(wanted)].T
-    nudged = point[:, :, None] + 1j * _STEP * np.eye(point.shape[2])
-    local = np.ascontiguousarray(_rescaled(table, nudged).imag.mT[:, group, place]) / _STEP
+    local = _local_slopes(table, point, group, place)
     slopes = np.zeros((reps, len(wanted), groups, fits.selects.shape[1]))
     slopes[:, np.arange(len(wanted)), group] = local[:, :, :count] @ fits.selects
     for i in np.flatnonzero(is_used):
         slopes += local[:, :, count + i, None, None] * of_latent[:, group, i]
-    return theta, fits.covariance(slopes)
+    return theta, fits.weighted(slopes) @ _joined(slopes).mT
+
+
+def _local_slopes(
+    table: ParameterTable, point: np.ndarray, group: np.ndarray, place: np.ndarray
+) -> np.ndarray:
+    """(reps, wanted, n): the derivatives of `_rescaled`, by complex steps where any are not 0."""
+    size = point.shape[2]
+    steps, arbitrary = 1j * _STEP * np.eye(size), np.sqrt(np.arange(2.0, size + 2))
+    matters = _rescaled(table, arbitrary + steps).imag[:, place].any(axis=1)
+    local = np.zeros((len(point), len(place), size))
+    nudged = _rescaled(table, point[:, :, None] + steps[matters])
+    local[:, :, matters] = nudged.imag.mT[:, group, place] / _STEP
+    return local
 
 
 def _rescaled(table: ParameterTable, point: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import simstudy
 from simstudy.core.sample import Moments, Rows, Sample
@@ -171,6 +173,30 @@ def test_no_random_start_finds_a_lower_minimum():
 def test_false_positives_are_held():
     rate = results(design(size=200), range(1000)).outcomes["any_false_positive"].mean()
     assert rate < 0.05 + 3 * (0.05 * 0.95 / 1000) ** 0.5
+
+
+def test_false_positives_are_held_in_many_small_groups_with_ordered_items():
+    """On each group's own covariances alone, the rate is about .25."""
+    truth = "f =~ (0.7 + d)*x{1:6}; f ~~ 1*f\nx{i} ~~ 0.5*x{i}  for i in 1:6"
+    population = {"groups": 30, "ordinal": {"thresholds": [-0.8, 0, 0.8]}}
+    found = results(design(0, 100, truth, population), range(100))
+    rate = found.outcomes["any_false_positive"][found.succeeded].mean()
+    assert rate < 0.05 + 3 * (0.05 * 0.95 / 100) ** 0.5
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(2, 12), st.integers(3, 8), st.integers(0, 2**32))
+def test_invariant_parameters_are_aligned_exactly(groups, items, seed):
+    rng = np.random.default_rng(seed)
+    t, b = rng.normal(0, 0.5, (2, 1, groups, 1))
+    loadings = np.exp(t) * rng.uniform(0.3, 1, items) * rng.choice([-1, 1], items)
+    for intercepts in None, rng.normal(size=items) + b * loadings:
+        problem = Simplicity(loadings, intercepts, np.ones((1, groups)), 0.01)
+        u, has_converged = problem.least()
+        assert has_converged[0]
+        if intercepts is None:
+            assert u == pytest.approx((t - t.mean())[..., 0], abs=1e-4)
+        assert np.ptp(problem.aligned(u), axis=1).max() < 1e-4
 
 
 def test_r_squared_is_1_without_bias_and_falls_with_it():
