@@ -19,7 +19,7 @@ x2 ~ (0.4*(biased and group == 2))*1
 f ~~ (1 + 0.3*(group == 2))*f
 f ~ (-0.3*(group == 2))*1
 """
-ESTIMATORS = {"normal": "ml", "skewed": "mlr", "graded": "wlsmv", "binary": "wlsmv", "irt": "mml"}
+OPTIONS = {"normal": {}, "skewed": {"estimator": "mlr"}, "graded": {}, "binary": {}}
 
 
 def rates(kind: str, replications: int, strategies: list[str]) -> "simstudy.Summary":
@@ -28,7 +28,7 @@ def rates(kind: str, replications: int, strategies: list[str]) -> "simstudy.Summ
         population["nonnormal"] = {"skewness": 2, "kurtosis": 7}
     elif kind != "normal":
         population["ordinal"] = {"thresholds": [-0.8, 0, 0.8] if kind == "graded" else [0]}
-    options = {"use": "dif", "model": "f =~ x{1:items}", "estimator": ESTIMATORS[kind]}
+    options = {"use": "dif", "model": "f =~ x{1:items}"} | OPTIONS[kind]
     design = simstudy.Design(
         seed=1,
         replications=replications,
@@ -43,14 +43,14 @@ def rates(kind: str, replications: int, strategies: list[str]) -> "simstudy.Summ
 
 def main(replications: str = "2000", *strategies: str) -> int:
     worst, default = 0.0, Dif.model_fields["strategy"].default
-    for kind in ESTIMATORS:
+    for kind in OPTIONS:
         frame = rates(
             kind, int(replications), [*strategies] or ["score", "backward", "wald", "lr"]
         ).frame
         frame = frame[frame.estimand == frame.biased.map({0: "any_false_positive", 1: "exact"})]
         for column in "mean", "n_failed":
             table = frame.pivot(index=["estimand", "items", "k"], columns="method", values=column)
-            print(f"\n{kind} data, {ESTIMATORS[kind]}: {column}\n{table.round(3)}", flush=True)
+            print(f"\n{kind} data: {column}\n{table.round(3)}", flush=True)
         worst = max([worst, *frame["mean"][(frame.method == default) & (frame.biased == 0)]])
     print(f"\nThe default, {default}, flags something in at most {worst:.3f} of samples.")
     return int(worst > MOST)

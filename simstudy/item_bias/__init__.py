@@ -19,6 +19,8 @@ from simstudy.item_bias import truth
 from simstudy.item_bias.strategy import Adjustment, Findings, Task
 from simstudy.item_bias.units import Kind, Units, holding, kinds_of
 from simstudy.sem.categorical import CategoricalMethod
+from simstudy.sem.impact import ImpactOption
+from simstudy.sem.impact.names import with_impact
 from simstudy.sem.method import Equalities, SemFitter, SemMethod
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator
@@ -69,7 +71,7 @@ _ESTIMATORS = {
     "simstudy.sem.wls:WLS": ("wlsmv", "ulsmv", "wls", "dwls", "uls", "gls"),
     "simstudy.sem.mml:MML": ("mml",),
 }
-_PASSED_ON = ("missing", "information", "ordered", "link", "std_lv", "max_iterations")
+_PASSED_ON = ("missing", "information", "ordered", "link", "std_lv", "max_iterations", "impact")
 _WARNINGS = ("too_few_anchors", "most_flagged")
 _NUMBERS_AT_ONCE = 4_000_000
 
@@ -92,6 +94,7 @@ class Dif(Method):
     epsilon: float = Field(0.01, gt=0, allow_inf_nan=False)  # of alignment's loss
     estimands: Names = ()
     wald: dict[str, Names] = {}
+    impact: ImpactOption = None
 
     # Those of the method that fits the model.
     estimator: Annotated[str | None, _Lower] = None
@@ -119,10 +122,6 @@ class Dif(Method):
         return self
 
     @property
-    def purifies(self) -> bool:
-        return not self.anchors if self.purify is None else self.purify
-
-    @property
     def needs_rows(self) -> bool:
         is_plain = self.estimator in (None, "ml") and self.missing in (None, "listwise")
         is_plain &= self.ordered in ((), ("none",)) and not self.link
@@ -134,7 +133,7 @@ class Dif(Method):
     def fitting_method(self, has_ordered: bool) -> SemMethod:
         """The method that fits the model, without equalities. `has_ordered` concerns the data."""
         is_ordered = self.ordered != ("none",) and (has_ordered or bool(self.ordered))
-        estimator = self.estimator or ("mml" if self.link else "wlsmv" if is_ordered else "ml")
+        estimator = self.estimator or ("mml" if self.link else "ulsmv" if is_ordered else "ml")
         kind = resolve_name(next(p for p, names in _ESTIMATORS.items() if estimator in names))
         options = {key: getattr(self, key) for key in _PASSED_ON if getattr(self, key)}
         if "ordered" not in kind.model_fields and self.ordered == ("none",):
@@ -149,6 +148,10 @@ class Dif(Method):
         """What is tested. `base` is the `fitting_method`, once it knows any items' categories."""
         if groups < 2:
             raise InputError("dif compares groups, but there is only one")
+        table = base.table(groups)
+        is_mixed = {*table.layout.observed} > {*table.categories, *table.covariates}
+        if is_mixed and not self.estimator and getattr(base, "estimator", "") == "ulsmv":
+            base = base.model_copy(update={"estimator": "wlsmv"})  # ULS depends on the units
         tested, held = kinds_of(self.test, self.equal)
         start = holding(base, groups, held, self.partial)
         units = Units.of(start, groups, tested, self.anchors, self.unit)
@@ -166,15 +169,16 @@ class Dif(Method):
             found = with_solution(task, found)
         if found.lacks_anchors is None:
             found = replace(found, lacks_anchors=~units.are_anchored(~found.flagged))
-        return found
+        return replace(found, solved=found.solved and found.solved.among(sample))
 
     def estimand_names(self, units: Units) -> tuple[str, ...]:
         """By default the `:=` lines, or else the latent means that are free."""
         table = units.wide
-        if self.estimands or table.defined or not STRATEGIES[self.strategy].fits_model:
-            return self.estimands or table.defined
-        means = [p for p in table.parameters if p.lhs in table.layout.latent and p.rhs == CONSTANT]
-        return tuple(p.name for p in means if p.free >= 0)
+        names, latent = self.estimands or table.defined, table.layout.latent
+        if not names and STRATEGIES[self.strategy].fits_model:
+            means = [p for p in table.parameters if p.lhs in latent and p.rhs == CONSTANT]
+            names = tuple(p.name for p in means if p.free >= 0)
+        return with_impact(table, names)
 
     def __call__(self, sample: Sample) -> Estimates:
         base = self.fitting_method(bool(sample.ordinal))
@@ -241,6 +245,7 @@ class DifFitter(Fitter):
             base = method.fitting_method(not ordered.isdisjoint(observed))
         if isinstance(base, CategoricalMethod):
             base = base.for_population(generator)
+        base = base.among(generator.sizes) if generator.sizes else base
         return method.units(base, len(generator.groups))
 
     @cached_property
@@ -261,7 +266,7 @@ class DifFitter(Fitter):
 
     def _biased(self, sample: Sample) -> np.ndarray:
         if isinstance(self.generator, SemGenerator):
-            return truth.biased(self.units, self._unlinked, self.generator, sample)
+            return truth.biased(self.units, self.generator, sample)
         stated = {**self.generator.true, **sample.true}
         each = [stated.get(f"flagged.{name}", np.nan) for name in self.units.names]
         return np.column_stack([np.broadcast_to(true, len(sample)) for true in each]).astype(float)
@@ -270,11 +275,16 @@ class DifFitter(Fitter):
         units, generator = self.units, self.generator
         found = self._unlinked.estimands_in(generator, self.values)
         kept = {*self.method.estimand_names(units), *self.method.wald}
-        found = {name: aim for name, aim in found.items() if name in kept}
+        asked_for = self.method.estimands or units.wide.defined
+        found = {
+            name: aim._replace(is_asked_for=name in asked_for)
+            for name, aim in found.items()
+            if name in kept
+        }
         found |= dict.fromkeys([*truth.OUTCOMES, *_WARNINGS], Estimand(np.nan))
         is_biased = np.full(len(units), np.nan)
         if isinstance(generator, SemGenerator) and not isinstance(generator, RandomGenerator):
-            is_biased = truth.biased_in(units, self._unlinked, generator)
+            is_biased = truth.biased_in(units, generator)
         for u in np.flatnonzero(units.is_tested):
             found[f"flagged.{units.names[u]}"] = Estimand(float(is_biased[u]))
         return found

@@ -11,10 +11,10 @@ from simstudy.core.inference import wald_statistic
 from simstudy.core.sample import Sample
 from simstudy.item_bias.units import Units
 from simstudy.sem.constrained import problem_of
-from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.optimum import is_improper
 from simstudy.sem.ml.robust import inverse
 from simstudy.sem.objective import slots
+from simstudy.sem.score_tests import scaled_and_shifted
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.ties import Ties
@@ -100,14 +100,18 @@ class Partial:
 
     @np.errstate(all="ignore")
     def score_tests(self, fits: Fits, reps: np.ndarray) -> Test:
-        """Of each tested unit that is held. They are robust if the estimator is."""
+        """Of each tested unit that is held.
+
+        A robust estimator's are scaled and shifted, which holds the level in small samples better
+        than the generalised score test does.
+        """
         tests, reps, of_tie = self.no_tests(), fits.succeeded(reps), self.units.unit_of_tie
         if len(of_tie) == self.units.is_tested.sum() and not self.is_robust:
             tests.statistic[np.ix_(reps, of_tie)], tests.df[:] = fits.tie_scores[reps], 1
         elif len(reps):
             scorer = self.ties.scorer(fits.theta, self._ties(fits), reps)
             for u in np.flatnonzero(self.units.is_tested):
-                test = scorer.part(np.flatnonzero(of_tie == u).tolist()).jointly().robust
+                test = scorer.part(np.flatnonzero(of_tie == u).tolist()).jointly().shifted
                 tests.statistic[reps, u], tests.df[reps, u] = test[:2]
         return tests
 
@@ -170,11 +174,10 @@ def added_misfit(smaller: np.ndarray, larger: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def scaled_and_shifted(added: np.ndarray, plain: np.ndarray, robust: np.ndarray) -> np.ndarray:
+def scaled_difference(added: np.ndarray, plain: np.ndarray, robust: np.ndarray) -> np.ndarray:
     """Satorra's (2000) difference test. Its weights are the roots of plain^-1 robust.
 
     Those are the two covariance matrices of the tested differences, in the larger model.
     """
-    roots, df = inverse(plain) @ robust, np.full(len(added), float(plain.shape[1]))
-    traces = roots.trace(0, 1, 2), np.vecdot(roots, roots.mT).sum(axis=1)
-    return Misfit.scaled_and_shifted(added, df, *traces).test.statistic
+    df = np.full(len(added), float(plain.shape[1]))
+    return scaled_and_shifted(Test(added, df), inverse(plain) @ robust).statistic

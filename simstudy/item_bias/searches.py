@@ -10,7 +10,7 @@ from simstudy.item_bias.partial import (
     Fits,
     Partial,
     added_misfit,
-    scaled_and_shifted,
+    scaled_difference,
     unit_part,
     wald,
 )
@@ -91,9 +91,7 @@ def likelihood_ratio_tests(task: Task) -> Findings:
             if not partial.is_robust:
                 return added
             ties = np.flatnonzero(task.units.unit_of_tie == u)
-            return scaled_and_shifted(
-                added, *unit_part(partial.differences(larger, reps), ties)[1:]
-            )
+            return scaled_difference(added, *unit_part(partial.differences(larger, reps), ties)[1:])
 
         return of_unit
 

@@ -70,7 +70,8 @@ class Task:
         first = ~units.is_tested | self._lack_named_anchors()
         anchors = np.tile(first, (len(reps), 1))
         found = self.decided(*tester(anchors, reps))
-        for turn in range(MOST_ROUNDS if self.options.purifies else 0):
+        purifies = first[units.is_tested].any() if (asked := self.options.purify) is None else asked
+        for turn in range(MOST_ROUNDS if purifies else 0):
             kept = ~found.flagged
             if not turn:
                 kept |= self._less_significant_half(found.test) & self._lack_named_anchors()

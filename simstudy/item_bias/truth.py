@@ -37,9 +37,10 @@ class Unlinked(SemMethod):
 
     start: Any
     described: str  # so that remembered true values follow all of `start`'s options
+    frees_latents: bool  # their means and variances too, which the model may fix in every group
 
     def table(self, groups: int) -> ParameterTable:
-        return _unlinked(self.start.table(groups))
+        return _unlinked(self.start.table(groups), self.frees_latents)
 
     def check(self, table: ParameterTable) -> None:
         self.start.check(self.start.table(table.groups))
@@ -57,25 +58,35 @@ class Unlinked(SemMethod):
         return frozenset(self.start.foreign_items(generator))
 
 
-def unlinked(units: Units, estimands: tuple[str, ...], wald: Mapping[str, Any]) -> Unlinked:
+def unlinked(
+    units: Units, estimands: tuple[str, ...], wald: Mapping[str, Any], frees_latents: bool = False
+) -> Unlinked:
     start = units.start
-    described = repr((start.conventions(), start.equal, start.partial))
+    described = repr((start.conventions(), start.equal, start.partial, start.impact))
     return Unlinked.model_construct(
-        model=start.model, estimands=estimands, wald=wald, start=start, described=described
+        model=start.model,
+        estimands=estimands,
+        wald=wald,
+        start=start,
+        described=described,
+        frees_latents=frees_latents,
     )
 
 
 @lru_cache(maxsize=64)
-def _unlinked(table: ParameterTable) -> ParameterTable:
+def _unlinked(table: ParameterTable, frees_latents: bool) -> ParameterTable:
     rows = [int(row) for *_, own in item_parameters(table) for row in own[1:]]
+    for latent in table.layout.latent if frees_latents else ():
+        for entry in table.rows[f"{latent}~1"], table.rows[f"{latent}~~{latent}"]:
+            rows += table.entries.rows[1:, entry].tolist()
     return freed(Release(table, tuple(rows))).table
 
 
-def biased(units: Units, method: Unlinked, generator: SemGenerator, sample: Sample) -> np.ndarray:
+def biased(units: Units, generator: SemGenerator, sample: Sample) -> np.ndarray:
     """(reps, units): 1 where some parameter differs between groups, and NaN if that is unclear."""
     if not isinstance(sample, RandomSample):
-        return np.tile(biased_in(units, method, generator), (len(sample), 1))
-    found = np.empty((len(sample), len(units)))
+        return np.tile(biased_in(units, generator), (len(sample), 1))
+    found, method = np.empty((len(sample), len(units))), unlinked(units, (), {}, True)
     populations, cuts = sample.populations, sample.cuts
 
     def truth_of(at: int) -> Any:
@@ -86,9 +97,9 @@ def biased(units: Units, method: Unlinked, generator: SemGenerator, sample: Samp
     return found
 
 
-def biased_in(units: Units, method: Unlinked, generator: SemGenerator) -> np.ndarray:
+def biased_in(units: Units, generator: SemGenerator) -> np.ndarray:
     """(units,): the same for a population without random parameters."""
-    truth = fitted_truth(method, generator)[0]
+    truth = fitted_truth(unlinked(units, (), {}, True), generator)[0]
     cuts = {key: np.array([own]) for key, own in generator.cuts.items()}
     return _differ(units, truth.own.rows[None], truth.doubts, cuts)[0]
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Estimates, Status
+from simstudy.core.sample import Sample
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.item_bias import STRATEGIES, Dif
@@ -22,6 +24,9 @@ from simstudy.real_data import ordinal, results
 from simstudy.real_data.dataset import Data, Dataset, Source
 from simstudy.real_data.fitted import heading
 from simstudy.real_data.fitting import model_text, prepared, split_options
+from simstudy.real_data.impact import Impacts
+from simstudy.sem.impact import Impact
+from simstudy.sem.impact.names import with_impact
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT
 
@@ -31,6 +36,7 @@ _ADJUSTMENTS = {
     "bh": "with Benjamini and Hochberg's adjustment",
     "none": "without adjustment",
 }
+_MOST_FOR_IMPACT = 400  # free parameters, each of which costs two evaluations of every effect
 _COMMON_COLUMNS = ("item", "anchor", "statistic", "df", "p", "p_adjusted", "flagged")
 
 
@@ -40,7 +46,8 @@ def dif(data: Data, model: str | Path, method: str | None = None, **options: Any
     `data`, `model`, `method` and the options that concern the data are those of `fit`, and must
     name the `group`. The rest are those of the method `dif` in a design: `strategy`, `test`,
     `equal`, `partial`, `anchors`, `unit`, `alpha`, `adjust`, `purify`, `epsilon`, `estimands`,
-    `wald`, `estimator`, `ordered`, `link`, `missing`, `information`, `std_lv`, `max_iterations`.
+    `wald`, `estimator`, `ordered`, `link`, `missing`, `information`, `std_lv`, `max_iterations`
+    and `impact`, whose effect sizes are given by default unless the model is large.
     """
     reading, own = split_options(options, options.get("alpha", 0.05))
     if reading.by is not None or (reading.group is None and not isinstance(data, dict)):
@@ -53,7 +60,11 @@ def dif(data: Data, model: str | Path, method: str | None = None, **options: Any
         raise InputError("on real data, dif has only its own intervals and p values")
     source = Source.of(data, reading)
     base, dataset = prepared(chosen.fitting_method(_has_ordered(chosen, source)), source)
-    found = BiasedItems.of(chosen, chosen.units(base, len(dataset.groups)), dataset)
+    units = chosen.units(base, len(dataset.groups))
+    if "impact" not in own and units.wide.size <= _MOST_FOR_IMPACT:
+        with suppress(InputError):  # some models have no effect sizes
+            units = chosen.units(base.model_copy(update={"impact": Impact()}), len(dataset.groups))
+    found = BiasedItems.of(chosen, units, dataset)
     if found.status != "ok":
         warnings.warn(f"the search has the status {found.status}. {found.answer}", stacklevel=2)
     return found
@@ -75,12 +86,13 @@ class BiasedItems(results.Results):
     """`items` has a row for each item, or each parameter, with its test and whether it is flagged.
 
     `estimates` are those of the model in which the flagged ones are free, and `differences` has
-    their parameters in each later group less the first.
+    their parameters in each later group less the first. `impact` has the effect sizes.
     """
 
     answer: str
     items: pd.DataFrame
     differences: pd.DataFrame
+    impact: Impacts | None
     solved: Solved
 
     @classmethod
@@ -97,10 +109,12 @@ class BiasedItems(results.Results):
             solved = replace(solved, status=np.full(1, Status.SINGULAR, np.int8))
         tests = items.loc[~items.anchor, ["statistic", "df", "p"]]
         after = results.tests_frame({name: solved.wald(of) for name, of in method.wald.items()})
-        estimates = _frame(solved.estimates(names), method.alpha)
-        partial = Partial.of(units, sample)
-        invariant = partial.solution(partial.start, names).estimates(names)
-        estimates["if_invariant"] = invariant.estimate[0]
+        has_impact = solved.status[0] <= Status.IMPROPER and (method.impact or found.flagged.any())
+        every = with_impact(units.wide, names) if has_impact else names
+        estimates = _frame(solved.among(sample).estimates(every), method.alpha)
+        estimates["if_invariant"] = _if_invariant(units, sample, names)
+        if impact := Impacts.within(estimates, solved.among(sample), data.groups, method.alpha):
+            answer = " ".join([answer, *impact.answers()])
         details = {"method": "dif", "strategy": method.strategy, "adjust": method.adjust}
         return cls(
             title=STRATEGIES[method.strategy].title,
@@ -113,6 +127,7 @@ class BiasedItems(results.Results):
             alpha=method.alpha,
             items=items,
             differences=_differences(units, found, solved, data.groups, method.alpha),
+            impact=impact,
             solved=solved,
         )
 
@@ -136,8 +151,10 @@ class BiasedItems(results.Results):
             title = f"How they differ from group {self.details['reference']}"
             shown = self.differences.set_index(["parameter", "group"])
             tables["differences"] = results.estimates_table(shown, title, self.alpha)
-        if len(self.estimates):
-            tables["estimates"] = self._estimates_table()
+        if self.impact:
+            tables.update(self.impact.tables())
+        if len(own := self.estimates.drop(self.impact.estimates.index if self.impact else [])):
+            tables["estimates"] = self._estimates_table(own)
         return tables
 
     @property
@@ -146,7 +163,7 @@ class BiasedItems(results.Results):
             return "too few anchors are left"
         return f"{', '.join(self.flagged) or 'nothing'} flagged"
 
-    def _estimates_table(self) -> Table:
+    def _estimates_table(self, own: pd.DataFrame) -> Table:
         notes = [
             f"{name}: Wald test {statistic:.2f} on {df:.0f} df, p = {p:.3f}."
             for name, statistic, df, p in self.tests.itertuples()
@@ -154,10 +171,10 @@ class BiasedItems(results.Results):
         ]
         notes.append("Intervals take the choice of items as given.")
         title = "Estimates with the flagged items free"
-        table = results.estimates_table(self.estimates, title, self.alpha, notes)
+        table = results.estimates_table(own, title, self.alpha, notes)
         if not self.flagged:
             return table
-        naive = results.precise(self.estimates.if_invariant, self.estimates.se)
+        naive = results.precise(own.if_invariant, own.se)
         rows = [[*row, cell] for row, cell in zip(table.rows, naive, strict=True)]
         return replace(table, columns=[*table.columns, ("", "With none free")], rows=rows)
 
@@ -171,6 +188,13 @@ def _estimand_names(method: Dif, units: Units) -> tuple[str, ...]:
         if p.free >= 0 and p.lhs in table.layout.latent and p.rhs in (CONSTANT, p.lhs)
     ]
     return method.estimands or (*table.defined, *moments)
+
+
+def _if_invariant(units: Units, sample: Sample, names: tuple[str, ...]) -> pd.Series:
+    """The estimates if no item were set free."""
+    partial = Partial.of(units, sample)
+    found = partial.solution(partial.start, names).among(sample).estimates(names)
+    return pd.Series(found.estimate[0], names, float)
 
 
 def _frame(found: Estimates, alpha: float) -> pd.DataFrame:
@@ -243,6 +267,8 @@ def _notes(method: Dif, units: Units, found: Findings, solved: Solved) -> list[s
             "The search assumes that most items are unbiased: a bias that all share cannot be "
             "told from a difference in the latent variable."
         )
+    if units.wide.impact is None and units.wide.size > _MOST_FOR_IMPACT and found.flagged.any():
+        notes.append("In a model of this size, effect sizes are given only with `impact`.")
     notes.append(f"Model: {heading(units.start)}.")
     if solved.status[0] == Status.IMPROPER:
         notes.append("The model after selection has a negative variance, or a correlation above 1.")

@@ -110,10 +110,20 @@ def test_differences_are_those_of_the_partial_model():
     assert found.estimates.if_invariant["f~1.g3"] == pytest.approx(naive, abs=1e-4)
 
 
+def test_effect_sizes_are_those_of_the_partial_model():
+    found = dif(THREE, impact={"select": 0.3})
+    free = [name for item in found.flagged for name in (f"f=~{item}", f"{item}~1")]
+    options = {"equal": ["loadings", "intercepts"], "partial": free, "impact": {"select": 0.3}}
+    expected = simstudy.fit(THREE, MODEL, group="group", **options).impact.estimates
+    pd.testing.assert_frame_equal(found.impact.estimates, expected, atol=2e-4, rtol=0)
+    assert "dMACS" in dif(THREE).answer
+    assert dif(THREE, impact=False).impact is None
+
+
 def test_a_criterion_keeps_its_own_intercept():
     found = dif(TWO, "f =~ x2 + x4 + x5\nx3 ~ f", estimands=["x3~1", "x3~1.g2"], alpha=1e-4)
     assert list(found.items.index) == ["x2", "x4", "x5"]
-    assert found.estimates.estimate.diff().iloc[1] > 0.3
+    assert found.estimates.estimate.diff()["x3~1.g2"] > 0.3
 
 
 def shifted(by):

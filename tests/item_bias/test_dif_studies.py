@@ -1,6 +1,7 @@
 """The method dif in studies: its outcomes, and true values on the population's own scale."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import simstudy
@@ -80,6 +81,50 @@ def test_only_the_tested_kinds_count_as_bias():
     assert biased(design(test="loadings")) == ["x1"]
     assert biased(design(unit="parameter")) == ["f=~x1", "x4~1"]
     assert biased(design(unit="parameter", population=GRADED)) == ["f=~x1", "x4|t"]
+
+
+def test_a_latent_mean_that_the_model_fixes_biases_no_item():
+    assert biased(design(equal=["loadings", "intercepts", "means", "lv.variances"])) == ["x1", "x4"]
+
+
+def test_a_latent_variable_without_named_anchors_is_purified():
+    second = "g =~ 0.7*y{1:5}\ng ~~ 1*g\ny{i} ~~ 0.5*y{i} for i in 1:5\ny2 ~ c(0, d)*1"
+    options = {"model": MODEL + "\ng =~ y{1:5}", "strategy": "wald", "anchors": "x2", "alpha": 1e-4}
+    study = design(model=POPULATION + second).replace(methods={"dif": options})
+    assert results(study).outcomes["exact"].all()
+
+
+def test_effect_sizes_after_selection_aim_at_the_populations():
+    study = design(impact={"select": 0.25}, alpha=1e-4)
+    true, found = aims(study), results(study)
+    assert true["bias.x4"] == pytest.approx(0.6)
+    assert true["bias.f"] == pytest.approx(0.6 - 0.4 * 0.5)
+    for name in "dmacs.x1", "bias.f", "change.selected.g2":
+        estimate, se = (a[:, found.names.index(name)] for a in (found.estimate, found.se))
+        assert abs(estimate.mean() - true[name]) < 4 * se.mean() / 20**0.5
+        assert 0.5 < estimate.std() / se.mean() < 1.7
+
+
+def test_a_default_estimand_without_a_true_value_stops_no_run(tmp_path):
+    model = "f =~ 1.2*x{1:6}\nf ~~ 1*f\nx{i} | (2*d*(group == 2 and i == 1))*t1 for i in 1:6"
+    study = design(model=model + "\nf ~ c(0, d)*1", population={"ordinal": {"link": "logit"}})
+    with pytest.warns(UserWarning, match="f~1.g2"):
+        frame = simstudy.run(study, tmp_path / "out", workers=1, progress=False).frame
+    assert frame.set_index("estimand")["mean"]["true_positive_rate"] == 1
+    assert np.isnan(frame.set_index("estimand")["true"]["f~1.g2"])
+
+
+def test_a_generator_may_say_which_items_are_biased():
+    def generate(rng, d):
+        group = np.repeat([0, 1], 500)
+        x = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 6))
+        x[:, 1] += 2 * d * group
+        data = pd.DataFrame(x, columns=[f"x{i}" for i in range(1, 7)]).assign(group=group)
+        return simstudy.with_true(data, **{f"flagged.x{i}": float(i == 2) for i in range(1, 7)})
+
+    found = results(design(alpha=1e-4).replace(population=generate))
+    assert found.outcomes["exact"].all()
+    assert (found.outcomes["true_positive_rate"] == 1).all()
 
 
 def test_an_ordered_item_is_biased_where_its_responses_are():
