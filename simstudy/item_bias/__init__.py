@@ -24,7 +24,8 @@ from simstudy.sem.impact.names import with_impact
 from simstudy.sem.method import Equalities, SemFitter, SemMethod
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator
-from simstudy.sem.syntax import CONSTANT, canonical, check_syntax
+from simstudy.sem.ram import Layout
+from simstudy.sem.syntax import CONSTANT, canonical, check_syntax, read
 from simstudy.sem.truth.signs import open_signs
 
 
@@ -32,6 +33,7 @@ class Strategy(NamedTuple):
     path: str  # of a function from a `Task` to `Findings`, imported on first use
     title: str
     fits_model: bool = True  # if not, the model is fitted afterwards, where estimates are wanted
+    ties_groups: bool = True  # if not, its model has no matrix of all groups' parameters
     purifies: bool = False  # whether it calls `Task.against_anchors`
     check: str = ""  # of a function of the options and the `Units`, which raises before any work
 
@@ -48,6 +50,7 @@ STRATEGIES = {
     "alignment": Strategy(
         "simstudy.item_bias.alignment:alignment",
         "Alignment",
+        ties_groups=False,
         check="simstudy.item_bias.alignment:check",
     ),
     "mh": Strategy(
@@ -195,6 +198,9 @@ class Dif(Method):
         estimands = self.estimand_names(units)
         names = estimands + tuple(name for joint in self.wald.values() for name in joint)
         each = units.start.covariances_held(units.table, ()) + 3 * units.wide.size**2
+        strategy = STRATEGIES[self.strategy]
+        if not (strategy.ties_groups and (strategy.fits_model or names)):
+            each = (12 * units.table.groups + 3 * len(names)) * units.wide.size
         size, parts = max(1, _NUMBERS_AT_ONCE // each), []
         for first, part in zip(range(0, len(sample), size), sample.split(size), strict=True):
             found, nothing = self.find(units, part, names), np.empty((len(part), 0))
@@ -239,10 +245,8 @@ class DifFitter(Fitter):
     @cached_property
     def units(self) -> Units:
         generator, method = self.generator, self.method
-        base = method.fitting_method(False)
-        if ordered := _ordered_variables(generator):
-            observed = base.table(1).layout.observed
-            base = method.fitting_method(not ordered.isdisjoint(observed))
+        observed = Layout.of(read(method.model).terms).observed
+        base = method.fitting_method(not _ordered_variables(generator).isdisjoint(observed))
         if isinstance(base, CategoricalMethod):
             base = base.for_population(generator)
         base = base.among(generator.sizes) if generator.sizes else base

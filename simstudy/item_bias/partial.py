@@ -102,8 +102,8 @@ class Partial:
     def score_tests(self, fits: Fits, reps: np.ndarray) -> Test:
         """Of each tested unit that is held.
 
-        A robust estimator's are scaled and shifted, which holds the level in small samples better
-        than the generalised score test does.
+        A robust estimator's is the generalised score test. For ordered items that rejects too often
+        in small samples, so theirs is the plain one, scaled and shifted.
         """
         tests, reps, of_tie = self.no_tests(), fits.succeeded(reps), self.units.unit_of_tie
         if len(of_tie) == self.units.is_tested.sum() and not self.is_robust:
@@ -111,7 +111,8 @@ class Partial:
         elif len(reps):
             scorer = self.ties.scorer(fits.theta, self._ties(fits), reps)
             for u in np.flatnonzero(self.units.is_tested):
-                test = scorer.part(np.flatnonzero(of_tie == u).tolist()).jointly().shifted
+                joint = scorer.part(np.flatnonzero(of_tie == u).tolist()).jointly()
+                test = joint.shifted if self.units.table.categories else joint.robust
                 tests.statistic[reps, u], tests.df[reps, u] = test[:2]
         return tests
 

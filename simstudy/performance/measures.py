@@ -118,11 +118,11 @@ def _counts(own: Scored) -> _Figures:
     return {
         "n_attempted": attempted.n,
         "n_used": count(own.used),
-        "n_failed": attempted.n - count(results.succeeded),
+        "n_failed": attempted.n - count(~results.failed),
         "n_improper": count(improper),
         "n_errors": count(results.status == Status.ERROR),
         "n_warnings": 0 * attempted.n if warned is None else count(warned & attempted.mask),
-        "failure_rate": attempted.rate(~results.succeeded),
+        "failure_rate": attempted.rate(results.failed),
         "improper_rate": attempted.rate(improper),
     }
 

@@ -72,6 +72,7 @@ class Replications:
     rows_left_out: np.ndarray | None = None
     failed_resamples: np.ndarray | None = None
     level: np.ndarray | float = OWN_LEVEL  # of `lower` and `upper`
+    may_be_blank: bool = False  # as a method's own rate is, where its denominator is 0
 
     @cached_property
     def mean_true(self) -> np.ndarray:
@@ -108,6 +109,12 @@ class Replications:
             if other is not None:
                 found |= ~np.isnan(other) & ~needs_estimate
         return good & found
+
+    @property
+    def failed(self) -> np.ndarray:
+        if self.may_be_blank:
+            return (self.status != Status.OK) & (self.status != Status.IMPROPER)
+        return ~self.succeeded
 
     def usable(self, drop_improper: bool) -> np.ndarray:
         return self.succeeded & (self.status == Status.OK) if drop_improper else self.succeeded
@@ -176,6 +183,7 @@ def replications_of(
             arrays[field] = stacked([result.tests[name][position] for result in results])
     elif kind == "outcome":
         arrays["estimate"] = stacked([result.outcomes[name] for result in results])
+        arrays["may_be_blank"] = True
     else:
         column = results[0].names.index(name)
         for field in ("estimate", "se", "df", "lower", "upper", "p", "p_null", "true"):

@@ -197,7 +197,7 @@ _DRIVERS: dict[str, Callable[[Scored], tuple[np.ndarray, np.ndarray]]] = {
     "miss_right": lambda x: (x.with_interval, x.inference.upper < x.results.true),
     "interval_width": lambda x: (x.with_interval, x.inference.upper - x.inference.lower),
     "rejection_rate": lambda x: (x.tested, x.inference.rejected),
-    "failure_rate": lambda x: (_attempted(x), ~x.results.succeeded),
+    "failure_rate": lambda x: (_attempted(x), x.results.failed),
     "improper_rate": lambda x: (
         _attempted(x),
         x.results.succeeded & (x.results.status == Status.IMPROPER),

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,8 @@ from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 from simstudy.item_bias import STRATEGIES, Dif
 from simstudy.item_bias.partial import Partial
-from simstudy.item_bias.searches import with_solution
-from simstudy.item_bias.strategy import Findings, Task
-from simstudy.item_bias.units import Units, items_of
+from simstudy.item_bias.strategy import Findings
+from simstudy.item_bias.units import Units
 from simstudy.real_data import ordinal, results
 from simstudy.real_data.dataset import Data, Dataset, Source
 from simstudy.real_data.fitted import heading
@@ -27,10 +27,12 @@ from simstudy.real_data.fitting import model_text, prepared, split_options
 from simstudy.real_data.impact import Impacts
 from simstudy.sem.impact import Impact
 from simstudy.sem.impact.names import with_impact
+from simstudy.sem.ml.optimum import is_improper
+from simstudy.sem.roles import Roles
 from simstudy.sem.solved import Solved
-from simstudy.sem.syntax import CONSTANT
+from simstudy.sem.syntax import CONSTANT, read
 
-_ESTIMATORS = {"ml": "ml", "wls": "wlsmv", "mml": "mml"}
+_ESTIMATORS = {"ml": "ml", "wls": "ulsmv", "mml": "mml"}
 _ADJUSTMENTS = {
     "holm": "with Holm's adjustment",
     "bh": "with Benjamini and Hochberg's adjustment",
@@ -72,7 +74,8 @@ def dif(data: Data, model: str | Path, method: str | None = None, **options: Any
 
 def _has_ordered(method: Dif, source: Source) -> bool:
     """Whether an item is declared ordered or, for a strategy of counts, looks it."""
-    names = items_of(method.fitting_method(False).table(len(source.groups.names)))
+    roles = Roles.of(read(method.model).terms)
+    names = {*chain(*roles.indicators.values())} & {*roles.layout.observed}
     frame, columns = source.frame, [source.column_of(name) for name in names]
     if any(ordinal.is_declared(frame, column) for column in columns):
         return True
@@ -100,20 +103,22 @@ class BiasedItems(results.Results):
         sample, names = data.only_sample(), _estimand_names(method, units)
         joint = [name for names in method.wald.values() for name in names]
         needed = (*names, *joint, *(p.name for p in units.wide.parameters if p.free >= 0))
-        found = method.find(units, sample, needed * STRATEGIES[method.strategy].fits_model)
-        solved = found.solved or with_solution(Task(sample, units, method, needed), found).solved
-        assert solved is not None
-        items = _items(units, found)
+        is_asked_for = method.estimands or units.wide.defined or method.wald or method.impact
+        is_fitted = STRATEGIES[method.strategy].fits_model or is_asked_for
+        found = method.find(units, sample, needed if is_fitted else ())
+        items, solved = _items(units, found), found.solved
         status, answer = _verdict(units, found, items)
-        if status == "too_few_anchors":  # the groups have no common scale
-            solved = replace(solved, status=np.full(1, Status.SINGULAR, np.int8))
+        if solved is None or status == "too_few_anchors":  # the groups have no common scale
+            solved = _no_solution(units)
         tests = items.loc[~items.anchor, ["statistic", "df", "p"]]
         after = results.tests_frame({name: solved.wald(of) for name, of in method.wald.items()})
-        has_impact = solved.status[0] <= Status.IMPROPER and (method.impact or found.flagged.any())
-        every = with_impact(units.wide, names) if has_impact else names
-        estimates = _frame(solved.among(sample).estimates(every), method.alpha)
-        estimates["if_invariant"] = _if_invariant(units, sample, names)
-        if impact := Impacts.within(estimates, solved.among(sample), data.groups, method.alpha):
+        is_solved = solved.status[0] <= Status.IMPROPER
+        if is_solved and (method.impact or found.flagged.any()):
+            estimates = _frame(solved.estimates(with_impact(units.wide, names)), method.alpha)
+        else:
+            estimates = _frame(solved.estimates(names if is_solved else ()), method.alpha)
+        estimates["if_invariant"] = _if_invariant(units, sample, names) if is_solved else np.nan
+        if impact := Impacts.within(estimates, solved, data.groups, method.alpha):
             answer = " ".join([answer, *impact.answers()])
         details = {"method": "dif", "strategy": method.strategy, "adjust": method.adjust}
         return cls(
@@ -122,7 +127,7 @@ class BiasedItems(results.Results):
             answer=answer,
             estimates=estimates,
             tests=pd.concat([tests, after]) if len(after) else tests,
-            notes=(*_notes(method, units, found, solved), *data.notes()),
+            notes=(*_notes(method, units, found), *data.notes()),
             details=details | data.details(),
             alpha=method.alpha,
             items=items,
@@ -169,14 +174,16 @@ class BiasedItems(results.Results):
             for name, statistic, df, p in self.tests.itertuples()
             if name not in self.items.index
         ]
-        notes.append("Intervals take the choice of items as given.")
-        title = "Estimates with the flagged items free"
+        title = "Aligned estimates"
+        if self.details["strategy"] != "alignment":
+            title = "Estimates with the flagged items free"
+            notes.append("Intervals take the choice of items as given.")
         table = results.estimates_table(own, title, self.alpha, notes)
         if not self.flagged:
             return table
         naive = results.precise(own.if_invariant, own.se)
         rows = [[*row, cell] for row, cell in zip(table.rows, naive, strict=True)]
-        return replace(table, columns=[*table.columns, ("", "With none free")], rows=rows)
+        return replace(table, columns=[*table.columns, ("", "If all were equal")], rows=rows)
 
 
 def _estimand_names(method: Dif, units: Units) -> tuple[str, ...]:
@@ -188,6 +195,12 @@ def _estimand_names(method: Dif, units: Units) -> tuple[str, ...]:
         if p.free >= 0 and p.lhs in table.layout.latent and p.rhs in (CONSTANT, p.lhs)
     ]
     return method.estimands or (*table.defined, *moments)
+
+
+def _no_solution(units: Units) -> Solved:
+    size, status = units.wide.size, np.full(1, Status.SINGULAR, np.int8)
+    unknown = np.broadcast_to(np.nan, (1, 1, size, size))
+    return Solved(units.wide, np.full((1, size), np.nan), tuple(range(size)), unknown, status)
 
 
 def _if_invariant(units: Units, sample: Sample, names: tuple[str, ...]) -> pd.Series:
@@ -217,7 +230,7 @@ def _differences(
 ) -> pd.DataFrame:
     """Each flagged parameter in each later group, less its value in the first."""
     names, places, values = [p.name for p in units.wide.parameters], [], []
-    for u in np.flatnonzero(found.flagged[0]):
+    for u in np.flatnonzero(found.flagged[0] & (solved.status <= Status.IMPROPER)):
         for rows in units.each[u].rows.T:
             (first, base), *later = solved.quantities([names[row] for row in rows])
             for group, (value, own) in zip(groups[1:], later, strict=True):
@@ -253,27 +266,31 @@ def _verdict(units: Units, found: Findings, items: pd.DataFrame) -> tuple[str, s
     return str(status), answer
 
 
-def _notes(method: Dif, units: Units, found: Findings, solved: Solved) -> list[str]:
-    tested = {units.table.parameters[row] for unit in units.each for row in unit.rows[0]}
+def _notes(method: Dif, units: Units, found: Findings) -> list[str]:
+    tested = {units.table.parameters[row].op for unit in units.each for row in unit.rows[0]}
     words = {"=~": "loadings", "~": "intercepts", "|": "thresholds", "~~": "residual variances"}
-    kinds = [word for op, word in words.items() if any(p.op == op for p in tested)]
-    notes = [
-        f"Tests of the {' and '.join(kinds)} at {method.alpha:g}, {_ADJUSTMENTS[method.adjust]}."
-    ]
+    kinds = " and ".join(word for op, word in words.items() if op in tested)
+    of = f" of the {kinds}" if STRATEGIES[method.strategy].fits_model else ""
+    notes = [f"Tests{of} at {method.alpha:g}, {_ADJUSTMENTS[method.adjust]}."]
+    if method.strategy == "alignment":
+        notes.append("Each is of the group furthest from the mean; p allows for their number.")
     if method.anchors:
         notes.append(f"The anchors ({', '.join(method.anchors)}) are assumed to be unbiased.")
     if not all(link.is_anchored for link in units.links):
         notes.append(
-            "The search assumes that most items are unbiased: a bias that all share cannot be "
+            "Most items are assumed to be unbiased: a bias that all of them share cannot be "
             "told from a difference in the latent variable."
         )
+    if found.solved is None:
+        return notes
     if units.wide.impact is None and units.wide.size > _MOST_FOR_IMPACT and found.flagged.any():
         notes.append("In a model of this size, effect sizes are given only with `impact`.")
     notes.append(f"Model: {heading(units.start)}.")
-    if solved.status[0] == Status.IMPROPER:
-        notes.append("The model after selection has a negative variance, or a correlation above 1.")
-    elif solved.status[0] > Status.IMPROPER >= found.status[0] and not np.any(found.lacks_anchors):
-        notes.append(f"The model after selection failed ({Status(solved.status[0])}).")
+    if (
+        found.status[0] <= Status.IMPROPER
+        and is_improper(found.solved.table, found.solved.theta)[0]
+    ):
+        notes.append("Its solution has a negative variance, or a correlation above 1.")
     return notes
 
 
@@ -285,9 +302,10 @@ def _items_table(items: pd.DataFrame, title: str, notes: Sequence[str]) -> Table
         "p": [*map(results.p_cell, items.p)],
         "Adjusted p": [*map(results.p_cell, items.p_adjusted)],
     }
-    for name, values in items.drop(columns=list(_COMMON_COLUMNS)).dropna(axis=1, how="all").items():
+    own = items.drop(columns=list(_COMMON_COLUMNS))
+    for name, values in own.loc[:, (own.notna() & (own != "")).any()].items():
         is_count = values.dtype.kind == "f" and (values.dropna() % 1 == 0).all()
-        cells[name.replace("_", " ").capitalize()] = [
+        cells[name.replace("_", " ").capitalize().replace("Ets", "ETS")] = [
             Number(v, 0) if is_count else v for v in values
         ]
     shown = pd.DataFrame(cells, items.index).rename_axis(None)

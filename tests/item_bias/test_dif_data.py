@@ -146,7 +146,7 @@ def test_too_few_anchors_stop_the_search_and_give_no_clean_bill(strategy):
         found = dif(shifted(0.6), "f =~ x2 + x4 + x5", strategy=strategy)
     assert found.status == "too_few_anchors"
     assert len(found.flagged) >= 2
-    assert found.estimates.estimate.isna().all()
+    assert found.estimates.empty
     assert "too few anchors" in str(found)
     named = dif(shifted(0.6), "f =~ x2 + x4 + x5", strategy=strategy, anchors="x2")
     assert (named.status, named.flagged) == ("ok", ["x4", "x5"])
@@ -156,7 +156,7 @@ def test_a_result_against_the_assumption_is_pointed_out():
     assert "contradicts the assumption" in dif(THREE).answer
     found = dif(TWO, alpha=1e-5)
     assert "contradicts" not in found.answer
-    assert any("most items are unbiased" in note for note in found.notes)
+    assert any("Most items are assumed" in note for note in found.notes)
 
 
 def test_a_failed_fit_is_no_clean_bill():

@@ -114,6 +114,12 @@ def test_a_default_estimand_without_a_true_value_stops_no_run(tmp_path):
     assert np.isnan(frame.set_index("estimand")["true"]["f~1.g2"])
 
 
+def test_pairwise_deletion_goes_with_the_default_for_ordered_items():
+    population = GRADED | {"missing": {"variables": ["x2", "x4"], "rate": 0.2}}
+    found = results(design(population=population, missing="pairwise", alpha=1e-4), range(4))
+    assert found.outcomes["exact"].all()
+
+
 def test_a_generator_may_say_which_items_are_biased():
     def generate(rng, d):
         group = np.repeat([0, 1], 500)
@@ -155,6 +161,7 @@ def test_without_bias_the_default_holds_its_level_and_has_no_true_positive_rate(
     summary = simstudy.run(study, tmp_path / "out", replications=2000, workers=1, progress=False)
     means = summary.frame.set_index("estimand")["mean"]
     assert np.isnan(means["true_positive_rate"])
+    assert not summary.frame.n_failed.any()
     assert abs(means["any_false_positive"] - 0.05) < 4 * (0.05 * 0.95 / 2000) ** 0.5
     assert means["wrong"] == pytest.approx(means["any_false_positive"])
     assert means["count"] == pytest.approx(6 * means["false_positive_rate"])
