@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import isnan, nan
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from simstudy.core.streams import Streams
 Level = bool | int | float | str
 Values = Mapping[str, Level]
 """A condition's factor levels and derived values, by name."""
+
+T = TypeVar("T")
 
 
 class Options(Settings):
@@ -73,6 +75,10 @@ class Generator(ABC):
     @abstractmethod
     def draw(self, streams: Streams, replications: range) -> Sample:
         """These replications, each the same whichever others are drawn with it."""
+
+    def once(self, question: str, find: Callable[[], T]) -> T:
+        """What `find` learns from trial draws. A generator that may be slow remembers it."""
+        return find()
 
 
 class Population(Options):

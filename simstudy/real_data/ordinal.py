@@ -6,32 +6,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from simstudy.core.ordered import has_ordered_texts, is_ordered, ranks
+from simstudy.core.ordered import looks_ordered as looks_ordered
 from simstudy.readers.columns import numbers
 
 if TYPE_CHECKING:
     from simstudy.real_data.dataset import Dataset, Fault
 
-MOST_TAKEN_AS_ORDERED = 10  # categories
-
 
 def is_declared(frame: pd.DataFrame, column: str) -> bool:
-    """Whether it is an ordered categorical column, as R's `ordered()` makes."""
-    kind = frame[column].dtype if column in frame else None
-    return isinstance(kind, pd.CategoricalDtype) and bool(kind.ordered)
+    return is_ordered(frame.get(column))
 
 
 def scores(frame: pd.DataFrame, column: str) -> np.ndarray:
     """An ordered variable's numbers, or the ranks of its categories if those are declared texts."""
-    if is_declared(frame, column) and frame[column].cat.categories.dtype.kind not in "biuf":
-        codes = frame[column].cat.codes.to_numpy()
-        return np.where(codes < 0, np.nan, codes + 1.0)
-    return numbers(frame, column)
-
-
-def looks_ordered(values: np.ndarray) -> bool:
-    """Whether it has only a few values, all of them whole numbers."""
-    distinct = np.unique(values[~np.isnan(values)])
-    return len(distinct) <= MOST_TAKEN_AS_ORDERED and bool((distinct % 1 == 0).all())
+    return ranks(frame[column]) if has_ordered_texts(frame.get(column)) else numbers(frame, column)
 
 
 def empty_categories(data: "Dataset") -> Iterator["Fault"]:
@@ -54,7 +43,7 @@ def empty_categories(data: "Dataset") -> Iterator["Fault"]:
 
 def _shown(data: "Dataset", name: str, score: float) -> str:
     frame, column = data.source.frame, data.source.column_of(name)
-    if is_declared(frame, column) and frame[column].cat.categories.dtype.kind not in "biuf":
+    if has_ordered_texts(frame.get(column)):
         return f"the category '{frame[column].cat.categories[int(score) - 1]}'"
     return f"the category {score:g}"
 

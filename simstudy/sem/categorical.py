@@ -10,6 +10,7 @@ from pydantic import PrivateAttr
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Status
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Values
+from simstudy.core.ordered import looks_ordered
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
 from simstudy.core.streams import Streams
@@ -53,7 +54,7 @@ class CategoricalMethod(SemMethod):
 
     @property
     def is_for_ordered(self) -> bool:
-        """Whether a real variable with a few whole numbers counts as ordered by default."""
+        """Whether a user's variable with a few whole numbers counts as ordered by default."""
         return getattr(self, "estimator", "wlsmv") in ("wlsmv", "ulsmv")
 
     def conventions(self) -> Conventions:
@@ -98,9 +99,19 @@ class CategoricalMethod(SemMethod):
                 raise InputError(f"model: {unknown('variable', name, generator.variables)}")
         if isinstance(generator, SemGenerator):
             return self.knowing(self._scores_by_cuts(generator))
+        question = repr((self.items(("all",)), self.items(()), self.ordered, self.is_for_ordered))
+        levels = generator.once(question, lambda: self._levels_by_trial(generator))
+        return self.knowing({name: np.array(scores) for name, scores in levels})
+
+    def _levels_by_trial(self, generator: Generator) -> Levels:
+        """The ordered variables are chosen as for real data."""
         trial = generator.draw(Streams(0), range(_TRIAL_DRAWS))
-        values, group = trial.rows(names := self.items(trial.ordinal))
-        return self.knowing(dict(zip(names, values[group >= 0].T, strict=True)))
+        values, group = trial.rows(names := self.items(("all",)))
+        scores = dict(zip(names, values[group >= 0].T, strict=True))
+        items = self.items(trial.ordinal)
+        if not (self.ordered or items) and self.is_for_ordered:
+            items = self.items(name for name in names if looks_ordered(scores[name]))
+        return self.knowing({name: scores[name] for name in items}).levels
 
     def _scores_by_cuts(self, generator: SemGenerator) -> dict[str, np.ndarray]:
         scores = {}

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from simstudy.core.errors import InputError
-from simstudy.core.interfaces import Generator, Population, Values
+from simstudy.core.interfaces import Generator, Population, T, Values
+from simstudy.core.ordered import has_ordered_texts, is_ordered, ranks
 from simstudy.core.sample import ONE_GROUP, Rows, Sample
 from simstudy.core.streams import BLOCK, Streams
 from simstudy.user_functions import watching
@@ -60,6 +61,12 @@ class OwnGenerator(Generator):
         return _Sample(
             replications=replications, streams=streams, drawn=drawn, true=true, generator=self
         )
+
+    def once(self, question: str, find: Callable[[], T]) -> T:
+        known, key = watching.run.learnt, repr((self.population.identity(), self.values, question))
+        if key not in known:
+            known[key] = find()
+        return known[key]
 
     def _attempts(self, streams: Streams, replications: range) -> list[Attempt]:
         """The value of each is a `WithTrue`."""
@@ -116,8 +123,12 @@ class OwnGenerator(Generator):
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
-        numeric = (name for name, column in self._trial.items() if _is_numeric(column))
-        return tuple(name for name in numeric if name != "group")
+        scores = (name for name, x in self._trial.items() if _is_numeric(x) or is_ordered(x))
+        return tuple(name for name in scores if name != "group")
+
+    @cached_property
+    def ordinal(self) -> tuple[str, ...]:
+        return tuple(name for name in self.variables if is_ordered(self._trial[name]))
 
     @cached_property
     def groups(self) -> tuple[str, ...]:
@@ -132,13 +143,21 @@ class OwnGenerator(Generator):
         """One data set's values (rows, variables) and groups (rows,)."""
         if absent := {*self.variables} - {*columns_of(table)}:
             raise InputError(f"the generator's column '{min(absent)}' is not in every data set")
-        values = np.column_stack([np.asarray(table[name], float) for name in self.variables])
+        values = np.column_stack([self._scores(name, table[name]) for name in self.variables])
         if "group" not in self._trial:
             return Rows(values, np.zeros(len(values), int))
         labels, at = np.unique(np.asarray(table["group"]).astype(str), return_inverse=True)
         if new := {*labels} - {*self.groups}:
             raise InputError(f"the group '{min(new)}' is not in every data set; use a Categorical")
         return Rows(values, np.array([self.groups.index(label) for label in labels], int)[at])
+
+    def _scores(self, name: str, column: Any) -> np.ndarray:
+        """Ordered texts count as their ranks in the trial's categories, which others may lack."""
+        if not has_ordered_texts(first := self._trial[name]):
+            return np.asarray(column, float)
+        if new := {*column.dtype.categories} - {*first.dtype.categories}:
+            raise InputError(f"'{name}' does not always have the category '{min(new)}'; list them")
+        return ranks(column.astype(first.dtype))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +167,7 @@ class _Sample(OwnSample):
     generator: OwnGenerator
     variables: Any = field(init=False, default=property(lambda self: self.generator.variables))
     groups: Any = field(init=False, default=property(lambda self: self.generator.groups))
+    ordinal: Any = field(init=False, default=property(lambda self: self.generator.ordinal))
 
     @cached_property
     def _rows(self) -> Rows:

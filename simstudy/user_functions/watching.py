@@ -48,6 +48,7 @@ class Run:
     called: float = math.inf  # when a function last started a program
     outputs: set[str] = field(default_factory=set)  # the files read that have changed since then
     batches: dict[str, int] = field(default_factory=dict)  # the generator's, by condition
+    learnt: dict[str, Any] = field(default_factory=dict)  # from its other trial draws
     started: ExitStack = field(default_factory=ExitStack)  # ends the programs that serve it
 
     def share(self, loading: str, place: str) -> None:
