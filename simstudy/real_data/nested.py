@@ -27,10 +27,25 @@ class Nested(results.Exportable):
     models: pd.DataFrame
     tests: pd.DataFrame
 
+    @property
+    def _with_intervals(self) -> dict[str, Fit]:
+        """The fits whose estimates are shown, since intervals or corrections were asked for."""
+        return {
+            name: fitted
+            for name, fitted in self.fits.items()
+            if (asked := fitted.method.resampling) and (asked.interval or asked.bias_correction)
+        }
+
     def to_dict(self) -> dict[str, Any]:
         first = next(iter(self.fits.values()))
         status = next((status for status in self.models.status if status != "ok"), "ok")
-        found = {"status": status, "estimates": [], "tests": self.tests, "models": self.models}
+        estimates = [
+            {"model": name} | row
+            for name, fitted in self._with_intervals.items()
+            for row in results.plain(fitted.estimates)
+        ]
+        found: dict[str, Any] = {"status": status, "estimates": estimates}
+        found |= {"tests": self.tests, "models": self.models}
         return results.plain(found | dict(first.details) | {"notes": first.data.notes()})
 
     def tables(self) -> Tables:
@@ -58,10 +73,16 @@ class Nested(results.Exportable):
         shown = shown.drop(columns=[key for key in cells if shown[key].isna().all()])
         indices = models[list(_SHOWN)].dropna(axis=1, how="all").rename_axis(None)
         indices = indices.rename(columns=INDEX_LABELS)
-        return Tables(
+        tables = Tables(
             tests=Table.from_frame(shown, first.title, notes=notes, frame=self.tests),
             indices=Table.from_frame(indices, "Indices of fit", frame=models),
         )
+        for number, (name, fitted) in enumerate(self._with_intervals.items(), 1):
+            estimates = results.estimates_table(
+                fitted.estimates, f"Estimates: {name}", fitted.alpha
+            )
+            tables[f"estimates{number}"] = estimates
+        return tables
 
 
 def compare_fits(*fits: Fit, **named: Fit) -> Nested:

@@ -1,6 +1,6 @@
 """Resampling of real data: its options, the column of clusters, and the sentences on it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -151,8 +151,10 @@ def of_ladder(fits: Mapping[str, Any], tests: pd.DataFrame) -> list[str]:
     if not described:
         return []
     failed = sum(each["failed"] for each in described) + int(np.sum(tests.get(_FAILED, 0)))
-    method = next(fit.method for fit in fits.values() if fit.method.resampling)
-    return _sentences(method.resampling, True, failed, described[0]["seed"])
+    first = next(fit for fit in fits.values() if fit.method.resampling)
+    return _sentences(
+        first.method.resampling, [*tests.index, *first.tests.index], failed, described[0]["seed"]
+    )
 
 
 def _failed(found: Estimates) -> int:
@@ -169,10 +171,10 @@ def details(method: Method, found: Estimates, seed: int) -> dict[str, Any]:
 def notes(method: Method, found: Estimates, seed: int) -> list[str]:
     """Sentences on what comes from resampling, and on the resamples that failed."""
     asked = method.resampling
-    return _sentences(asked, bool(found.tests), _failed(found), seed) if asked else []
+    return _sentences(asked, found.tests, _failed(found), seed) if asked else []
 
 
-def _sentences(asked: Resampling, has_tests: bool, failed: int, seed: int) -> list[str]:
+def _sentences(asked: Resampling, tests: Collection[str], failed: int, seed: int) -> list[str]:
     count, said = f"{asked.resamples:,}", []
     by = f" by {asked.resample_by}" if asked.resample_by else ""
     if asked.interval in _INTERVALS:
@@ -180,6 +182,8 @@ def _sentences(asked: Resampling, has_tests: bool, failed: int, seed: int) -> li
             f"Standard errors, and {_INTERVALS[asked.interval]} intervals with their p values, "
             f"are from {count} bootstrap resamples{by}."
         )
+        if tests:
+            said.append("So are the covariances in any joint (Wald) test.")
     if asked.interval == "monte_carlo":
         said.append(f"Intervals and their p values are from {count} Monte Carlo draws.")
     if asked.interval == "likelihood":
@@ -188,10 +192,18 @@ def _sentences(asked: Resampling, has_tests: bool, failed: int, seed: int) -> li
         said.append(f"Estimates are corrected for their bias in {count} bootstrap resamples{by}.")
     if asked.p_values == "permutation":
         said.append(f"Comparisons of groups have p values from {count} permutations{by}.")
+        if "chisq" in tests:
+            said.append(
+                "So has a model's chi-square: it asks if the groups differ, not if it fits."
+            )
     elif asked.p_values:
         said.append(f"Tests of fit have p values from {count} Bollen-Stine resamples{by}.")
-    elif has_tests:
-        said.append("The tests keep their own p values.")
+    elif tests:
+        said.append(
+            f"{'Other' if asked.interval in _INTERVALS else 'The'} tests keep their own p values."
+        )
+    if asked.resample_by and (tests or asked.interval not in _INTERVALS):
+        said.append("Whatever is not from resamples ignores the clusters.")
     if asked.draws_anything:
         lost = f"{failed:,} failed and are left out (a result that needs them is blank if most did)"
         said.append(f"Seed: {seed}. Of the resamples, {lost if failed else 'none failed'}.")

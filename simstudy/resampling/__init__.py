@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from simstudy.core.estimates import Estimates
 from simstudy.core.interfaces import Method
 from simstudy.core.resampling import BOOTSTRAP_INTERVALS, Resampling
 from simstudy.core.sample import Sample
 from simstudy.resampling import statistics
-from simstudy.resampling.resampler import BOTH, Columns, Fit, Resampler, statistics_of
+from simstudy.resampling.resampler import BOTH, Columns, Contrast, Fit, Resampler, statistics_of
 
 _NO_INFERENCE = ("se", "df", "lower", "upper", "p")
 
@@ -69,6 +70,9 @@ class _Results:
         self.position = position
         if self.asked.is_bootstrap or self.asked.interval == "monte_carlo":
             self._estimates(own, shared)
+        if self.asked.interval in BOOTSTRAP_INTERVALS:
+            for name, contrasts in own.wald_tests().items():
+                self._wald(name, contrasts, shared)
         for null, tested in own.null_distributions(self.found) if self.asked.p_values else ():
             failed = [self._test(name, null) for name in tested.tests]
             failed += [self._tail(name, tail, null) for name, tail in tested.estimates.items()]
@@ -120,6 +124,19 @@ class _Results:
             self._write(quantity, names, numbers)
         # A standard error would stand in for an interval that is missing.
         self._blank(["se"], [name for name, x in zip(names, lower, strict=True) if np.isnan(x)])
+
+    @np.errstate(all="ignore")
+    def _wald(self, name: str, contrasts: Sequence[Contrast], shared: Resampler) -> None:
+        """The test with the bootstrap's covariances, on its own degrees of freedom."""
+        values = _contrasted(shared.bootstrap, contrasts, self.asked.resamples)
+        values = values[:, ~np.isnan(values).any(axis=0)]
+        df, statistic = self._stored(f"test_df:{name}"), np.nan
+        if df > 0 and values.shape[1] >= max(self.asked.resamples / 2, self.asked.fewest):
+            statistic = statistics.wald(
+                values, _contrasted(shared.observed, contrasts, 1)[:, 0], df
+            )
+        self._write("test_statistic", [name], [statistic])
+        self._write("test_p", [name], [chdtrc(df, statistic)])
 
     def _test(self, name: str, null: Columns) -> np.ndarray | None:
         """A resample is more extreme if its own p value is lower, or else its statistic larger."""
@@ -182,6 +199,14 @@ class _Results:
         for key in (f"{quantity}:{name}" for quantity in quantities for name in names):
             if key in self.columns:
                 self.columns[key][self.position] = np.nan
+
+
+def _contrasted(columns: Columns, contrasts: Sequence[Contrast], count: int) -> np.ndarray:
+    """(contrasts, resamples), each less its null value."""
+    values = _stacked(columns, [contrast.name for contrast in contrasts], count)
+    for row, (_, baseline, null) in zip(values, contrasts, strict=True):
+        row -= _stacked(columns, [baseline], count)[0] if baseline else null
+    return values
 
 
 def _stacked(columns: Mapping[str, np.ndarray], names: Sequence[str], count: int) -> np.ndarray:

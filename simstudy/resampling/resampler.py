@@ -1,6 +1,6 @@
 """Refit one data set's resamples. A kind of method says in a subclass what is special to it."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -29,6 +29,14 @@ class Tested(NamedTuple):
 
     tests: Collection[str]
     estimates: Mapping[str, int]  # each with the tail in which it speaks against the null
+
+
+class Contrast(NamedTuple):
+    """An estimate, less any `baseline` estimate, and its value under a joint test's null."""
+
+    name: str
+    baseline: str = ""
+    null: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -83,8 +91,12 @@ class Resampler:
         """The estimates that get intervals."""
         return found.names
 
+    def wald_tests(self) -> Mapping[str, Sequence[Contrast]]:
+        """The tests that rest on the estimates' covariances, which a bootstrap replaces."""
+        return {}
+
     def for_estimates(self) -> tuple[Fit, bool]:
-        """The quickest fit that gives the estimands, and whether it needs rows."""
+        """The quickest fit that gives the estimands and contrasts, and whether it needs rows."""
         return self.fit, self.method.needs_rows
 
     def for_tests(self) -> Fit:
@@ -135,6 +147,11 @@ class Resampler:
     @cached_property
     def bootstrap(self) -> Columns:
         return self._drawn("bootstrap", self.cases.bootstrap, *self.for_estimates())
+
+    @cached_property
+    def observed(self) -> Columns:
+        """What the bootstrap's fit gives for the data set itself."""
+        return statistics_of(self.for_estimates()[0](self.sample))
 
     @cached_property
     def folds(self) -> Folds:

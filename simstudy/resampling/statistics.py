@@ -6,6 +6,7 @@ Arrays are (quantities, resamples) or (quantities,). A resample that failed is N
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from simstudy.core.inference import wald_statistic
 from simstudy.resampling.draws import Folds
 
 _TIES = 1e-9  # statistics this close, relative to their size, differ by rounding alone
@@ -21,6 +22,14 @@ def mean_and_sd(resampled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     above = resampled - least[:, None]
     mean = np.nansum(above, axis=1) / count
     return least + mean, np.sqrt(np.nansum((above - mean[:, None]) ** 2, axis=1) / (count - 1))
+
+
+def wald(resampled: np.ndarray, estimate: np.ndarray, df: float) -> float:
+    """m' V^+ m, where V is the covariance matrix of resamples that all succeeded."""
+    covariance = np.atleast_2d(np.cov(resampled))
+    sd = np.sqrt(covariance.diagonal())
+    correlations = covariance / sd / sd[:, None]
+    return wald_statistic((estimate / sd)[None], correlations[None], np.array([df]), 1e-12)[0]
 
 
 def median_bias(resampled: np.ndarray, estimate: np.ndarray) -> np.ndarray:

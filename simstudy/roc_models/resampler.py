@@ -10,9 +10,9 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
 from simstudy.core.expressions import names_in
 from simstudy.core.resampling import Resampling
-from simstudy.resampling.resampler import BOTH, Fit, Resampler, Tested
+from simstudy.resampling.resampler import BOTH, Contrast, Fit, Resampler, Tested
 from simstudy.roc_models.contrasts import Contrasts
-from simstudy.roc_models.curves import CurveTerm
+from simstudy.roc_models.curves import CurveTerm, RateRange
 from simstudy.roc_models.data import CurveLayout
 from simstudy.roc_models.method import ROC
 
@@ -45,6 +45,23 @@ class RocResampler(Resampler):
         cluster = self._cell // (2 * len(self.layout.groups))
         return 2 * cluster + self._cell % 2
 
+    @cached_property
+    def _contrasts(self) -> Contrasts:
+        return Contrasts(self.layout, self.method.quantities())
+
+    def wald_tests(self) -> dict[str, list[Contrast]]:
+        names = {term: name for name, term in self._contrasts.estimands().items()}
+
+        def contrast(term: CurveTerm) -> Contrast:
+            if term.quantity == "z":  # the same hypothesis, in terms of what is reported
+                term = term._replace(quantity="auc")
+            if term in names:
+                return Contrast(names[term], null=term.null(self.method.rates or RateRange()))
+            curves = term.curve, term.baseline
+            return Contrast(*(names[CurveTerm(term.quantity, curve)] for curve in curves))
+
+        return {test: [*map(contrast, ts)] for test, ts in self._contrasts.hypotheses().items()}
+
     def for_estimates(self) -> tuple[Fit, bool]:
         plain = self.method.model_copy(update={} if self.method.bayes else {"interval": "wald"})
         return partial(plain.fitted, layout=self.layout), True
@@ -53,7 +70,7 @@ class RocResampler(Resampler):
         return partial(self.method.fitted, layout=self.layout)
 
     def permuted(self, found: Estimates) -> Tested:
-        contrasts = Contrasts(self.layout, self.method.quantities())
+        contrasts = self._contrasts
         tests = [n for n, terms in contrasts.hypotheses().items() if self._between_groups(terms[0])]
         names = [n for n, term in contrasts.estimands().items() if self._between_groups(term)]
         return Tested(tests, dict.fromkeys(names, BOTH))

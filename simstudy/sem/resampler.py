@@ -11,7 +11,16 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates
 from simstudy.core.resampling import Resampling, is_built_in
 from simstudy.core.sample import Rows, Sample
-from simstudy.resampling.resampler import BOTH, LOWER, UPPER, Columns, Fit, Resampler, Tested
+from simstudy.resampling.resampler import (
+    BOTH,
+    LOWER,
+    UPPER,
+    Columns,
+    Contrast,
+    Fit,
+    Resampler,
+    Tested,
+)
 from simstudy.sem.method import SemFitter, SemMethod
 from simstudy.sem.ml import ML
 from simstudy.sem.rivals import ComparingMethod
@@ -71,10 +80,15 @@ class SemResampler(Resampler):
         """Not the indices of fit: resamples fit worse than the data, so they would be biased."""
         return self.method.estimand_names(self.table)
 
+    def wald_tests(self) -> dict[str, list[Contrast]]:
+        wald = self.method.wald if is_built_in(type(self.method)) else {}
+        return {test: [*map(Contrast, names)] for test, names in wald.items()}
+
     def for_estimates(self) -> tuple[Fit, bool]:
         if not is_built_in(type(self.method)):
             return self.for_tests(), self.method.needs_rows
         plain: dict[str, Any] = {"wald": {}, "compare": {}, "indices": (), "score": {}}
+        plain["estimands"] = tuple(dict.fromkeys(self.method.names_needed(self.table)))
         if isinstance(self.method, ML):
             plain |= {"estimator": "ml", "information": "expected"}
         fields = type(self.method).model_fields

@@ -159,3 +159,46 @@ def test_bad_input_is_refused_with_the_cause(options, message):
     rows = ROWS.assign(gap=ROWS.index.where(ROWS.index != 5) % 9)
     with pytest.raises(InputError, match=message):
         simstudy.fit(rows, "m ~ x", interval="bc", **options)
+
+
+def copied_rows() -> pd.DataFrame:
+    """Each row four times, as one cluster, which has no more information than the row."""
+    return ROWS.assign(id=range(len(ROWS))).loc[ROWS.index.repeat(4)].reset_index(drop=True)
+
+
+def test_a_joint_test_follows_a_bootstrap_by_cluster():
+    model = "y ~ c(i, j)*1; x ~ c(k, l)*1; y ~~ x; dy := j - i; dx := l - k; sum := dx + dy"
+    options = {"group": "g", "wald": {"both": ["dy", "dx", "sum"]}, "estimands": "dy"}
+    plain = simstudy.fit(ROWS, model, **options).tests.loc["both"]
+
+    def ours(seed):
+        asked = {"interval": "percentile", "resamples": 500, "resample_by": "id", "seed": seed}
+        found = simstudy.fit(copied_rows(), model, **options, **asked)
+        statistic, df, p = found.tests.loc["both"]
+        assert df == 2
+        assert_close(p, stats.chi2.sf(statistic, 2))
+        assert "ignores the clusters" in found.notes[-1]
+        return statistic
+
+    assert_within_resampling_error(ours, plain.statistic)
+
+
+@pytest.mark.parametrize("method", ["empirical", "binormal"])
+def test_the_tests_of_roc_use_the_bootstraps_standard_errors(method):
+    rows = copied_rows().assign(status=lambda d: d.y > 0, site=lambda d: d.id % 2)
+    options = {"interval": "normal", "resamples": 99, "resample_by": "id", "method": method}
+    found = simstudy.roc(rows, "status", "x", group="g", **options)
+    assert_close(found.tests.p["equal_auc[b-a]"], found.estimates.p["d_auc[b-a]"])
+    by_cluster = simstudy.roc(rows, "status", "x", cluster="site", **options)
+    once = simstudy.roc(rows.drop_duplicates("id"), "status", "x", cluster="site", **options)
+    assert_close(by_cluster.tests.statistic, once.tests.statistic, rtol=0.2)
+
+
+def test_the_ladder_shows_the_intervals_that_it_is_asked_for():
+    options = {"group": "g", "interval": "percentile", "resamples": 39}
+    ladder = simstudy.invariance(ROWS, ITEMS, **options)
+    own = simstudy.fit(ROWS, ITEMS, equal=["loadings", "intercepts"], **options).estimates
+    rows = pd.DataFrame(ladder.to_dict()["estimates"]).set_index(["model", "name"])
+    assert_close(rows.lower["scalar", "f~1.g2"], own.lower["f~1.g2"])
+    assert "Estimates: scalar" in str(ladder)
+    assert "Estimates" not in str(simstudy.invariance(ROWS, ITEMS, group="g"))
