@@ -137,3 +137,7 @@ def test_the_reference_lists_every_public_name_command_and_design():
     commands = [name for name, command in main.commands.items() if not command.hidden]
     assert [n for n in [*simstudy.__all__, *commands] if f"`{n}" not in api] == []
     assert [n for n in shipped_designs() if f"`{n}`" not in design] == []
+
+
+def test_the_table_of_options_is_that_of_the_code():
+    subprocess.run([sys.executable, ROOT / "scripts/reference.py", "--check"], check=True)
