@@ -43,13 +43,13 @@ MEANINGS = {
     "composites": "The indicators that score a latent variable",
     "scores": "How a latent variable is scored",
     "measurement": "Blocks of latent variables that are measured together",
-    "interval": "[The kind of interval](resampling.md)",
+    "interval": "[Also](resampling.md) percentile, bc, bca, normal, monte_carlo, likelihood",
     "p_values": "Where the p values of tests come from",
     "bias_correction": "By the bootstrap",
     "resamples": "How many",
     "resample_by": "A variable whose clusters are resampled whole",
     "level": "Of resampled intervals",
-    "strategy": "[How biased items are found](dif.md)",
+    "strategy": "[Also](dif.md) score, wald, lr, alignment, mh, logistic",
     "test": "The kinds of parameter that may differ",
     "anchors": "The items that are taken to be unbiased",
     "unit": "What one test is about",
@@ -60,9 +60,9 @@ MEANINGS = {
 }
 INTRODUCTION = """# Methods and options
 
-`scripts/reference.py` writes this page from the code. An option works alike in a design's `[methods.NAME]`, in Python
-and, for real data, on the command line, where `a_b` is `--a-b`. [Your own functions](own-methods.md) take the options
-of resampling too.
+`scripts/reference.py` writes this page from the code. An option works alike in a design's
+`[methods.NAME]`, in Python and, for real data, on the command line, where `a_b` is `--a-b`.
+[Your own functions](own-methods.md) take the options of resampling too.
 """
 
 
