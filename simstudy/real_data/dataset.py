@@ -86,8 +86,9 @@ class Source:
         has_means: bool,
         keep_incomplete: bool,
         ordered: Sequence[str] = (),
+        required: Sequence[str] = (),
     ) -> "Dataset":
-        """The variables of a model. `keep_incomplete` keeps the rows that FIML can use."""
+        """A model's variables. `keep_incomplete` keeps rows with the `required` and any other."""
         groups = len(self.groups.names)
         columns = [self.column_of(name) for name in variables]
         cell = self.cohorts.codes * groups + self.groups.codes
@@ -111,19 +112,21 @@ class Source:
             }
             screen(self.frame, read)
             values = np.stack([read[name] for name in columns], axis=1)
-        left_out = self._leave_out(np.isnan(values), cell, keep_incomplete)
+        is_required = np.array([name in required for name in variables])
+        left_out = self._leave_out(np.isnan(values), cell, keep_incomplete, is_required)
         rows = Rows(values[None], cell[None])
         return Dataset(self, variables, _moments(rows, shape), rows, left_out)
 
     def _leave_out(
-        self, missing: np.ndarray, cell: np.ndarray, keep_incomplete: bool
+        self, missing: np.ndarray, cell: np.ndarray, keep_incomplete: bool, is_required: np.ndarray
     ) -> dict[str, int]:
         """Set the `cell` of each unusable row to -1, and count them by reason."""
         no_group = "in another group or none" if self.reading.order else "without a group"
         reasons: dict[str, Any] = {no_group: self.groups.codes < 0}
         reasons["without a cohort"] = self.cohorts.codes < 0
         if keep_incomplete:
-            reasons["without any value"] = missing.all(axis=1)
+            reasons["without any value"] = missing[:, ~is_required].all(axis=1)
+            reasons["without a covariate"] = missing[:, is_required].any(axis=1)
         else:
             reasons["with missing values"] = missing.any(axis=1)
         counts, gone = {}, np.zeros(len(cell), bool)

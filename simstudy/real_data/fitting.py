@@ -20,7 +20,7 @@ from simstudy.real_data.fitted import Fit
 from simstudy.real_data.resampled import at_alpha
 from simstudy.sem.categorical import CategoricalMethod
 from simstudy.sem.method import SemMethod
-from simstudy.sem.ram import Layout
+from simstudy.sem.roles import Roles
 from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable
 
@@ -158,11 +158,12 @@ def memory_need(method: Method, groups: int, variables: Sequence[str], rows: Row
 
 def with_categories(method: CategoricalMethod, source: Source) -> tuple[SemMethod, Dataset]:
     """The method with the categories that its ordered variables have in the rows that it uses."""
-    variables, frame = Layout.of(read(method.model).terms).observed, source.frame
+    roles, frame = Roles.of(read(method.model).terms), source.frame
+    variables, keeps = roles.layout.observed, method.keeps_incomplete_rows
     declared = [name for name in variables if ordinal.is_declared(frame, source.column_of(name))]
     items = method.items(declared)
     has_means = method.has_means() or len(source.groups.names) > 1
-    dataset = source.dataset(variables, has_means, method.keeps_incomplete_rows, items)
+    dataset = source.dataset(variables, has_means, keeps, items, roles.covariates)
     if not (method.ordered or items) and method.is_for_ordered and dataset.rows is not None:
         items = method.items(n for n in variables if ordinal.looks_ordered(dataset.column(n)))
     with located(source.name):

@@ -100,3 +100,12 @@ def test_faults_of_an_item_are_named_with_its_group(changes, message, method):
 def test_a_score_that_nobody_has_is_noted():
     notes = simstudy.fit(ROWS.assign(p1=ROWS.p1.replace(3, 2)), MODEL, ordered="all").notes
     assert "The categories of p1 are 1, 2, 4, 5; nobody has a score between them." in notes
+
+
+def test_pairwise_deletion_counts_the_rows_that_lack_a_covariate():
+    holed = ROWS.assign(z=ROWS.z.mask(ROWS.index < 30), p1=ROWS.p1.mask(ROWS.index % 7 == 0))
+    options = {"ordered": "all", "missing": "pairwise"}
+    fitted = simstudy.fit(holed, f"{MODEL}; f ~ z", **options)
+    assert (fitted.details["n"], fitted.details["n_left_out"]) == (770, 30)
+    same = simstudy.fit(holed[30:], f"{MODEL}; f ~ z", **options)
+    assert_close(fitted.estimates.estimate, same.estimates.estimate)
