@@ -101,14 +101,14 @@ def _chosen_from(table: pd.DataFrame, options: FileOptions) -> pd.DataFrame:
 
 
 def _finished(table: pd.DataFrame, options: FileOptions) -> pd.DataFrame:
-    given = table.columns.tolist()
-    if (names := _distinct(given)) != given:
-        table.columns = pd.Index(names)
+    # Names are looked up faster as objects than as Arrow's strings.
+    table.columns = pd.Index(_distinct(table.columns.tolist()), object)
     for item in options.na:
         name, equals, _ = item.rpartition("=")
         if equals and tidy_text(name) not in table.columns:
             raise InputError(f"--na {item}: {unknown('column', name, table.columns)}")
-    table.attrs = table.attrs | {"na": options.na}
+    if options.na or "na" in table.attrs:  # pandas copies any `attrs` with each column
+        table.attrs = table.attrs | {"na": options.na}
     return table
 
 
