@@ -76,7 +76,7 @@ def _single_fits(folder: Path) -> Iterator[Row]:
     scalar = ["--group", "school", "--equal", "loadings,intercepts"]
     ours = process(*SIMSTUDY, "fit", data, "--model", model, *scalar).cpu
     theirs = process("Rscript", ROOT / "scripts/peers/lavaan_fit.R", data, model, 0, *_in_r(SCALAR))
-    yield Row("`simstudy fit`, whole process: scalar", ours, "Rscript with lavaan", theirs.cpu)
+    yield Row("`simstudy fit`, whole process: scalar", ours, "Rscript with lavaan", theirs.cpu, 1)
 
 
 def _resampled(missing: float) -> pd.DataFrame:

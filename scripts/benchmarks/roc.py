@@ -93,7 +93,7 @@ def _frequentist(path: Path, n: int, targets: tuple[float | None, float | None])
         yield Row(f"{label}, n = {n:,}, batched", seconds, *peer, target, "per data set")
     if targets[0]:
         seconds = cpu_seconds(lambda: simstudy.roc(table, "status", "ID"))
-        yield Row(f"`simstudy.roc`, one AUC, n = {n:,}", seconds, "pROC", peers["proc"])
+        yield Row(f"`simstudy.roc`, one AUC, n = {n:,}", seconds, "pROC", peers["proc"], 1)
 
 
 def _command(path: Path, n: int) -> Row:
@@ -102,7 +102,7 @@ def _command(path: Path, n: int) -> Row:
     process(*command)
     peer = process("Rscript", ROOT / "scripts/peers/roc_once.R", path)
     case = f"`simstudy roc`, a file of {n:,} rows"
-    return Row(case, process(*command).cpu, "Rscript with pROC", peer.cpu, None, "whole process")
+    return Row(case, process(*command).cpu, "Rscript with pROC", peer.cpu, 1, "whole process")
 
 
 def measure() -> Iterator[Row]:
