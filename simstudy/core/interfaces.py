@@ -180,6 +180,11 @@ class Fitter:
     def __call__(self, sample: Sample) -> Estimates:
         return self.method(sample)
 
+    @property
+    def reads_only_moments(self) -> bool:
+        """Whether the method alone gives the same from the moments, which are all that is drawn."""
+        return False
+
     def estimands(self) -> dict[str, Estimand]:
         """What it estimates and tests. Raises InputError if it cannot run in this condition."""
         return self.method.estimands_in(self.generator, self.values)

@@ -92,9 +92,11 @@ def _watched(part: Options, place: str, condition: Condition, batch: range) -> I
         yield
 
 
-def _numbers_in_replication(generator: Generator, with_rows: bool) -> int:
+def batch_size(generator: Generator, with_rows: bool) -> int:
+    """The most replications to draw and fit at once."""
     p = len(generator.variables)
-    return max(1, p * (len(generator.groups) * p + with_rows * sum(generator.sizes)))
+    numbers = max(1, p * (len(generator.groups) * p + with_rows * sum(generator.sizes)))
+    return min(max(1, _BATCH_NUMBERS // numbers), _MOST_REPLICATIONS)
 
 
 def _batches(replications: range, generator: Generator, with_rows: bool) -> Iterator[range]:
@@ -104,9 +106,6 @@ def _batches(replications: range, generator: Generator, with_rows: bool) -> Iter
         first, stop, size = replications.start, replications.stop, generator.batch
         starts = range(first - first % size, stop, size)
         return (range(max(start, first), min(start + size, stop)) for start in starts)
-    numbers = _numbers_in_replication(generator, with_rows)
-    # The kernels take as long for one replication as for 16, so a batch may grow to fill them.
-    fewest = min(16, 4 * _BATCH_NUMBERS // numbers)
-    size = min(max(1, fewest, _BATCH_NUMBERS // numbers), _MOST_REPLICATIONS)
+    size = batch_size(generator, with_rows)
     size = size - size % BLOCK or size
     return (replications[start : start + size] for start in range(0, len(replications), size))

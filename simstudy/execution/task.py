@@ -1,9 +1,10 @@
 """The units of work, chunks and tasks, and how a worker computes and stores a task."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from simstudy.design.design import Design
 from simstudy.design.factors import Condition
 from simstudy.execution import inputs
 from simstudy.execution.pickled_design import has_own_code
+from simstudy.execution.pooling import simulate_pooled
 from simstudy.execution.simulate import simulate
 from simstudy.store import parquet
 from simstudy.store.combining import changed_input
@@ -29,6 +31,7 @@ _LANES = 16  # replications that a kernel fits in the time of one
 _LANE_SECONDS = 15.0  # a step may take this long in order to fill them
 _GROWTH = 16
 _MOST_BYTES = 24_000_000
+_SEGMENT_BYTES = 5000  # of Python's objects, for each method in each condition
 
 
 class Chunk(NamedTuple):
@@ -111,11 +114,12 @@ def compute(design: Design, task: Task, folder: Path | None) -> TaskResult:
         segments, result = _compute(design, task)
     result.inputs = _unchanged_inputs(design, task.inputs or {})
     for segment in segments:
-        count = len(segment.replications)
         result.fingerprints.add(segment.fingerprint)
-        result.bytes_each[segment.method] = parquet.stored_bytes(segment.estimates) / count
-        if (segment.estimates.status != Status.ERROR).any():
+        is_known = segment.method in result.working
+        if not is_known and (segment.estimates.status != Status.ERROR).any():
             result.working.add(segment.method)
+    for method, last in {segment.method: segment for segment in segments}.items():
+        result.bytes_each[method] = parquet.stored_bytes(last.estimates) / len(last.replications)
     encoded = parquet.encode(segments, result.inputs)
     if folder:
         save(folder, encoded)
@@ -151,8 +155,8 @@ def _compute(design: Design, task: Task) -> tuple[list[parquet.SegmentEstimates]
     clock = _Clock(task, 4 if wary else 10 * BLOCK, 0 if own_code else _LANE_SECONDS)
     segments: list[parquet.SegmentEstimates] = []
     left, done = [], 0
-    for chunk in task.chunks:
-        if not (steps := clock.steps(design, chunk)):
+    for chunk, steps in clock.worked(design, task.chunks, may_pool=not wary):
+        if not steps:
             left.append(chunk)
             continue
         count = sum(len(next(iter(step.values()))) for step in steps)
@@ -178,20 +182,51 @@ class _Clock:
     def running(self) -> bool:
         return self._seconds_left > 0 and self._bytes_left > 0
 
-    def steps(self, design: Design, chunk: Chunk) -> list[dict[str, Estimates]]:
+    def worked(
+        self, design: Design, chunks: list[Chunk], may_pool: bool
+    ) -> Iterator[tuple[Chunk, list[dict[str, Estimates]]]]:
+        """Each chunk with the results of its steps, which are none once the task is over."""
+        waiting = deque(chunks)
+        while waiting:
+            pooled = []
+            if may_pool and (most := self._room_for_pool(waiting)):
+                began = _now()
+                pooled = simulate_pooled(design, waiting, most)
+                may_pool = len(pooled) > 1  # or else each chunk would be looked at twice
+                self._count(began, pooled)
+            for results in pooled:
+                yield waiting.popleft(), [results]
+            if not pooled:
+                yield (chunk := waiting.popleft()), self._steps(design, chunk)
+
+    def _room_for_pool(self, waiting: deque[Chunk]) -> int:
+        """The replications in a step, if that holds the next two chunks."""
+        if not (self.running and self.pace and len(waiting) > 1):
+            return 0
+        most = min(self._first_step, int(min(_STEP_SECONDS, self._seconds_left) / self.pace))
+        return most if total_replications(islice(waiting, 2)) <= most else 0
+
+    def _steps(self, design: Design, chunk: Chunk) -> list[dict[str, Estimates]]:
         steps = []
         todo, most = chunk.replications, self._first_step
         while todo and self.running:
             step = self._next_step(todo, most, design.built_population.drawn_together)
             began = _now()
             steps.append(simulate(design, chunk.condition, step, chunk.fingerprints))
-            spent = max(_now() - began, 1e-9)
-            # The first replication of a run pays for imports and compiling, and is not counted.
-            self._seconds_left -= spent if self.pace else 0
-            self._bytes_left -= sum(map(parquet.stored_bytes, steps[-1].values()))
-            self.pace = spent / len(step)
+            self._count(began, steps[-1:])
             todo, most = todo[len(step) :], min(_GROWTH * len(step), 100 * BLOCK)
         return steps
+
+    def _count(self, began: float, results: list[dict[str, Estimates]]) -> None:
+        """Take the time and the room of one step's results."""
+        if not results:
+            return
+        spent = max(_now() - began, 1e-9)
+        # The first replication of a run pays for imports and compiling, and is not counted.
+        self._seconds_left -= spent if self.pace else 0
+        held = (estimates for own in results for estimates in own.values())
+        self._bytes_left -= sum(_SEGMENT_BYTES + parquet.stored_bytes(each) for each in held)
+        self.pace = spent / sum(len(next(iter(own.values()))) for own in results)
 
     def _next_step(self, todo: range, most: int, together: int) -> range:
         seconds = min(_STEP_SECONDS, self._seconds_left)

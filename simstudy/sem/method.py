@@ -331,6 +331,13 @@ class SemFitter(Fitter):
         estimates = self.method(sample) if weights is None else self.method.fitted(sample, weights)
         return estimates.with_true(true)
 
+    @property
+    def reads_only_moments(self) -> bool:
+        method, generator = self.method, self.generator
+        if generator.normal is None or method.needs_rows or method.resampling:
+            return False
+        return not open_signs(method.table(len(generator.groups)))
+
     def weights(self, sample: Sample) -> np.ndarray | None:
         """What `fitted` orients these replications by; None if the model leaves no sign open."""
         return self._weights(self._truths(sample)[1])

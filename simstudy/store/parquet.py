@@ -70,6 +70,7 @@ def stored_columns(estimates: Estimates) -> dict[str, np.ndarray]:
         return {k: np.asarray(a, _dtype(k)) for k, a in estimates.columns().items()}
 
 
+@lru_cache(maxsize=4096)
 def _dtype(column: str) -> str:
     if column in TEXTS:
         return "O"

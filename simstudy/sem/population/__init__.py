@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from simstudy.core.errors import InputError, located
-from simstudy.core.expressions import count, names_in, number
-from simstudy.core.interfaces import Generator, Population, Values
+from simstudy.core.expressions import count, names_in, number, parse
+from simstudy.core.interfaces import Generator, Level, Population, Values
 from simstudy.core.sample import ONE_GROUP, Moments
 from simstudy.sem.population import discrete, rules
 from simstudy.sem.population.items import Items
@@ -213,8 +214,17 @@ def _group(condition: _Condition, population: Populations, g: int, values: Value
 
 
 def _size(group: str, setting: int | str, values: Values, variables: int) -> int:
+    names = parse(setting).names if isinstance(setting, str) else ()
+    read = tuple((name, values[name]) for name in names if name in values)
+    return _checked_size(group, setting, read, variables)
+
+
+@lru_cache(maxsize=1024)
+def _checked_size(
+    group: str, setting: int | str, read: tuple[tuple[str, Level], ...], variables: int
+) -> int:
     with located("size" if group in ONE_GROUP else f"groups.{group}"):
-        size = count(setting, values)
+        size = count(setting, dict(read))
         if size <= variables:
             raise InputError(f"{size} cases are too few for {variables} observed variables")
         if size > MAX_SIZE:
