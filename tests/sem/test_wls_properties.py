@@ -219,6 +219,12 @@ def test_difference_test_by_blocks_is_that_by_whole_matrices(larger):
     assert found["blocks"].statistic == pytest.approx(found["whole"].statistic, rel=1e-5)
 
 
+def test_pairwise_deletion_counts_rows_that_lack_a_covariate():
+    found = fit("f =~ p1m + p2m + p4m; f ~ x1m", missing="pairwise")
+    lost = ROWS.x1m.isna() | ROWS[["p1m", "p2m", "p4m"]].isna().all(axis=1)
+    assert found.rows_left_out[0] == lost.sum()
+
+
 def test_rivals_must_be_nested():
     larger = f"{ONE} + b1 + b2; p1 ~~ p2; p3 ~~ p4"
     method = method_for(f"{ONE} + b1 + b2; b1 ~~ b2", compare={"other": {"model": larger}})

@@ -105,13 +105,16 @@ class WLS(CategoricalMethod, ComparingMethod):
 
     def memory_need(self, shape: DataShape) -> Need:
         table = self.table(shape.groups)
-        size, lanes = shape_of(table).size, WIDTH * NUMBER_BYTES * table.groups
+        # Until the categories are known, the table has more thresholds than the fit will.
+        unknown = 0 if self.levels else len(table.threshold_items)
+        size, own = shape_of(table).size - unknown, max(slots(table).shape[1] - unknown, 0)
+        lanes = WIDTH * NUMBER_BYTES * table.groups
         spread = NUMBER_BYTES * size * min(table.groups * size, shape.rows)
         if self.estimator == "wls":
             spread = lanes * size**2
         work = f"{self.estimator.upper()} for {table.groups * size:,} sample statistics"
         cure = "Use a smaller model" + " or WLSMV" * (self.estimator == "wls")
-        return Need(spread + lanes * slots(table).shape[1] ** 2, work, cure)
+        return Need(spread + lanes * own**2, work, cure)
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedWLS:
         table = self.table(len(sample.groups))
@@ -137,6 +140,15 @@ class WLS(CategoricalMethod, ComparingMethod):
             return of_continuous(shape, moments, rows)
         shrunk = moments.covariances * (1 - 1 / moments.counts)[..., None, None]
         return with_normal_spreads(of_continuous(shape, moments._replace(covariances=shrunk), None))
+
+    def _rows_left_out(self, table: ParameterTable, sample: Sample) -> np.ndarray | None:
+        """Even pairwise deletion needs every covariate, and some other variable."""
+        if not (self.keeps_incomplete_rows and table.covariates):
+            return super()._rows_left_out(table, sample)
+        shape = shape_of(table)
+        (values, group), covariates = sample.rows(shape.variables), sample.rows(shape.covariates)[0]
+        left_out = np.isnan(values).all(axis=2) | np.isnan(covariates).any(axis=2)
+        return (left_out & (group >= 0)).sum(axis=1, dtype=float)
 
     def results(self, solved: Any, sample: Sample) -> Estimates:
         warnings = notes.warnings_of(solved.problem.statistics, sample.groups)
