@@ -225,6 +225,13 @@ def test_pairwise_deletion_counts_rows_that_lack_a_covariate():
     assert found.rows_left_out[0] == lost.sum()
 
 
+@pytest.mark.filterwarnings("ignore:.*has the status")
+def test_two_values_are_not_called_constant():
+    fitted = simstudy.fit(POOLED, f"{ONE} + b1", method="wls", ordered=["p1", "p2", "p3", "p4"])
+    assert fitted.status == "singular"
+    assert pd.Series(fitted.notes).str.contains("only two values must be ordered.*: b1").any()
+
+
 def test_rivals_must_be_nested():
     larger = f"{ONE} + b1 + b2; p1 ~~ p2; p3 ~~ p4"
     method = method_for(f"{ONE} + b1 + b2; b1 ~~ b2", compare={"other": {"model": larger}})

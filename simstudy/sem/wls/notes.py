@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from simstudy.core.estimates import Status
 from simstudy.sem.method import abridged
 from simstudy.sem.wls.statistics import Statistics
 
@@ -26,6 +27,8 @@ def data_notes(statistics: Statistics, rep: int, groups: Sequence[str]) -> Itera
             yield f"{sentence}: {abridged(pairs)}."
     if unsolved := [names[i] + places[g] for g, i in np.argwhere(findings.unsolved[rep])]:
         cause = "A variable is constant"
+        if statistics.status[rep] == Status.SINGULAR:
+            cause = "A variable with only two values must be ordered, or else a covariate"
         if shape.covariates:
             cause = "The covariates are constant or collinear, or they predict a variable perfectly"
         yield f"{cause}: {abridged(unsolved)}."

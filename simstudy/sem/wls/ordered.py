@@ -56,6 +56,8 @@ def of_ordered(shape: Shape, sample: Sample, responses: Responses) -> Statistics
             spreads[at] = _estimate(shape, one)
 
     covariates, unsolved = no_covariates(counts), np.full(len(counts), Status.CONSTANT_SCORE)
+    if findings.unsolved.any():  # if it is not constant, then it has only two values
+        unsolved[~shape.is_constant(values).any(axis=(1, 2))] = Status.SINGULAR
     if shape.covariates:
         covariates = moments_of(Rows(rows[..., p:], group), groups)
         is_collinear = np.isnan(log_determinants(covariates.covariances)).any(axis=1)

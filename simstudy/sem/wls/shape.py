@@ -95,6 +95,11 @@ class Shape:
         values[..., at] = s[..., i, j] / (sd[..., i] * sd[..., j])
         return values
 
+    def is_constant(self, values: np.ndarray) -> np.ndarray:
+        """(..., variables): whether its variance in `values` is 0, but for rounding."""
+        means, _, covariances = self.unpacked(values)
+        return ~(covariances.diagonal(0, -2, -1) > 1e-24 * means**2)
+
     def units(self, values: np.ndarray, covariates: Moments) -> np.ndarray:
         """What each of `values` is divided by to standardise it."""
         sd = np.sqrt(self.unpacked(values)[2].diagonal(0, -2, -1))
