@@ -67,7 +67,8 @@ def matched(task: Task, test: Callable[[np.ndarray, Unit], Tested]) -> Findings:
         answers, shape = codes[reps].astype(np.float32), (len(reps), len(units))
         cell = np.arange(len(reps))[:, None] * table.groups + group[reps]
         is_used = (group[reps] >= 0) & (invalid[reps] == Status.OK)[:, None]
-        tests, status, details = Test(*np.full((2, *shape), np.nan)), invalid[reps], {}
+        tests, status = Test(*np.full((2, *shape), np.nan)), invalid[reps]
+        details: dict[str, np.ndarray] = {}
         for u in np.flatnonzero(units.is_tested):
             item = belongs[u].argmax()
             counted = (is_anchor & related[item]) | belongs[u]
@@ -88,5 +89,5 @@ def matched(task: Task, test: Callable[[np.ndarray, Unit], Tested]) -> Findings:
 
 def _status(counts: np.ndarray, own: np.ndarray) -> np.ndarray:
     is_constant = np.count_nonzero(counts.sum(axis=(1, 2)), axis=1) < 2
-    lacks_group = ~counts.any(axis=(2, 3)).all(axis=1)
+    lacks_group = counts.sum(axis=(2, 3)).min(axis=1) == 0
     return np.select([lacks_group, is_constant], [Status.SINGULAR, Status.CONSTANT_SCORE], own)

@@ -77,7 +77,8 @@ def sample_of(name, order=None, units=1):
 def latent_moments(sample):
     later = range(2, len(sample.groups) + 1)
     names = [f"{kind}.g{g}" for kind in ("f~1", "f~~f") for g in later]
-    found = Dif(model=MODEL, strategy="alignment", std_lv=True, estimands=names)(sample)
+    options = {"std_lv": True, "estimator": "wlsmv" if sample.ordinal else "ml"}
+    found = Dif(model=MODEL, strategy="alignment", estimands=names, **options)(sample)
     return np.column_stack([[0, 1], found.estimate.reshape(2, -1)])
 
 
