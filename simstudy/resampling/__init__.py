@@ -76,6 +76,9 @@ class _Results:
         for null, tested in own.null_distributions(self.found) if self.asked.p_values else ():
             failed = [self._test(name, null) for name in tested.tests]
             failed += [self._tail(name, tail, null) for name, tail in tested.estimates.items()]
+            if tested.nulls is not None:
+                names = list(tested.estimates)
+                self._write("p_null", names, [tested.nulls.get(name, 0.0) for name in names])
             self._count([f for f in failed if f is not None])
 
     def _take_limits(self, limits: Columns) -> None:
@@ -164,7 +167,6 @@ class _Results:
         if np.isnan(found := np.minimum(len(each) * min(each), 1)):
             self._blank(_NO_INFERENCE, [name])
         self._write("p", [name], [found])
-        self._write("p_null", [name], [0.0])
         return failed
 
     def _p_value(self, is_as_extreme: np.ndarray, failed: np.ndarray) -> float:

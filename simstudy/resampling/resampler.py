@@ -29,6 +29,7 @@ class Tested(NamedTuple):
 
     tests: Collection[str]
     estimates: Mapping[str, int]  # each with the tail in which it speaks against the null
+    nulls: Mapping[str, float] | None = {}  # their null values, by default 0; None if unknown
 
 
 class Contrast(NamedTuple):
@@ -104,7 +105,7 @@ class Resampler:
 
     def permuted(self, found: Estimates) -> Tested:
         """What compares the groups."""
-        return Tested(found.tests, dict.fromkeys(found.names, BOTH))
+        return Tested(found.tests, dict.fromkeys(found.names, BOTH), None)
 
     def under_null(self, found: Estimates) -> Iterator[tuple["Resampler", Tested]]:
         """For Bollen and Stine's test: the data made to fit each null model, and what it tests."""

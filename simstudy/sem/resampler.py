@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,10 @@ from simstudy.resampling.resampler import (
     Resampler,
     Tested,
 )
-from simstudy.sem.method import SemFitter, SemMethod
+from simstudy.sem.impact.names import catalogue
+from simstudy.sem.method import SemFitter, SemMethod, generic_point
 from simstudy.sem.ml import ML
+from simstudy.sem.quantities import evaluated, plan
 from simstudy.sem.rivals import ComparingMethod
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
@@ -30,6 +32,7 @@ from simstudy.sem.truth.signs import open_signs, orientation_weights, orienting
 
 _FALL_WITH_MISFIT = ("cfi", "tli", "loglik")
 _ONLY_AS_DIFFERENCES = ("loglik", "aic", "bic")
+_UNSIGNED = ("dmacs", "fmacs")
 _PROFILES_AT_ONCE = 200
 
 
@@ -106,19 +109,14 @@ class SemResampler(Resampler):
         return partial(method.fitted, weights=weights)
 
     def permuted(self, found: Estimates) -> Tested:
-        wald, indices = self.method.wald, self._indices()
-        tests = [t for t in found.tests if t not in wald or self._compares_groups(wald[t])]
-        names = [name for name in self.estimands(found) if self._compares_groups((name,))]
-        return Tested(tests, dict.fromkeys(names, BOTH) | indices)
-
-    def _compares_groups(self, names: tuple[str, ...]) -> bool:
-        """Whether they read several groups, or a latent mean whose origin is in another group."""
-        table = self.table
-        read = [table.parameters[row] for row in table.reads(names).values()]
-        origins = {p.lhs for p in table.parameters if (p.rhs, p.group, p.value) == ("1", 0, 0)}
-        origins &= {*table.layout.latent}
-        is_shift = all(p.rhs == "1" and p.lhs in origins and p.free >= 0 for p in read)
-        return bool(read) and (is_shift or len({p.group for p in read}) > 1)
+        wald, nulls = (
+            self.method.wald,
+            _comparisons(self.table, self.method.names_needed(self.table)),
+        )
+        tests = [t for t in found.tests if all(nulls.get(name) == 0 for name in wald.get(t, ()))]
+        unsigned = {name for name, key in catalogue(self.table).items() if key.measure in _UNSIGNED}
+        tails = {n: UPPER if n in unsigned else BOTH for n in self.estimands(found) if n in nulls}
+        return Tested(tests, tails | self._indices(), nulls)
 
     def _indices(self) -> dict[str, int]:
         """The indices of fit and their differences, each with the tail of worse fit."""
@@ -184,6 +182,51 @@ class SemResampler(Resampler):
         ]
         limits = zip(("lower", "upper"), np.concatenate(parts, axis=1), strict=True)
         return {f"{side}:{n}": found[:, i] for side, found in limits for i, n in enumerate(names)}
+
+
+@lru_cache(maxsize=64)
+def _comparisons(table: ParameterTable, names: tuple[str, ...]) -> dict[str, float]:
+    """The quantities that compare groups, each with its value where the groups are alike.
+
+    That value must not depend on what the groups have in common: it is 0 for a difference and 1
+    for a ratio, while a mean over the groups has none.
+    """
+    known, impacts = _alike_groups(table), plan(table, names).impacts
+    others = [name for name in names if name not in impacts]
+    values = [*zip(others, evaluated(table, others, known), strict=True)]
+    if impacts:
+        from simstudy.sem.impact.values import values_at
+
+        values += zip(impacts, values_at(table, impacts, known, np.ones(table.groups)), strict=True)
+    return {
+        name: round(float(first), 9)
+        for name, (first, second) in values
+        if abs(first - second) < 1e-10 and _spans_groups(table, name)
+    }
+
+
+def _alike_groups(table: ParameterTable) -> np.ndarray:
+    """Two arbitrary sets of row values and total variances, the first group's in every group."""
+    theta, rows = generic_point(table)[0], table.parameters
+    variances = table.ram(theta).implied.covariances[0, 0].diagonal()
+    known = np.concatenate([table.row_values(theta[0]), np.tile(variances, table.groups)])
+    is_fixed = np.zeros(len(known), bool)
+    is_fixed[: len(rows)] = [p.free < 0 for p in rows]
+    is_fixed[table.implied_rows] = False
+    first = {p[:3]: row for row, p in enumerate(rows) if not p.group}
+    source = [row if is_fixed[row] else first[p[:3]] for row, p in enumerate(rows)]
+    source += [*range(len(rows), len(rows) + len(variances))] * table.groups
+    moved = known * np.where(is_fixed, 1, np.random.default_rng(0).uniform(1, 1.02, len(known)))
+    return np.array([known[source], moved[source]])
+
+
+def _spans_groups(table: ParameterTable, name: str) -> bool:
+    """Whether it reads several groups, or a latent mean whose origin is in another group."""
+    read = [table.parameters[row] for row in table.reads([name]).values()]
+    origins = {p.lhs for p in table.parameters if (p.rhs, p.group, p.value) == ("1", 0, 0)}
+    origins &= {*table.layout.latent}
+    is_shift = all(p.rhs == "1" and p.lhs in origins and p.free >= 0 for p in read)
+    return bool(read) and (is_shift or len({p.group for p in read}) > 1)
 
 
 def _solution(method: SemMethod, fit: Fit, sample: Sample) -> Solved:

@@ -239,6 +239,33 @@ def test_a_permuted_change_in_cfi_finds_a_loading_that_differs(tmp_path):
     assert rows.rejection_rate["metric.d_cfi"] == rows["mean"]["flagged"] > 0.8
 
 
+def test_only_comparisons_of_groups_are_permuted_each_against_its_own_null(tmp_path):
+    model = "x1 ~ c(a, b)*x2; d := b - a; ratio := b / a; average := (a + b) / 2"
+    model += "; s := std(b) - std(a)"
+    plain = {"use": "ml", "model": model, "wald": {"both": ["a", "b"], "equal": ["d"]}}
+    methods = {"plain": plain, "perm": plain | {"p_values": "permutation", "resamples": 39}}
+    population = TWO_GROUPS | {"model": "x1 ~ 0.7*x2; x1 ~~ 1*x1; x2 ~~ 1*x2"}
+    design = study(population, 60, methods=methods, null={"ratio": 1})
+    own, found = results(design).values()
+    assert np.isfinite(found.p).all(axis=0).tolist() == [True, True, False, True]
+    assert_close(found.tests["both"].p_value(), own.tests["both"].p_value())
+    assert_close(found.tests["equal"].p * 40, (found.tests["equal"].p * 40).round())
+    frame = simstudy.run(design, tmp_path, workers=1).frame.set_index(["method", "estimand"])
+    assert frame.rejection_rate["perm", "average"] == 1
+    assert frame.rejection_rate["perm", "ratio"] == (found.p[:, 1] <= 0.05).mean()
+
+
+def test_a_functions_permutation_p_follows_the_designs_null(tmp_path):
+    def ratio(data):
+        first, second = data.groupby("group", observed=True).x1.var()
+        return second / first
+
+    population = TWO_GROUPS | {"model": "x1 ~~ c(1, 9)*x1"}
+    methods = {"m": {"use": ratio, "p_values": "permutation", "resamples": 39}}
+    design = study(population, 3, methods=methods, null={"estimate": 1})
+    assert simstudy.run(design, tmp_path, workers=1).frame.rejection_rate.tolist() == [1]
+
+
 def test_a_functions_permutation_p_is_the_exact_one():
     y = np.random.default_rng(4).normal(size=10) + np.arange(10) // 5
 

@@ -137,6 +137,22 @@ def test_the_ladder_permutes_each_step_as_a_fit_with_a_rival_does():
     assert [step.p, step.p_d_cfi] == tests.p[["m", "m.d_cfi"]].tolist()
 
 
+def test_effect_sizes_are_permuted_and_a_groups_own_accuracy_is_not():
+    options = {"group": "g", "equal": ["loadings", "intercepts"], "partial": "v4~1"}
+    options |= {"impact": {"select": 0.3}, "estimands": ["bias.v4", "sensitivity.f.g2"]}
+    own = simstudy.fit(ROWS, ITEMS, **options).estimates.p
+    found = simstudy.fit(ROWS, ITEMS, p_values="permutation", resamples=19, **options).estimates.p
+    assert_close(found["bias.v4"] * 10, round(found["bias.v4"] * 10))
+    assert found["sensitivity.f.g2"] == own["sensitivity.f.g2"] < 1e-6
+
+
+def test_an_unsigned_effect_size_near_zero_is_no_evidence_of_bias():
+    rows = pd.concat([ROWS.assign(g="a"), ROWS.assign(g="b", v4=ROWS.v4 + 1e-4)])
+    options = {"group": "g", "equal": ["loadings", "intercepts"], "partial": "v4~1"}
+    options |= {"impact": True, "estimands": "dmacs.v4", "p_values": "permutation", "resamples": 19}
+    assert simstudy.fit(rows, ITEMS, **options).estimates.p["dmacs.v4"] > 0.9
+
+
 def test_the_command_line_takes_the_options():
     words = ["mipi", str(FILE), "--indicators", "v1,v2,v3", "--criterion", "v4", "--group", "g"]
     words += ["--interval", "bca", "--resamples", "99", "--seed", "3", "--json"]
