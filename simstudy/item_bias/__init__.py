@@ -145,7 +145,7 @@ class Dif(Method):
             raise InputError(f"{min(foreign)}: the estimator {estimator} has no such option")
         settled = {"estimator": estimator, "parameterization": "theta"}
         options |= {key: value for key, value in settled.items() if key in kind.model_fields}
-        return kind(model=self.model, **options)  # type: ignore[no-any-return]
+        return kind(model=self.model, **options)
 
     def units(self, base: SemMethod, groups: int) -> Units:
         """What is tested. `base` is the `fitting_method`, once it knows any items' categories."""
@@ -225,7 +225,7 @@ class Dif(Method):
 def _with_decisions(estimates: Estimates, units: Units, found: Findings) -> Estimates:
     failed = np.where(estimates.succeeded, 0, np.nan)
     doubts = found.lacks_anchors, units.are_most(found.flagged)
-    outcomes = dict(zip(_WARNINGS, doubts, strict=True))
+    outcomes: dict[str, Any] = dict(zip(_WARNINGS, doubts, strict=True))
     for u in np.flatnonzero(units.is_tested):
         outcomes[f"flagged.{units.names[u]}"] = found.flagged[:, u]
     outcomes = {name: values + failed for name, values in outcomes.items()}
@@ -271,7 +271,7 @@ class DifFitter(Fitter):
     def _biased(self, sample: Sample) -> np.ndarray:
         if isinstance(self.generator, SemGenerator):
             return truth.biased(self.units, self.generator, sample)
-        stated = {**self.generator.true, **sample.true}
+        stated: dict[str, Any] = {**self.generator.true, **sample.true}
         each = [stated.get(f"flagged.{name}", np.nan) for name in self.units.names]
         return np.column_stack([np.broadcast_to(true, len(sample)) for true in each]).astype(float)
 

@@ -11,10 +11,10 @@ from simstudy.core.inference import wald_statistic
 from simstudy.core.sample import Sample
 from simstudy.item_bias.units import Units
 from simstudy.sem.constrained import problem_of
+from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.optimum import is_improper
 from simstudy.sem.ml.robust import inverse
 from simstudy.sem.objective import slots
-from simstudy.sem.score_tests import scaled_and_shifted
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.ties import Ties
@@ -103,7 +103,7 @@ class Partial:
         """Of each tested unit that is held.
 
         A robust estimator's is the generalised score test. For ordered items that rejects too often
-        in small samples, so theirs is the plain one, scaled and shifted.
+        in small samples, so theirs is the plain one with Satterthwaite's adjustment.
         """
         tests, reps, of_tie = self.no_tests(), fits.succeeded(reps), self.units.unit_of_tie
         if len(of_tie) == self.units.is_tested.sum() and not self.is_robust:
@@ -112,7 +112,7 @@ class Partial:
             scorer = self.ties.scorer(fits.theta, self._ties(fits), reps)
             for u in np.flatnonzero(self.units.is_tested):
                 joint = scorer.part(np.flatnonzero(of_tie == u).tolist()).jointly()
-                test = joint.shifted if self.units.table.categories else joint.robust
+                test = joint.adjusted if self.units.table.categories else joint.robust
                 tests.statistic[reps, u], tests.df[reps, u] = test[:2]
         return tests
 
@@ -180,5 +180,6 @@ def scaled_difference(added: np.ndarray, plain: np.ndarray, robust: np.ndarray) 
 
     Those are the two covariance matrices of the tested differences, in the larger model.
     """
-    df = np.full(len(added), float(plain.shape[1]))
-    return scaled_and_shifted(Test(added, df), inverse(plain) @ robust).statistic
+    roots, df = inverse(plain) @ robust, np.full(len(added), float(plain.shape[1]))
+    traces = roots.trace(0, 1, 2), np.vecdot(roots, roots.mT).sum(axis=1)
+    return Misfit.scaled_and_shifted(added, df, *traces).test.statistic

@@ -108,10 +108,14 @@ def _against_anchors(
         base, tests = partial.refit(partial.start, anchors, reps), partial.no_tests()
         if len(live := base.succeeded(reps)):
             of_unit = statistic(partial, base, live)
-            for u in np.flatnonzero(units.is_tested):
+            for u in np.flatnonzero(units.is_tested).tolist():
                 tests.statistic[live, u], tests.df[:, u] = of_unit(u), sum(units.unit_of_tie == u)
         tests = Test(tests.statistic[reps], tests.df[reps])
-        return tests, _checked(task, tests, np.True_, base.status[reps], Status.NOT_CONVERGED), {}
+        return (
+            tests,
+            _checked(task, tests, units.is_tested, base.status[reps], Status.NOT_CONVERGED),
+            {},
+        )
 
     return with_solution(task, task.against_anchors(tester), partial)
 

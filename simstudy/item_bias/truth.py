@@ -59,7 +59,7 @@ class Unlinked(SemMethod):
 
 
 def unlinked(
-    units: Units, estimands: tuple[str, ...], wald: Mapping[str, Any], frees_latents: bool = False
+    units: Units, estimands: tuple[str, ...], wald: dict[str, Any], frees_latents: bool = False
 ) -> Unlinked:
     start = units.start
     described = repr((start.conventions(), start.equal, start.partial, start.impact))

@@ -52,7 +52,8 @@ class Units:
     def of(
         cls, start: SemMethod, groups: int, test: Sequence[str], anchors: Sequence[str], by: str
     ) -> Self:
-        table, found = start.table(groups), {}
+        table = start.table(groups)
+        found: dict[tuple[str, str], list[np.ndarray]] = {}
         if table.constraints:
             raise InputError(f"dif cannot impose the constraint '{table.constraints[0].text}'")
         for name in anchors:
@@ -63,7 +64,7 @@ class Units:
                 p = table.parameters[rows[0]]
                 name = item if by == "item" else f"{item}|t" if p.op == THRESHOLD else p.name
                 found.setdefault((name, item), []).append(rows)
-        each = [Unit(*key, np.array(rows).T, key[1] in anchors) for key, rows in found.items()]
+        each = [Unit(name, x, np.array(rows).T, x in anchors) for (name, x), rows in found.items()]
         units = cls(start, table, tuple(each))
         units._check()
         return units

@@ -95,4 +95,4 @@ def stacked_outcome(conditions: Sequence[Replications]) -> Replications:
     """One outcome in several conditions that are equally long."""
     fields = ("status", "estimate", "true", "null")
     arrays = {name: np.concatenate([getattr(one, name) for one in conditions]) for name in fields}
-    return Replications(kind="outcome", **arrays)
+    return Replications(kind="outcome", may_be_blank=False, **arrays)

@@ -21,7 +21,6 @@ from simstudy.optimiser.constrained import Problem
 from simstudy.optimiser.quadratic import Partition
 from simstudy.optimiser.reduced import TESTABLE, Reduced, Releases
 from simstudy.sem.constrained import constraints_of
-from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.objective import Objective, slots
 from simstudy.sem.releases import Release, absent, extended, fixed_rows, freed, named, tied_rows
 from simstudy.sem.solved import Solved
@@ -44,7 +43,7 @@ class Single(NamedTuple):
 class Joint(NamedTuple):
     plain: Test
     robust: Test
-    shifted: Test  # the plain one, scaled and shifted if the estimator is robust
+    adjusted: Test  # the plain one, adjusted in mean and variance if the estimator is robust
     changes: np.ndarray  # (reps, releases) NaN for those that would not be identified
 
 
@@ -113,13 +112,13 @@ class Scorer(NamedTuple):
         df = is_kept.sum(axis=1, dtype=float)
         rotated = np.where(df[:, None] > 0, (slope[:, None] @ axes)[:, 0], np.nan)
         step = -rotated / np.where(is_kept, values, np.inf)
-        plain = robust = shifted = Test(-np.vecdot(rotated, step), df)
+        plain = robust = adjusted = Test(-np.vecdot(rotated, step), df)
         if self.reduced.meat is not None:
             statistic = wald_statistic(slope, found.covariance * both, df, 0.0)
             robust = Test(np.where(df > 0, statistic, np.nan), df)
             roots = axes.mT @ (found.covariance * both) @ axes * is_kept[:, None]
             roots = roots / np.where(is_kept, values, np.inf)[..., None]
-            shifted = scaled_and_shifted(plain, roots)
+            adjusted = _satterthwaite(plain.statistic, roots)
         # A tied row changes by its own release, and by how every release moves its parameter.
         moves = np.tile(np.eye(slope.shape[1]), (len(slope), 1, 1))
         tied = np.flatnonzero(self.places >= 0)
@@ -127,14 +126,14 @@ class Scorer(NamedTuple):
         moves = moves * scale[:, None] @ axes
         is_open = (np.abs(moves) * ~is_kept[:, None] > 1e-4 * scale[..., None]).any(axis=2)
         return Joint(
-            plain, robust, shifted, np.where(is_open, np.nan, np.vecdot(moves, step[:, None]))
+            plain, robust, adjusted, np.where(is_open, np.nan, np.vecdot(moves, step[:, None]))
         )
 
 
-def scaled_and_shifted(plain: Test, weights: np.ndarray) -> Test:
-    """For a sum of chi-squares weighted by the eigenvalues of `weights` (reps, k, k)."""
-    traces = weights.trace(0, 1, 2), np.vecdot(weights, weights.mT).sum(axis=1)
-    return Misfit.scaled_and_shifted(plain.statistic, plain.df, *traces).test
+def _satterthwaite(statistic: np.ndarray, m: np.ndarray) -> Test:
+    """For a sum T of chi-squares weighted by the roots of M: T tr(M) / tr(M^2), on matching df."""
+    trace, square_trace = m.trace(0, 1, 2), np.vecdot(m, m.mT).sum(axis=1)
+    return Test(statistic * trace / square_trace, trace**2 / square_trace)
 
 
 def releases_of(method: "SemMethod", table: ParameterTable) -> dict[str, Release]:

@@ -114,6 +114,12 @@ def test_a_default_estimand_without_a_true_value_stops_no_run(tmp_path):
     assert np.isnan(frame.set_index("estimand")["true"]["f~1.g2"])
 
 
+def test_ordered_items_hold_the_level_in_small_groups():
+    study = design(d=0, size=100, population={"groups": 4, "ordinal": {"thresholds": [0]}})
+    rate = np.nanmean(results(study, range(600)).outcomes["any_false_positive"])
+    assert abs(rate - 0.05) < 4 * (0.05 * 0.95 / 600) ** 0.5
+
+
 def test_pairwise_deletion_goes_with_the_default_for_ordered_items():
     population = GRADED | {"missing": {"variables": ["x2", "x4"], "rate": 0.2}}
     found = results(design(population=population, missing="pairwise", alpha=1e-4), range(4))
