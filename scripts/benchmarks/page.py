@@ -15,7 +15,7 @@ HEADLINES = [  # an area, and the start of one of its cases
     ("irt", "2PL, 20 items"),
     ("resampling", ""),
     ("dif", ""),
-    ("dif_methods", "Alignment of 30"),
+    ("dif_methods", ""),
     ("large_models", "One fit of 50"),
     ("large_models", "One fit of 40"),
 ]
@@ -46,7 +46,9 @@ def write() -> None:
         row
         for area, start in HEADLINES
         if area in areas
-        for row in taken(area, [r for r in areas[area] if r.case.startswith(start) and r.target])
+        for row in taken(
+            area, [r for r in areas[area] if r.case.startswith(start) and _has_own_target(r)]
+        )
     ]
     targets = [
         row for area in areas for row in taken(area, [*filter(_has_own_target, areas[area])])
