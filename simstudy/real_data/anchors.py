@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -54,7 +55,7 @@ class Search:
             values[:, at] = *found.test[:2], found.test.p_value(), found.adjusted, found.flagged
             assert found.lacks_anchors is not None
             for i in np.flatnonzero(found.lacks_anchors):
-                problems[int(at[i])] = _stopped(np.compress(found.flagged[i], units.names))
+                problems[int(at[i])] = _stopped(list(compress(units.names, found.flagged[i])))
             for i in np.flatnonzero(found.status > Status.IMPROPER):
                 failure = str(Status(found.status[i]))
                 problems[int(at[i])] = Unfittable(failure, "the search for anchors has no solution")

@@ -97,7 +97,7 @@ class Fit(results.Results):
     @cached_property
     def parameters(self) -> pd.DataFrame:
         """A row for each fixed or estimated parameter in each group, as in lavaan."""
-        listed, errors = self._listed, np.nan
+        listed, errors = self._listed, np.full(len(self._listed), np.nan)
         if self.method.estimates_variances and np.isfinite(self._values).any():
             errors = standardized_errors(self.solved, list(listed.index))
         return listed.assign(standardized_se=errors)

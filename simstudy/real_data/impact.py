@@ -66,7 +66,7 @@ class Impacts(results.Exportable):
         """An estimate and its interval. What the model makes exactly 0 or 1 has none."""
         row = self._row(*key)
         is_exact = row.estimate in (0, 1) or row.se == 0
-        limits = (np.nan, np.nan) if is_exact else (row.lower, row.upper)
+        limits = np.full(2, np.nan) if is_exact else np.array([row.lower, row.upper])
         if key[0] in ("dmacs", "fmacs"):
             limits = np.maximum(limits, 0)
         return [*map(Number, (row.estimate, *limits))]
@@ -109,7 +109,7 @@ class Impacts(results.Exportable):
                 )
 
     def to_dict(self) -> dict[str, Any]:
-        return results.plain({"estimates": self.estimates, "answers": self.answers()})  # type: ignore[no-any-return]
+        return results.plain({"estimates": self.estimates, "answers": self.answers()})
 
     def tables(self) -> Tables:
         tables = Tables(effect_sizes=self._effect_sizes())

@@ -176,7 +176,7 @@ class Invariance(results.Results):
             added["impact"] = self.impact.estimates
         if added:
             added["answers"] = self.answers()
-        return super().to_dict() | results.plain(added)  # type: ignore[no-any-return]
+        return super().to_dict() | results.plain(added)
 
     def tables(self) -> Tables:
         rows, cells = self.estimates, dict[tuple[str, str], Any]()
@@ -295,7 +295,7 @@ class _Analysis:
         """The options for the further fits, which are robust if the main one is."""
         if self.options.get("se") == "hc0":
             return self.options | {"estimator": "mlr"}
-        return ({"estimator": "wlsmv"} if self.method == "wls" else {}) | self.options
+        return self.options
 
     def latent(self, roles: Roles) -> SemMethod:
         options = {"wald": roles.joint_tests(self.groups)} | self.options

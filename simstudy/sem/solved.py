@@ -56,7 +56,7 @@ class Solved(Solution[ParameterTable]):
         at, slopes = list(first), np.stack(list(first.values()), axis=1)[:, None]
         halfway = (self.parts.take(at, 2).take(at, 3) * slopes[:, :, None]).sum(axis=3)
         # Where tied parameters cancel, rounding can leave a variance just below 0.
-        return abs((halfway * slopes).sum(axis=2).T)  # type: ignore[no-any-return]
+        return abs((halfway * slopes).sum(axis=2).T)
 
     def reflected(self, signs: np.ndarray) -> Self:
         """The same solution with its parameters multiplied by `signs`, (reps, free)."""

@@ -11,6 +11,7 @@ from xxhash import xxh3_128
 from simstudy.core.errors import InputError
 from simstudy.core.interfaces import Estimand, Generator
 from simstudy.core.sample import Moments, Sample
+from simstudy.sem.impact.truth import true_values
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator, RandomSample
 from simstudy.sem.quantities import evaluated
@@ -50,9 +51,10 @@ def _remembered(
     @wraps(find)
     def remembered(method: "SemMethod", generator: SemGenerator) -> _Found:
         ram = generator.ram
+        asks_impact = method.table(len(generator.groups)).impact is not None
         described = [type(method), vars(method), sorted(method.foreign_items(generator))]
         described += [ram.layout, generator.cuts, generator.varied, generator.error]
-        described += [sorted(generator.guessing)]
+        described += [sorted(generator.guessing), generator.is_shaped and asks_impact]
         digest = xxh3_128(repr(described).encode())
         digest.update(ram.paths.tobytes() + ram.residuals.tobytes())
         if (key := digest.digest()) not in found:
@@ -128,7 +130,9 @@ def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
     asked_for = {*(method.estimands or method.defined(table))}
     estimands = {
         name: Estimand(true, doubt=doubt, is_asked_for=name in asked_for)
-        for name, (true, doubt) in zip(names, truth.values(names), strict=True)
+        for name, (true, doubt) in zip(
+            names, true_values(truth, names, generator.is_shaped), strict=True
+        )
     }
     estimands |= _expected_changes(method, table)
     weights, leads = orientation_weights(table, truth.ram), leading_loadings(table, truth.ram)
@@ -171,7 +175,9 @@ def replication_truths(
         return fitted_truth(method, _one_of(generator, sample.populations, sample.cuts, at))[0]
 
     for at, example, values in truths(sample.populations, sample.cuts, truth_of):
-        is_clear = np.array([[not doubt] for _, doubt in example.values(names)])
+        is_clear = np.array(
+            [[not doubt] for _, doubt in true_values(example, names, generator.is_shaped)]
+        )
         true[:, at] = np.where(is_clear, evaluated(table, names, values), np.nan)
         rows[at] = values[:, : table.free.size]
     return dict(zip(names, true, strict=True)), rows

@@ -283,6 +283,21 @@ def test_random_parameters_give_each_replication_its_true_values():
 
 
 @pytest.mark.parametrize(
+    ("added", "rules", "known"),
+    [
+        ("x3 ~~ 0.3*x4", {}, [True, False, False]),
+        ("", {"nonnormal": {"variables": "f", "skewness": 1, "kurtosis": 2}}, [True, True, False]),
+    ],
+)
+def test_what_the_parameters_do_not_settle_has_no_true_value(added, rules, known):
+    source = population("continuous", has_criterion=False) | rules
+    source["model"] += f"\n{added}"
+    methods = design_of("continuous", {"select": 0.3}).methods
+    true = true_values(Design(seed=1, replications=1, population=source, methods=methods))
+    assert np.isfinite([true["dmacs.x4.g2"], true["dmacs.f.g2"], true["cut"]]).tolist() == known
+
+
+@pytest.mark.parametrize(
     ("kind", "impact", "options", "message"),
     [
         ("continuous", {"select": 0.2, "cut": 1}, {}, "not both"),

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.core.inference import total
 from simstudy.sem.impact.names import has_ordered, items_of, parents
 from simstudy.sem.impact.people import People
 
@@ -50,7 +51,7 @@ def _curved(people: People, items: tuple[str, ...]) -> Expected:
     table, (parent,) = people.table, parents(people.table, items)
     at = (people.mean(parent).T[..., None] + people.sd(parent).T[..., None] * _NODES)[:, :, None]
     each = [_given_latent(people, item, parent, at) for item in items]
-    curves, within = (sum(parts) for parts in zip(*each, strict=True))
+    curves, within = (total(parts) for parts in zip(*each, strict=True))
 
     def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (values * _WEIGHTS).sum(axis=-1), (values**2 * _WEIGHTS).sum(axis=-1)

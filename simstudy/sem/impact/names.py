@@ -136,19 +136,29 @@ def with_impact(table: "ParameterTable", names: tuple[str, ...]) -> tuple[str, .
     return names if any(name in catalogue(table) for name in names) else names + listed(table)
 
 
+def variables_of(table: "ParameterTable", key: Key) -> tuple[str, ...]:
+    """The items and the target that a quantity concerns."""
+    if key.is_effect_size:
+        return items_of(table, key.subject)
+    return (*scales(table)[tested_latent(table)], key.subject or tested_latent(table))
+
+
+def causes_of(table: "ParameterTable", variables: Sequence[str]) -> np.ndarray:
+    """(m,): these variables, those from which paths lead to them, and the constant."""
+    causes = table.causes[[table.layout.index[name] for name in variables]].any(axis=0)
+    causes[table.layout.constant] = True
+    return causes
+
+
 def rows_behind(table: "ParameterTable", name: str) -> dict[str, int]:
     """The parameters that one of these quantities depends on, each with its row."""
-    key = catalogue(table)[name]
-    if key.is_effect_size:
-        return _rows_behind(table, items_of(table, key.subject))
-    return _rows_behind(table, (*scales(table)[tested_latent(table)], key.subject))
+    return _rows_behind(table, variables_of(table, catalogue(table)[name]))
 
 
 @lru_cache(maxsize=1024)
 def _rows_behind(table: "ParameterTable", variables: tuple[str, ...]) -> dict[str, int]:
     """As in lavaan, the moments of covariates count as fixed."""
-    causes = table.causes[[table.layout.index[name] for name in variables if name]].any(axis=0)
-    causes[table.layout.constant] = True
+    causes = causes_of(table, variables)
     _, row, column = table.positions.T
     is_ordered = causes[table.ordered_columns]
     rows = [

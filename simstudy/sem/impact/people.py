@@ -86,4 +86,4 @@ class People:
         scale = np.sqrt(self.ram.residuals[..., i, i, None] / variance)
         above = (self.response(item, parent, at) / scale)[..., None, :]
         above = above - (self.thresholds.take(own, 2) / scale)[..., None]
-        return expit(above) if is_logistic else ndtr(above)  # type: ignore[no-any-return]
+        return expit(above) if is_logistic else ndtr(above)

@@ -25,7 +25,7 @@ class Scenario:
         return self.total.selected(self.cut)
 
     def qualified(self, target: str) -> np.ndarray:
-        return ndtr(-self.standards[target])  # type: ignore[no-any-return]
+        return ndtr(-self.standards[target])
 
     def rates_at(self, cut: np.ndarray, target: str) -> dict[str, np.ndarray]:
         selected, qualified = self.total.selected(cut), self.qualified(target)
@@ -117,7 +117,7 @@ class Selection:
         measure, target, g, name = key
         if name == "change":
             biased, unbiased = (self.value(key._replace(scenario=s)) for s in ("", "unbiased"))
-            return biased - unbiased  # type: ignore[no-any-return]
+            return biased - unbiased
         if measure == "cut":
             return self.least_qualified[target] if target else self.scenario(name).cut
         if measure == "adverse_impact" and name == "unbiased":

@@ -61,7 +61,7 @@ def upper_orthant(h: np.ndarray, k: np.ndarray, rho: np.ndarray) -> np.ndarray:
     h, k = (np.where(x == 0, 1e-100, -x) for x in (h, k))
     root = np.sqrt(1 - rho**2)
     wedges = owens_t(h, (k / h - rho) / root) + owens_t(k, (h / k - rho) / root)
-    return (ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - wedges  # type: ignore[no-any-return]
+    return (ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - wedges
 
 
 class _Normal:
@@ -83,10 +83,10 @@ class _Normal:
         return normal_span(self.mean, self.sd)
 
     def cuts(self, count: int) -> np.ndarray:
-        return np.linspace(*self.span(), count)[:, 0]  # type: ignore[no-any-return]
+        return np.linspace(*self.span(), count)[:, 0]
 
     def selected(self, cut: np.ndarray) -> np.ndarray:
-        return ndtr((self.mean - cut[:, None]) / self.sd)  # type: ignore[no-any-return]
+        return ndtr((self.mean - cut[:, None]) / self.sd)
 
     def selected_and_qualified(self, cut: np.ndarray, target: str) -> np.ndarray:
         z = (cut[:, None] - self.mean) / self.sd
@@ -99,7 +99,7 @@ class _Normal:
         """
         z, rho = self.standards[target], self.correlations[target]
         p = ndtr(-z)
-        return (upper_orthant(0 * z, z, rho / np.sqrt(2)) - p**2 / 2) / (p * (1 - p))  # type: ignore[no-any-return]
+        return (upper_orthant(0 * z, z, rho / np.sqrt(2)) - p**2 / 2) / (p * (1 - p))
 
 
 class _Discrete:
@@ -133,14 +133,14 @@ class _Discrete:
         return low, low + self.masses.shape[3]
 
     def cuts(self, count: int) -> np.ndarray:
-        return self.lowest + np.arange(self.masses.shape[3] + 1)  # type: ignore[no-any-return]
+        return self.lowest + np.arange(self.masses.shape[3] + 1)
 
     def _tail(self, cut: np.ndarray, place: int) -> np.ndarray:
         count, each = self.masses.shape[3], np.arange(len(cut))
         offset = np.clip(cut - self.lowest, 0, count)
         score = np.minimum(np.nan_to_num(offset).astype(int), count - 1)
         left_out = (offset - score)[:, None] * self.masses[each, :, place, score]
-        return self.tails[each, :, place, score] - left_out  # type: ignore[no-any-return]
+        return self.tails[each, :, place, score] - left_out
 
     def selected(self, cut: np.ndarray) -> np.ndarray:
         return self._tail(cut, 0)
@@ -152,7 +152,7 @@ class _Discrete:
         qualified, tails = (a[:, :, self.places[target]] for a in (self.masses, self.tails))
         others = self.masses[:, :, 0] - qualified
         pairs = tails[..., 0] * others.sum(axis=2)
-        return (others * (tails - qualified / 2)).sum(axis=2) / pairs  # type: ignore[no-any-return]
+        return (others * (tails - qualified / 2)).sum(axis=2) / pairs
 
 
 def _two_sided_rule(split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -171,7 +171,7 @@ def _qualifying(people: People, z: np.ndarray, target: str, standard: np.ndarray
         return z > standard[..., None]
     i, j = (people.table.layout.index[name] for name in (latent, target))
     rho = (people.covariances([i], [j]) / people.sd(i) / people.sd(j))[..., None]
-    return ndtr((rho * z - standard[..., None]) / np.sqrt(1 - rho**2))  # type: ignore[no-any-return]
+    return ndtr((rho * z - standard[..., None]) / np.sqrt(1 - rho**2))
 
 
 @kernel

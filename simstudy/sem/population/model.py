@@ -48,6 +48,11 @@ class SemGenerator(Generator):
         """Whether the complete rows have the means and covariances of `ram`, with any `error`."""
         return True
 
+    @property
+    def is_shaped(self) -> bool:
+        """Whether a rule makes some variable not normal, other than by cutting it."""
+        return False
+
     def with_error(self) -> Self:
         """The generator whose `ram` takes in the model error, as residual covariances."""
         if self.error is None:

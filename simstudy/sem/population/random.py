@@ -101,6 +101,10 @@ class RandomGenerator(SemGenerator):
         return False
 
     @property
+    def is_shaped(self) -> bool:
+        return self.typical.is_shaped
+
+    @property
     def random_names(self) -> frozenset[str]:
         return frozenset(name for name, _, _ in self.parameters.draws)
 

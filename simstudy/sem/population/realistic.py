@@ -31,6 +31,7 @@ class Group:
     mechanisms: Sequence[Mechanism]
     plain: bool
     keeps_moments: bool
+    is_shaped: bool
     at_once: int | None  # the most populations whose recipes should be held together
 
     @classmethod
@@ -66,7 +67,9 @@ class Group:
         keeps_moments = not (is_cut or selector or mechanisms)
         plain = keeps_moments and not any(shaped)
         at_once = 4 if shaped.independent else None  # each has tables of its own
-        return cls(source, recipes_for, selected, mechanisms, plain, keeps_moments, at_once)
+        is_shaped = bool(rules["nonnormal"] or rules["discrete"])
+        traits = plain, keeps_moments, is_shaped
+        return cls(source, recipes_for, selected, mechanisms, *traits, at_once)
 
     def cases_in(self, populations: Populations) -> list[Cases | None]:
         """Its cases in each of some populations; None where its shapes cannot hold there."""
@@ -89,6 +92,10 @@ class RealisticGenerator(SemGenerator):
     @property
     def keeps_moments(self) -> bool:
         return all(member.keeps_moments for member in self.members)
+
+    @property
+    def is_shaped(self) -> bool:
+        return any(member.is_shaped for member in self.members)
 
     def draw(self, streams: Streams, replications: range) -> Sample:
         sources = [member.cases for member in self.members]
