@@ -39,7 +39,7 @@ def gaps_between(
     table = method.table(len(sample.groups))
     everything, ok = tuple(range(table.size)), np.zeros(1, np.int8)
     solved = Solved(table, refit.theta[None], everything, refit.covariance[None, None], ok)
-    solved = _oriented_like(stored, solved, method.estimand_names(table))
+    solved = _oriented_like(stored, solved.among(sample), method.estimand_names(table))
     theirs = solved.estimates(method.estimand_names(table))
     for name, estimate, se in zip(theirs.names, theirs.estimate[0], theirs.se[0], strict=True):
         at = stored.names.index(name)

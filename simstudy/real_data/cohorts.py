@@ -328,7 +328,7 @@ def _rejections(p: pd.DataFrame, alpha: float) -> pd.DataFrame:
     count = np.isfinite(values).sum(axis=0)
     levels = {"rejecting": alpha, "rejecting_at_01": STRICT}
     with np.errstate(invalid="ignore"):
-        shares = {key: (values < level).sum(axis=0) / count for key, level in levels.items()}
+        shares = {key: (values <= level).sum(axis=0) / count for key, level in levels.items()}
     return pd.DataFrame({"cohorts": count} | shares, results.names_index(p.columns))
 
 
@@ -341,11 +341,11 @@ def _summary(wide: dict[str, pd.DataFrame], meanings: dict[str, str], alpha: flo
         summary["mean_in_sd"] = wide["in_sd"].mean()
     if "observed_p" in wide:
         solved = wide["p"].notna()
-        significant = (wide["observed_p"] < alpha) & solved
+        significant = (wide["observed_p"] <= alpha) & solved
         summary["observed_mean"] = wide["observed_estimate"].where(solved).mean()
         counts = {
             "observed_significant": significant,
-            "vanishing": significant & (wide["p"] >= alpha),
+            "vanishing": significant & (wide["p"] > alpha),
         }
         for key, cohorts in counts.items():
             summary[key] = cohorts.sum().where(summary.observed_mean.notna())

@@ -212,10 +212,11 @@ class Fit(results.Results):
             [self._test_label(name), Number(statistic), results.df_cell(df), results.p_cell(p)]
             for name, statistic, df, p in self.tests.itertuples()
         ]
+        correction = ", scaled" if self.details["method"] == "wls" else ", robust"
         for key in [key for key in INDEX_LABELS if key in self.indices]:
-            robust = key.startswith(("cfi", "tli", "rmsea")) and "scaling" in self.indices
+            is_corrected = key.startswith(("cfi", "tli", "rmsea")) and "scaling" in self.indices
             value = Number(self.indices[key], 0 if key == "npar" else 3)
-            rows.append([INDEX_LABELS[key] + (", robust" if robust else ""), value, "", ""])
+            rows.append([INDEX_LABELS[key] + (correction if is_corrected else ""), value, "", ""])
         if "scaling" in self.indices:
             rows.append(["Unscaled chi-square", Number(self.indices["chisq"]), "", ""])
             rows.append(["Scaling factor", Number(self.indices["scaling"]), "", ""])

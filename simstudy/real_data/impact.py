@@ -80,7 +80,7 @@ class Impacts(results.Exportable):
         if self.estimates.estimate.isna().all():
             return ["The model has no solution, so the impact is not known."]
         said = [*self._on_scores(), *self._on_selection()]
-        return said or ["The model's items are the same in all groups, so there is no impact."]
+        return said or ["The model gives all groups the same expected scores: no impact."]
 
     def _on_scores(self) -> Iterator[str]:
         totals = names.scales(self._table)
@@ -133,7 +133,8 @@ class Impacts(results.Exportable):
         notes = [
             f"Bias: the mean gap from {self.groups[0]} at the same latent value, in points. "
             "dMACS: its root mean square, in pooled SDs. fMACS: the spread of all groups' expected "
-            f"scores, in SDs. Limits are of {100 * (1 - self.alpha):g}% intervals.",
+            f"scores, in SDs. Limits are of {100 * (1 - self.alpha):g}% intervals; those of dMACS "
+            "and fMACS exclude 0 too often to serve as tests.",
             *self._caveats(subjects),
         ]
         columns = [("Score",), ("Group",), *self._columns("Bias", "dMACS", "fMACS")]

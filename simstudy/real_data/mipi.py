@@ -17,7 +17,13 @@ from simstudy.readers.columns import column
 from simstudy.real_data import results
 from simstudy.real_data.cohorts import Cohorts, leaving_out, observed_twin, with_impact
 from simstudy.real_data.dataset import Data, Dataset, Source, as_name
-from simstudy.real_data.differences import OBSERVED, differences_in, explained, sd_units
+from simstudy.real_data.differences import (
+    MEASUREMENT,
+    OBSERVED,
+    differences_in,
+    explained,
+    sd_units,
+)
 from simstudy.real_data.fitted import Fit
 from simstudy.real_data.fitting import (
     build_method,
@@ -162,10 +168,14 @@ class Invariance(results.Results):
         """Which indicators are biased, how much and with what effect, as far as that was asked."""
         said = self.search.answers() if self.search else []
         if "prediction" in self.tests.index and np.isfinite(p := self.tests.p["prediction"]):
-            verdict = "differs" if p < self.alpha else "does not differ significantly"
+            verdict = "differs" if p <= self.alpha else "does not differ significantly"
             shown = "p < .001" if p < 0.001 else f"p = {results.p_cell(p)}"
             said.append(f"At the latent level, prediction {verdict} between groups ({shown}).")
-        return said + (self.impact.answers() if self.impact else [])
+        if not self.impact:
+            return said
+        if not self.estimates.meaning.str.startswith(MEASUREMENT).any():
+            said.append("All intercepts are equal, so any impact is that of residual variances.")
+        return said + self.impact.answers()
 
     def to_dict(self) -> dict[str, Any]:
         added: dict[str, Any] = {}

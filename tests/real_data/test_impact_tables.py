@@ -136,3 +136,17 @@ def test_the_command_ends_with_the_answer_and_draws_the_curves(tmp_path):
     assert found["flagged"] == ["x1"]
     assert "dmacs.x1" in [row["name"] for row in found["impact"]]
     assert "needs --select or --cut" in run("--impact --plot curves.png").output
+
+
+def test_without_a_flag_the_answer_says_where_any_impact_comes_from():
+    found = simstudy.mipi(people([0] * 5, 600, 1), **ROLES, find_anchors=True, impact=True)
+    assert "does not prove" in found.answers()[0]
+    assert "that of residual variances" in found.answers()[2]
+    assert (found.impact.estimates.estimate == 0).all()
+
+
+def test_a_stored_impact_is_crosschecked(tmp_path):
+    simstudy.run("selection-accuracy", out=tmp_path, replications=2, only={"n": 500}, workers=1)
+    checked = simstudy.crosscheck(tmp_path, replications=1)
+    assert checked.agrees
+    assert "adverse_impact" in set(checked.differences.name)
