@@ -80,7 +80,7 @@ def scaling(table: "ParameterTable") -> Scaling:
     first, second = (np.where(is_covariance, residual[:, i], total[:, i]) for i in (row, column))
     q = np.select([is_intercept, is_path == 1], [0, 0.5], -0.5)
     cut, scaled = table.ordered_columns[table.threshold_items], table.ordered_columns
-    sections = [
+    sections: list[tuple[Any, ...]] = [
         (first, second, -0.5, q),
         (total[:, cut], total[:, cut], -0.5, 0),
         (total[:, scaled], total[:, scaled], 0.5, 0),

@@ -145,9 +145,8 @@ def variables_of(table: "ParameterTable", key: Key) -> tuple[str, ...]:
 
 def causes_of(table: "ParameterTable", variables: Sequence[str]) -> np.ndarray:
     """(m,): these variables, those from which paths lead to them, and the constant."""
-    causes = table.causes[[table.layout.index[name] for name in variables]].any(axis=0)
-    causes[table.layout.constant] = True
-    return causes
+    at = [*(table.layout.index[name] for name in variables), table.layout.constant]
+    return np.logical_or.reduce(table.causes[at])
 
 
 def rows_behind(table: "ParameterTable", name: str) -> dict[str, int]:
