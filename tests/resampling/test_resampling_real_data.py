@@ -147,7 +147,8 @@ def test_effect_sizes_are_permuted_and_a_groups_own_accuracy_is_not():
 
 
 def test_an_unsigned_effect_size_near_zero_is_no_evidence_of_bias():
-    rows = pd.concat([ROWS.assign(g="a"), ROWS.assign(g="b", v4=ROWS.v4 + 1e-4)])
+    items = ROWS[["v1", "v2", "v3", "v4"]]
+    rows = pd.concat([items.assign(g="a"), (1.0001 * items).assign(g="b")])
     options = {"group": "g", "equal": ["loadings", "intercepts"], "partial": "v4~1"}
     options |= {"impact": True, "estimands": "dmacs.v4", "p_values": "permutation", "resamples": 19}
     assert simstudy.fit(rows, ITEMS, **options).estimates.p["dmacs.v4"] > 0.9
