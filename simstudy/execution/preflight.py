@@ -109,7 +109,8 @@ def open_request(
     """Check a design, alone and against the folder, and list all that it asks. Stores nothing."""
     with located("replace"):
         replace = named(workers.design.variants, replace)
-    request = Plan.of(prepare(workers, only), replications, replace)
+    checked = prepare(workers, only)
+    request = Plan.of(checked, replications, replace)
     for key, count in replications.items():
         if key not in request.conditions or not 1 <= count <= MAX_REPLICATIONS:
             raise InputError(
@@ -120,10 +121,11 @@ def open_request(
         recheck(folder, workers)
     trust.grant(path, request)
     wanted = []
-    for key, asked in request.conditions.items():
+    for condition in checked.conditions:
+        asked, stored = request.conditions[condition.key], folder.plan.conditions[condition.key]
         # A folder keeps its own fingerprints, which may be from another release.
-        fingerprints = {m: folder.plan.conditions[key].fingerprints[m] for m in asked.fingerprints}
-        wanted.append(Chunk(asked.condition, range(max(asked.replications.values())), fingerprints))
+        fingerprints = {m: stored.fingerprints[m] for m in asked.fingerprints}
+        wanted.append(Chunk(condition, range(max(asked.replications.values())), fingerprints))
     return folder, wanted
 
 

@@ -40,7 +40,8 @@ class RowsAbove:
         suspects = [k for k, is_in_half in enumerate(self._in_half[row]) if is_in_half]
         for k in sorted(suspects, key=lambda k: self._equal[k, :, row].argmax()):
             name, filled = _NAMES[k], np.count_nonzero(self._filled[:, row])
-            each = [self._chance(name, c, at) for c in np.flatnonzero(self._equal[k, :, row])]
+            columns = np.flatnonzero(self._equal[k, :, row]).tolist()
+            each = [self._chance(name, column, at) for column in columns]
             # Max and Min are people too, so such a label speaks only for its own statistic.
             is_other = str(mark).lower() in {"min", "max"} - {name[:3]}
             marked = mark is not None and not is_other
