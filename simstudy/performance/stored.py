@@ -36,11 +36,24 @@ class _Condition(NamedTuple):
     derived: Derived
 
 
+class Packed(NamedTuple):
+    """One key's columns as one array, which another process sends many times faster."""
+
+    positions: np.ndarray
+    key: Key
+    names: tuple[str, ...]
+    values: np.ndarray  # (names, positions)
+
+    @property
+    def columns(self) -> Columns:
+        return dict(zip(self.names, self.values, strict=True))
+
+
 def measure_batch(
     batch: Batch, start: int, choices: SummaryChoices, declared: Declared
-) -> list[tuple[np.ndarray, Key, Columns]]:
+) -> list[Packed]:
     """The columns for the conditions of `batch`, with their positions, counted from `start`."""
-    parts: list[tuple[np.ndarray, Key, Columns]] = []
+    parts: list[Packed] = []
     alike: dict[Hashable, list[_Condition]] = defaultdict(list)
     for position, (planned, stored) in enumerate(batch, start):
         results = lined_up_results(stored, list(planned.replications))
@@ -117,9 +130,7 @@ def _stack(conditions: Sequence[_Condition]) -> dict[Key, Replications]:
     return stack
 
 
-def _measured(
-    conditions: Sequence[_Condition], choices: SummaryChoices
-) -> Iterator[tuple[np.ndarray, Key, Columns]]:
+def _measured(conditions: Sequence[_Condition], choices: SummaryChoices) -> Iterator[Packed]:
     positions = np.array([condition.position for condition in conditions])
     stack, sets = _stack(conditions), conditions[0].derived.sets
     stated = {
@@ -130,4 +141,5 @@ def _measured(
     }
     for key, columns in measure_with_sets(stack, sets, stated, choices).items():
         planned = [condition.planned.replications[key.method] for condition in conditions]
-        yield positions, key, columns | {"n_planned": np.array(planned)}
+        values = np.array([*columns.values(), planned], float)
+        yield Packed(positions, key, (*columns, "n_planned"), values)

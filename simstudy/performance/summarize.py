@@ -158,7 +158,7 @@ def _measured(
     for parts in mapper(
         measure_batch, batches, starts, [choices] * len(batches), [declared] * len(batches)
     ):
-        yield from map(SummaryRows._make, parts)
+        yield from (SummaryRows(part.positions, part.key, part.columns) for part in parts)
 
 
 def _named(
