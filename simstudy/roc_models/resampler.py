@@ -57,8 +57,8 @@ class RocResampler(Resampler):
                 term = term._replace(quantity="auc")
             if term in names:
                 return Contrast(names[term], null=term.null(self.method.rates or RateRange()))
-            curves = term.curve, term.baseline
-            return Contrast(*(names[CurveTerm(term.quantity, curve)] for curve in curves))
+            own, other = (names[CurveTerm(term.quantity, c)] for c in (term.curve, term.baseline))
+            return Contrast(own, other)
 
         return {test: [*map(contrast, ts)] for test, ts in self._contrasts.hypotheses().items()}
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.sem.quantities import evaluated
+from simstudy.sem.quantities import Quantity, evaluated
 from simstudy.sem.ram import Ram
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.algebra import TOLERANCE, same
@@ -35,7 +35,7 @@ def shortfalls(table: ParameterTable, reading: Reading) -> np.ndarray:
         return np.zeros(0)
     names = tuple({name: None for c in table.constraints for name in c.formula.reads})
     values = evaluated(table, names, reading.with_variances[None])
-    known = {name: (value[0], {}) for name, value in zip(names, values, strict=True)}
+    known: dict[str, Quantity] = {n: (v[0], {}) for n, v in zip(names, values, strict=True)}
     found = [(c.formula(known)[0], c.is_equality) for c in table.constraints]
     return np.array(
         [value if is_equality else np.minimum(value, 0) for value, is_equality in found]
