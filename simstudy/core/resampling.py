@@ -109,13 +109,7 @@ class ResamplingOptions(Settings):
     @property
     def resampling(self) -> Resampling | None:
         """None if the method's own inference stands."""
-        if not asks_for_resampling(given := self.resampling_options()):
-            return None
-        every = {key: field.default for key, field in ResamplingOptions.model_fields.items()}
-        every |= given
-        for key, kinds in ("interval", INTERVALS), ("p_values", P_VALUES):
-            every[key] = every[key] if every[key] in kinds else ""
-        return Resampling(**every)
+        return _asked(given) if asks_for_resampling(given := self.resampling_options()) else None
 
 
 OPTIONS = Resampling._fields
@@ -127,6 +121,26 @@ def asks_for_resampling(options: Mapping[str, Any]) -> bool:
         options.get("interval") in INTERVALS
         or options.get("p_values") in P_VALUES
         or options.get("bias_correction") is True
+    )
+
+
+def _asked(options: Mapping[str, Any]) -> Resampling:
+    fields = ResamplingOptions.model_fields
+    every = {key: options.get(key, field.default) for key, field in fields.items()}
+    for key, kinds in ("interval", INTERVALS), ("p_values", P_VALUES):
+        every[key] = every[key] if every[key] in kinds else ""
+    return Resampling(**every)
+
+
+def too_few_resamples(options: Mapping[str, Any], alpha: float) -> str:
+    """Why a method with these options can never reject at `alpha`; empty if it can."""
+    asked = _asked(options)._replace(level=1 - alpha)
+    counts_tails = asked.p_values or asked.interval not in ("", "normal", "likelihood")
+    if not (counts_tails and isinstance(asked.resamples, int) and asked.resamples < asked.fewest):
+        return ""
+    return (
+        f"{asked.resamples:,} resamples are too few to reject at alpha = {alpha:g}, "
+        f"which needs at least {asked.fewest:,}"
     )
 
 

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Estimates, Status
 from simstudy.core.interfaces import Level
+from simstudy.core.resampling import too_few_resamples
 from simstudy.design.design import Design
 from simstudy.design.factors import Condition, find_level, restricted
 from simstudy.design.files import load_design
@@ -222,6 +223,9 @@ def _tests(
     for method in methods:
         if not (running := _running(design, method, conditions)):
             continue
+        options = design.method_at(method, running[0]).resampling_options()
+        if reason := too_few_resamples(options, question.choices.alpha):
+            raise InputError(f"methods.{method}: {reason}")
         results = _trial(design, running, method)
         known += [*results.names, *results.tests]
         usual = [name for name in results.names or results.tests if name == question.solve]

@@ -266,6 +266,16 @@ def test_a_functions_permutation_p_follows_the_designs_null(tmp_path):
     assert simstudy.run(design, tmp_path, workers=1).frame.rejection_rate.tolist() == [1]
 
 
+def test_an_alpha_that_the_resamples_cannot_reach_is_not_taken_for_no_power():
+    methods = {"ml": {"model": PATHS, "interval": "{type}", "resamples": 99}}
+    analysis = {"factors": {"type": ["percentile"]}}
+    population = MEDIATION | {"size": "n"}
+    design = study(population, 2, factors={"n": [40]}, analysis=analysis, methods=methods)
+    message = "99 resamples are too few to reject at alpha = 0.01, which needs at least 199"
+    with pytest.raises(InputError, match=message):
+        simstudy.power(design, alpha=0.01, workers=1)
+
+
 def test_a_functions_permutation_p_is_the_exact_one():
     y = np.random.default_rng(4).normal(size=10) + np.arange(10) // 5
 
