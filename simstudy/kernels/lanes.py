@@ -29,6 +29,11 @@ _BYTES = 8 * WIDTH
 _FUSE = ("contract",)  # a * b + c in one instruction; NaN and the order of sums are respected
 
 
+def _keep_loops(builder: Any) -> None:
+    """Loops over Lanes are short and already full width: unrolling them or gathering is slower."""
+    builder.function.attributes.add("optsize")
+
+
 class _LanesType(types.Type):
     def can_convert_from(self, _context: Any, other: Any) -> Any:
         return Conversion.safe if isinstance(other, types.Number | types.Boolean) else None
@@ -44,6 +49,10 @@ _LANES = _LanesType("Lanes")
 class _LanesModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _VECTOR)
+
+    def as_data(self, builder: Any, value: Any) -> Any:
+        _keep_loops(builder)
+        return value
 
 
 @extending.lower_cast(types.Number, _LanesType)
@@ -70,8 +79,7 @@ def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
 
 def _arithmetic(name: str) -> Callable[..., Any]:
     def emit(builder: Any, *xs: Any) -> Any:
-        # Loops over Lanes are short and already full width: unrolling only slows the compiler.
-        builder.function.attributes.add("optsize")
+        _keep_loops(builder)
         return getattr(builder, name)(*xs, flags=_FUSE)
 
     return emit
@@ -120,6 +128,21 @@ def lane_of(_typing: Any, value: Any, lane: Any) -> Any:
     """One lane of `value`, as a float."""
     signature = types.float64(_LANES, types.intp)
     return signature, lambda _context, builder, _signature, xs: builder.extract_element(*xs)
+
+
+@extending.intrinsic
+def split_power(_typing: Any, value: Any) -> Any:
+    """x and k with value = x 2^k and 1 / sqrt(2) <= x < sqrt(2), for a positive normal number."""
+
+    def emit(context: Any, builder: Any, signature: Any, xs: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(64), WIDTH)
+        bits, mantissa = builder.bitcast(xs[0], integers), integers([52] * WIDTH)
+        least = builder.bitcast(_VECTOR([math.sqrt(0.5)] * WIDTH), integers)
+        k = builder.ashr(builder.sub(bits, least), mantissa)
+        x = builder.bitcast(builder.sub(bits, builder.shl(k, mantissa)), _VECTOR)
+        return context.make_tuple(builder, signature.return_type, (x, builder.sitofp(k, _VECTOR)))
+
+    return types.UniTuple(_LANES, 2)(_LANES), emit
 
 
 def _reinterpret(element: Any, array: Any, shape: Any) -> Any:
@@ -171,9 +194,21 @@ def clear(array: Lanes) -> None:
         flat[i] = 0.0
 
 
+@extending.intrinsic
+def _copy_one_by_one(_typing: Any) -> Any:
+    """Call it in a function that moves single lanes, which the compiler would gather or scatter."""
+
+    def emit(context: Any, builder: Any, _signature: Any, _xs: Any) -> Any:
+        _keep_loops(builder)
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
 @subroutine
 def load_lane(array: Lanes, lane: int, source: np.ndarray) -> None:
     """Copy one replication's flat `source` into one lane of `array`."""
+    _copy_one_by_one()
     floats = _as_floats(array, (array.size, WIDTH))
     for i in range(len(source)):
         floats[i, lane] = source[i]
@@ -182,14 +217,35 @@ def load_lane(array: Lanes, lane: int, source: np.ndarray) -> None:
 @subroutine
 def store_lane(array: Lanes, lane: int, target: np.ndarray) -> None:
     """Copy one lane of `array` out to one replication's flat `target`."""
+    _copy_one_by_one()
     floats = _as_floats(array, (array.size, WIDTH))
     for i in range(len(target)):
         target[i] = floats[i, lane]
 
 
 @subroutine
+def load_lanes(array: Lanes, pairs: np.ndarray, source: np.ndarray) -> None:
+    """Copy row r of `source` into that lane of `array`, for each (lane, r) in `pairs`."""
+    _copy_one_by_one()
+    for n in range(len(pairs)):
+        load_lane(array, pairs[n, 0], source[pairs[n, 1]])
+
+
+@subroutine
+def store_symmetric(row: Lanes, a: int, pairs: np.ndarray, target: np.ndarray) -> None:
+    """Give target[r] its row and column a, up to the diagonal, for each (lane, r) in `pairs`."""
+    _copy_one_by_one()
+    floats = _as_floats(row, (len(row), WIDTH))
+    for n in range(len(pairs)):
+        lane, matrix = pairs[n, 0], target[pairs[n, 1]]
+        for b in range(a + 1):
+            matrix[a, b] = matrix[b, a] = floats[b, lane]
+
+
+@subroutine
 def load(array: Lanes, first: int, source: np.ndarray) -> None:
     """Fill the lanes from the rows of `source`, starting at `first`, as far as there are any."""
+    _copy_one_by_one()
     for lane in range(min(WIDTH, len(source) - first)):
         load_lane(array, lane, source[first + lane])
 
@@ -197,8 +253,34 @@ def load(array: Lanes, first: int, source: np.ndarray) -> None:
 @subroutine
 def store(array: Lanes, first: int, target: np.ndarray, column: int = 0) -> None:
     """The inverse of `load`, into the columns of `target` from `column` on."""
+    _copy_one_by_one()
     for lane in range(min(WIDTH, len(target) - first)):
         store_lane(array, lane, target[first + lane, column : column + array.size])
+
+
+@extending.intrinsic
+def _put(_typing: Any, value: Any, target: Any) -> Any:
+    """Write the lanes of `value` to the first WIDTH elements of `target`, in one move."""
+
+    def emit(context: Any, builder: Any, _signature: Any, xs: Any) -> Any:
+        data = context.make_array(target)(context, builder, xs[1]).data
+        builder.store(xs[0], builder.bitcast(data, _VECTOR.as_pointer()), align=8)
+        return context.get_dummy_value()
+
+    return types.none(_LANES, target), emit
+
+
+@subroutine
+def store_columns(array: Lanes, first: int, target: np.ndarray, row: int = 0) -> None:
+    """As `store`, but quicker, for a `target` with a column for each replication."""
+    values, floats = as_lanes(array, (array.size,)), _as_floats(array, (array.size, WIDTH))
+    for i in range(len(values)):
+        rest = target[row + i, first:]
+        if len(rest) >= WIDTH:
+            _put(values[i], rest)
+        else:
+            for lane in range(len(rest)):
+                rest[lane] = floats[i, lane]
 
 
 def flat(array: np.ndarray) -> np.ndarray:

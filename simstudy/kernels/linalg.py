@@ -10,10 +10,13 @@ from math import log, prod, sqrt
 import numpy as np
 
 from simstudy.kernels.compiling import inlined, kernel, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, flat, load, store, where, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, flat, load, split_power, store, where, zeros
 
 SINGULAR = 1e-12
 """A pivot below this share of its diagonal element counts as zero."""
+
+_LOG_2 = log(2)
+_ODD_RECIPROCALS = 1 / np.arange(21.0, 0, -2)
 
 
 @inlined
@@ -22,6 +25,16 @@ def dot(x: Lanes, y: Lanes, start: int, stop: int) -> Lanes:
     for k in range(start, stop):
         total += x[k] * y[k]
     return total
+
+
+@inlined
+def two_dots(x: Lanes, y: Lanes, z: Lanes, start: int, stop: int) -> tuple[Lanes, Lanes]:
+    """x'y and x'z, in less time than two `dot`s, since x is read once."""
+    with_y, with_z = 0.0, 0.0
+    for k in range(start, stop):
+        with_y += x[k] * y[k]
+        with_z += x[k] * z[k]
+    return with_y, with_z
 
 
 @subroutine
@@ -42,9 +55,11 @@ def cholesky(a: Lanes, n: int, pivots: int, floors: Lanes) -> Lanes:
         pivot = a[j, j] - dot(a[j], a[j], 0, j)
         kept = pivot > floors[j]
         dropped += 1 - kept
-        a[j, j] = where(kept, 1 / sqrt(pivot), 0)
-        for i in range(j + 1, n):
-            a[i, j] = (a[i, j] - dot(a[i], a[j], 0, j)) * a[j, j]
+        a[j, j] = scale = where(kept, 1 / sqrt(pivot), 0)
+        for i in range(j + 1, n, 2):
+            k = min(i + 1, n - 1)
+            x, y = two_dots(a[j], a[i], a[k], 0, j)
+            a[i, j], a[k, j] = (a[i, j] - x) * scale, (a[k, j] - y) * scale
     for i in range(pivots, n):
         for j in range(pivots, i + 1):
             a[i, j] -= dot(a[i], a[j], 0, pivots)
@@ -63,32 +78,40 @@ def forward(root: Lanes, n: int, pivots: int, x: Lanes, start: int) -> None:
 @subroutine
 def backward(root: Lanes, n: int, pivots: int, x: Lanes) -> None:
     """x <- L'^-1 x for the factored columns, where the rest of x is already solved."""
-    for back in range(n):
-        i = n - 1 - back
-        if i < pivots:
-            x[i] *= root[i, i]
-        for j in range(min(i, pivots)):
-            x[j] -= root[i, j] * x[i]
+    for i in range(pivots - 1, -1, -1):
+        left = x[i]
+        for k in range(n - 1, i, -1):
+            left -= root[k, i] * x[k]
+        x[i] = left * root[i, i]
 
 
 @subroutine
 def whiten(root: Lanes, n: int, vectors: Lanes) -> None:
     """Replace the first n elements of each row x of `vectors` by L^-1 x."""
     for i in range(n):
-        for v in range(len(vectors)):
-            vectors[v, i] = (vectors[v, i] - dot(root[i], vectors[v], 0, i)) * root[i, i]
+        for v in range(0, len(vectors), 2):
+            x, y = vectors[v], vectors[min(v + 1, len(vectors) - 1)]
+            of_x, of_y = two_dots(root[i], x, y, 0, i)
+            x[i], y[i] = (x[i] - of_x) * root[i, i], (y[i] - of_y) * root[i, i]
 
 
 @subroutine
 def log_determinant(root: Lanes, n: int) -> Lanes:
     """log |L L'|, over the variables that were not dropped."""
-    total, product = 0.0, 1.0
-    for i in range(n):
-        product *= where(root[i, i], root[i, i], 1)
-        if i % 8 == 7 or i == n - 1:  # few logarithms, yet no overflow in any sane units
-            total -= 2 * log(product)
-            product = 1.0
-    return total
+    product, powers = 1.0, 0.0
+    for i in range(n):  # with the powers of 2 set aside, the product cannot overflow
+        product, power = split_power(product * where(root[i, i], root[i, i], 1))
+        powers += power
+    return -2 * (powers * _LOG_2 + _log_near_one(product))
+
+
+@inlined
+def _log_near_one(x: Lanes) -> Lanes:
+    """log x = 2 (r + r^3 / 3 + ...) for r = (x - 1) / (x + 1), to rounding if |r| < 0.18."""
+    r, series = (x - 1) / (x + 1), 0.0
+    for coefficient in _ODD_RECIPROCALS:
+        series = series * (r * r) + coefficient
+    return 2 * r * series
 
 
 @kernel

@@ -16,7 +16,7 @@ from simstudy.kernels.lanes import (
     Lanes,
     lane_of,
     load,
-    load_lane,
+    load_lanes,
     store,
     store_lane,
     where,
@@ -135,18 +135,13 @@ def advance(iterates: np.ndarray, choices: np.ndarray) -> None:
 
 
 @subroutine
-def _refill(
-    ended: Lanes, waiting: int, start: np.ndarray, theta: Lanes, data: Any, working: np.ndarray
-) -> int:
-    """Give each lane that has ended the next replication. Returns the first that still waits."""
-    for lane in range(WIDTH):
-        if lane_of(ended, lane) and waiting < len(start):
-            for batch, lanes in data:
-                load_lane(lanes, lane, batch[waiting])
-            load_lane(theta, lane, start[waiting])
-            working[lane] = waiting
-            waiting += 1
-    return waiting
+def _list_ended(ended: Lanes, working: np.ndarray, finished: np.ndarray) -> int:
+    """List each lane that has just `ended`, with its replication. Returns their number."""
+    count = 0
+    for lane in range(WIDTH):  # without a branch, which the processor could not predict
+        finished[count, 0], finished[count, 1] = lane, working[lane]
+        count += (lane_of(ended, lane) != 0) & (working[lane] >= 0)
+    return count
 
 
 @subroutine
@@ -167,7 +162,7 @@ def state_for(blocks: Blocks, q: int) -> Any:
         zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,)), zeros((q,))
     )
     working = np.full(WIDTH, -1)  # each lane's replication
-    finished = np.full((WIDTH, 2), -1)  # the lanes that have just ended, and their replications
+    finished = np.zeros((WIDTH, 2), np.uint32)  # lanes that end or begin, with their replications
     return blocks, block_system(blocks), iterates, working, finished
 
 
@@ -181,10 +176,18 @@ def minimiser(discrepancy: Callable[..., Lanes]) -> Any:
 
     def minimise(model: Any, data: Any, state: Any, max_iterations: int, out: Minimum) -> None:
         blocks, system, iterates, working, finished = state
-        waiting, left = 0, len(out.theta)
+        waiting, left, count = 0, len(out.theta), WIDTH
+        for lane in range(WIDTH):
+            finished[lane, 0] = lane
         ended, best, length, steps = 1.0, 0.0, 0.0, 0.0
         while left:
-            waiting = _refill(ended, waiting, out.theta, iterates.theta, data, working)
+            count = min(count, len(out.theta) - waiting)
+            for n in range(count):
+                finished[n, 1] = working[finished[n, 0]] = waiting + n
+            for batch, lanes in data:
+                load_lanes(lanes, finished[:count], batch)
+            load_lanes(iterates.theta, finished[:count], out.theta)
+            waiting += count
             best, steps = where(ended, _NO_VALUE, best), where(ended, 0, steps + 1)
 
             value = discrepancy(model, iterates.theta, system.parts, system.blocks)
@@ -204,14 +207,12 @@ def minimiser(discrepancy: Callable[..., Lanes]) -> Any:
             stuck = (length < SHORTEST_STEP) | (best == _NO_VALUE) | (steps >= max_iterations)
             ended = converged | stuck
             status = where(converged, where(singular, _SINGULAR, _OK), _NOT_CONVERGED)
-            count = 0
-            for lane in range(WIDTH):
-                if lane_of(ended, lane) and working[lane] >= 0:
-                    r, working[lane] = working[lane], -1
-                    store_lane(iterates.theta, lane, out.theta[r])
-                    out.discrepancy[r], out.status[r] = lane_of(best, lane), lane_of(status, lane)
-                    finished[count, 0], finished[count, 1] = lane, r
-                    count += 1
+            count = _list_ended(ended, working, finished)
+            for n in range(count):
+                lane, r = finished[n, 0], finished[n, 1]
+                store_lane(iterates.theta, lane, out.theta[r])
+                out.discrepancy[r], out.status[r] = lane_of(best, lane), lane_of(status, lane)
+                working[lane] = -1
             if count:
                 store_inverse(blocks, system, finished[:count], out.covariance)
                 left -= count

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.kernels.compiling import allocator, subroutine
-from simstudy.kernels.lanes import Lanes, clear, indices, store_lane, zeros
-from simstudy.kernels.linalg import SINGULAR, backward, cholesky, dot, forward, set_floors
+from simstudy.kernels.lanes import Lanes, clear, indices, store_symmetric, zeros
+from simstudy.kernels.linalg import SINGULAR, backward, cholesky, dot, forward, set_floors, whiten
 
 
 class Blocks(NamedTuple):
@@ -114,13 +114,12 @@ def store_inverse(blocks: Blocks, system: BlockSystem, lanes: np.ndarray, out: n
         forward(system.blocks[g], own + shared, own, heads[a], slot)
         for i in range(shared):
             tails[a, i] = heads[a, own + i]
-        forward(system.corner, shared, shared, tails[a], 0)
+    whiten(system.corner, shared, tails)
+    for a in range(len(row)):
+        g, slot = blocks.wanted[a, 0], int(blocks.wanted[a, 1])
+        own = int(blocks.own[g])
         for b in range(a + 1):
             row[b] = dot(tails[a], tails[b], 0, shared)
             if blocks.wanted[b, 0] == g:
                 row[b] += dot(heads[a], heads[b], slot, own)
-        for n in range(len(lanes)):
-            inverse = out[lanes[n, 1]]
-            store_lane(row, lanes[n, 0], inverse[a, : a + 1])
-            for b in range(a):
-                inverse[b, a] = inverse[a, b]
+        store_symmetric(row, a, lanes, out)

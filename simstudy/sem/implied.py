@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.kernels.compiling import kernel, subroutine
+from simstudy.kernels.compiling import inlined, kernel, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, flat, indices, load, store, zeros
 
 
@@ -67,7 +67,7 @@ def _times_transpose(x: Lanes, y: Lanes, terms: np.ndarray, out: Lanes) -> None:
             total = 0.0
 
 
-@subroutine
+@inlined
 def imply(pattern: Pattern, t: Lanes, s: Lanes, scratch: Lanes, c: Lanes) -> None:
     """Given A in `t` and S in `s`, leave T in `t` and C in `c`."""
     total_effects(t, pattern.reach)

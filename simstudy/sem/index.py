@@ -27,13 +27,14 @@ class Derivatives(NamedTuple):
 
     The first `effects` vectors are columns of T, and the rest are columns of C. A path from j
     to i has u = T[:, i] and v = C[:, j]; an entry of S has u = T[:, i] and v = T[:, j].
+    c is 1/2 for a variance, where u = v, and otherwise 1.
     """
 
     variables: np.ndarray  # (vectors,) the column that each vector is
+    firsts: np.ndarray  # (vectors,) how many observed variables lead it with zeros
     effects: int
     counts: np.ndarray  # (groups,) how many entries are free
     entries: np.ndarray  # (groups, entries, 3) slot, u and v, in order of slot
-    weights: np.ndarray  # (groups, entries) c
 
 
 class ModelIndex(NamedTuple):
@@ -44,9 +45,19 @@ class ModelIndex(NamedTuple):
 
 @lru_cache(maxsize=64)
 def index_model(table: ParameterTable, wanted: tuple[int, ...]) -> ModelIndex:
-    """The tables for fitting `table`, with the covariances of the free parameters `wanted`."""
-    blocks = blocks_of(table.free, wanted)
-    return ModelIndex(matrices_of(table), _derivatives(table, blocks), blocks)
+    """The tables for fitting `table` by ML, with the covariances of the parameters `wanted`."""
+    blocks, matrices = blocks_of(table.free, wanted), matrices_of(table)
+    derivatives = _derivatives(table, matrices.pattern, blocks)
+    causes = derivatives.variables[derivatives.effects :]
+    pattern = _as_read(matrices.pattern, causes, len(table.layout.observed))
+    return ModelIndex(matrices._replace(pattern=pattern), derivatives, blocks)
+
+
+def _as_read(pattern: Pattern, causes: np.ndarray, p: int) -> Pattern:
+    """Only the terms for Sigma's lower triangle, and for the columns `causes` of C."""
+    i, j, _ = pattern.complete.T
+    complete = pattern.complete[((j <= i) & (i < p)) | np.isin(j, causes)]
+    return pattern._replace(complete=complete)
 
 
 @lru_cache(maxsize=64)
@@ -92,7 +103,7 @@ def entries_by_slot(free: np.ndarray, blocks: Blocks) -> Iterator[np.ndarray]:
         yield np.array(ordered, int).reshape(-1, 2)
 
 
-def _derivatives(table: ParameterTable, blocks: Blocks) -> Derivatives:
+def _derivatives(table: ParameterTable, pattern: Pattern, blocks: Blocks) -> Derivatives:
     is_path, row, column = table.positions.T
     varies = (table.free >= 0).any(axis=0)
     effects = np.union1d(row[varies], column[varies & (is_path == 0)])
@@ -100,11 +111,18 @@ def _derivatives(table: ParameterTable, blocks: Blocks) -> Derivatives:
     u = np.asarray(np.searchsorted(effects, row))
     as_cause = len(effects) + np.searchsorted(causes, column)
     v = np.where(is_path, as_cause, np.searchsorted(effects, column))
-    weight = np.where(row == column, 0.5, 1.0)
-    entries, weights = np.zeros((*table.free.shape, 3), int), np.zeros(table.free.shape)
+    entries = np.zeros((*table.free.shape, 3), int)
     for g, ordered in enumerate(entries_by_slot(table.free, blocks)):
         slot, e = ordered.T
-        entries[g, : len(e)], weights[g, : len(e)] = np.column_stack([slot, u[e], v[e]]), weight[e]
+        entries[g, : len(e)] = np.column_stack([slot, u[e], v[e]])
     counts = (table.free >= 0).sum(axis=1)
-    variables = np.concatenate([effects, causes])
-    return Derivatives(indices(variables), len(effects), indices(counts), indices(entries), weights)
+    variables = indices(np.concatenate([effects, causes]))
+    firsts = indices(_leading_zeros(pattern, effects, causes, len(table.layout.observed)))
+    return Derivatives(variables, firsts, len(effects), indices(counts), indices(entries))
+
+
+def _leading_zeros(pattern: Pattern, effects: np.ndarray, causes: np.ndarray, p: int) -> np.ndarray:
+    """Among the first p rows of the columns `effects` of T, and then of those `causes` of C."""
+    t, c = pattern.reach | np.eye(len(pattern.reach), dtype=bool), np.zeros_like(pattern.reach)
+    c[pattern.complete[:, 0], pattern.complete[:, 1]] = True
+    return (np.hstack([t[:p, effects], c[:p, causes]]).cumsum(axis=0) == 0).sum(axis=0)

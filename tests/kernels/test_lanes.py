@@ -9,7 +9,18 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from simstudy.kernels.compiling import kernel
-from simstudy.kernels.lanes import WIDTH, as_lanes, clear, lane_of, load, store, where, zeros
+from simstudy.kernels.lanes import (
+    WIDTH,
+    as_lanes,
+    clear,
+    lane_of,
+    load,
+    store,
+    store_columns,
+    where,
+    zeros,
+)
+from simstudy.kernels.linalg import log_determinants
 
 
 def by_numpy(x, y):
@@ -81,3 +92,32 @@ def test_loading_and_storing_touch_only_their_rows_and_columns(first):
     np.testing.assert_array_equal(out, expected)
     last = batch[first + WIDTH - 1, 4] if first + WIDTH <= len(batch) else 0
     assert lanes == (last, 0, batch[first, 2])
+
+
+@kernel
+def as_columns(batch, first, out, row):
+    a = zeros((2, 3))
+    load(a, first, batch)
+    store_columns(a, first, out, row)
+
+
+@pytest.mark.parametrize("first", [0, 4, 5, WIDTH])
+def test_storing_columns_touches_only_their_rows_and_columns(first):
+    batch = np.arange(1.0, 121).reshape(20, 6)
+    out, expected = np.zeros((2, 9, 20))
+    as_columns(batch, first, out, 2)
+    expected[2:8, first : first + WIDTH] = batch[first : first + WIDTH].T
+    np.testing.assert_array_equal(out, expected)
+
+
+@given(arrays(float, st.integers(1, 30), elements=st.floats(1e-300, 1e300)))
+def test_log_determinants_are_accurate_in_any_units(variances):
+    logs = np.log(variances)
+    rounding = 1e-15 * (len(logs) + abs(logs).sum())
+    assert abs(log_determinants(np.diag(variances)) - math.fsum(logs)) <= rounding
+
+
+def test_log_determinants_are_accurate_between_powers_of_two():
+    variances = np.linspace(0.1, 10, 5000)
+    found = log_determinants(variances[:, None, None])
+    np.testing.assert_allclose(found, np.log(variances), rtol=0, atol=1e-15)

@@ -17,7 +17,7 @@ import numpy as np
 from simstudy.kernels.across import lane_sum
 from simstudy.kernels.compiling import allocator, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, clear, lane_of, where, zeros
-from simstudy.kernels.linalg import SINGULAR, cholesky, dot, log_determinant, whiten
+from simstudy.kernels.linalg import SINGULAR, cholesky, dot, log_determinant, two_dots
 from simstudy.sem.implied import imply
 from simstudy.sem.index import Derivatives, fill
 
@@ -67,7 +67,7 @@ class _Workspace(NamedTuple):
     root: Lanes  # (p, p) of Sigma
     floors: Lanes  # (p,)
     vectors: Lanes  # (vectors, p + 1) every u and v
-    sample: Lanes  # (p + 1, p) S, then d
+    sample: Lanes  # (p + 1, p) S L^-T, then L^-1 d
     misfit: Lanes  # (p + 1, p + 1) E = I - the whitened sample moments about mu
     pulled: Lanes  # (vectors, p + 1) E times each vector
     gram: Lanes  # (vectors, vectors) K, the vectors' inner products
@@ -102,18 +102,21 @@ def _misfit(
     t: Lanes, root: Lanes, mean: Lanes, covariance: Lanes, sample: Lanes, e: Lanes
 ) -> Lanes:
     """E = I - [[Z + z z', z], [z', 1]], for Z = L^-1 S L^-T, z = L^-1 d; returns tr(Z + z z')."""
-    p, trace = len(mean), 0.0
+    p, z, trace = len(mean), sample[len(mean)], 0.0
     for i in range(p):
-        sample[p, i] = where(mean[i] == mean[i], mean[i] - t[i, len(t) - 1], 0)
-        for j in range(p):
-            sample[i, j] = covariance[i, j]
-    whiten(root, p, sample)
+        d = where(mean[i] == mean[i], mean[i] - t[i, len(t) - 1], 0)
+        z[i] = (d - dot(root[i], z, 0, i)) * root[i, i]
+        for j in range(0, p, 2):
+            k = min(j + 1, p - 1)
+            of_j, of_k = two_dots(root[i], sample[j], sample[k], 0, i)
+            sample[j, i] = (covariance[j, i] - of_j) * root[i, i]
+            sample[k, i] = (covariance[k, i] - of_k) * root[i, i]
     for i in range(p):
         for j in range(i + 1):  # the second whitening, of which symmetry spares half
             e[i, j] = (sample[j, i] - dot(root[j], e[i], 0, j)) * root[j, j]
-        e[i, p] = e[p, i] = -sample[p, i]
+        e[i, p] = e[p, i] = -z[i]
         for j in range(i + 1):
-            e[i, j] = e[j, i] = -(e[i, j] + sample[p, i] * sample[p, j])
+            e[i, j] = e[j, i] = -(e[i, j] + z[i] * z[j])
         trace -= e[i, i]
         e[i, i] += 1
     return trace
@@ -123,49 +126,62 @@ def _misfit(
 def _vectors(derivatives: Derivatives, t: Lanes, c: Lanes, root: Lanes, vectors: Lanes) -> None:
     """u = (L^-1 T[:, i], 0) and v = (L^-1 C[:, j], the mean of j)."""
     p = len(root)
-    for k in range(len(vectors)):
-        j = derivatives.variables[k]
-        source = t if k < derivatives.effects else c
-        for i in range(p):
-            vectors[k, i] = source[i, j]
-        if k >= derivatives.effects:
-            vectors[k, p] = t[j, len(t) - 1]
-    whiten(root, p, vectors)
+    for k in range(derivatives.effects, len(vectors)):
+        vectors[k, p] = t[derivatives.variables[k], len(t) - 1]
+    for i in range(p):
+        for k in range(len(vectors)):
+            j, first = derivatives.variables[k], derivatives.firsts[k]
+            if first <= i:
+                raw = t[i, j] if k < derivatives.effects else c[i, j]
+                vectors[k, i] = (raw - dot(root[i], vectors[k], first, i)) * root[i, i]
 
 
 @subroutine
-def _products(x: Lanes, y: Lanes, symmetric: bool, out: Lanes) -> None:
-    """out = x y', at half the cost if that is known to be `symmetric`."""
-    for i in range(len(x)):
-        for j in range(i + 1 if symmetric else len(y)):
-            out[i, j] = dot(x[i], y[j], 0, x.shape[1])
-            if symmetric:
-                out[j, i] = out[i, j]
+def _pull(vectors: Lanes, firsts: np.ndarray, e: Lanes, out: Lanes) -> None:
+    """E times each of the `vectors`."""
+    for k in range(len(vectors)):
+        for i in range(0, len(e), 2):
+            j = min(i + 1, len(e) - 1)
+            out[k, i], out[k, j] = two_dots(vectors[k], e[i], e[j], firsts[k], len(e))
+
+
+@subroutine
+def _gram(x: Lanes, firsts: np.ndarray, y: Lanes, out: Lanes) -> None:
+    """out = x y', which is known to be symmetric."""
+    for k in range(len(x)):
+        for i in range(0, k + 1, 2):
+            j = min(i + 1, k)
+            with_i, with_j = two_dots(x[k], y[i], y[j], firsts[k], x.shape[1])
+            out[k, i] = out[i, k] = with_i
+            out[k, j] = out[j, k] = with_j
 
 
 @subroutine
 def _add_gradient(
-    entries: np.ndarray, weights: np.ndarray, n: Lanes, vectors: Lanes, pulled: Lanes, out: Lanes
+    entries: np.ndarray, firsts: np.ndarray, n: Lanes, vectors: Lanes, pulled: Lanes, out: Lanes
 ) -> None:
-    """g_a = n c_a u_a' E v_a."""
+    """g_a = n c_a v_a' E u_a."""
     for a in range(len(entries)):
         slot, u, v = entries[a, 0], entries[a, 1], entries[a, 2]
-        out[slot] += n * weights[a] * dot(vectors[u], pulled[v], 0, vectors.shape[1])
+        weight = n / 2 if u == v else n
+        out[slot] += weight * dot(vectors[v], pulled[u], firsts[v], vectors.shape[1])
 
 
 @subroutine
-def _add_pairs(
-    entries: np.ndarray, weights: np.ndarray, n: Lanes, x: Lanes, y: Lanes, out: Lanes
-) -> None:
+def _add_pairs(entries: np.ndarray, n: Lanes, x: Lanes, y: Lanes, out: Lanes) -> None:
     """out_ab += n c_a c_b (X[u_a, u_b] Y[v_a, v_b] + X[u_a, v_b] Y[v_a, u_b]), for b <= a."""
+    stop = 0
     for a in range(len(entries)):
         slot, row, xu, yv = entries[a, 0], out[entries[a, 0]], x[entries[a, 1]], y[entries[a, 2]]
-        weight = n * weights[a]
-        for b in range(len(entries)):
-            if entries[b, 0] > slot:
-                break
+        weight = n / 2 if entries[a, 1] == entries[a, 2] else n
+        while stop < len(entries) and entries[stop, 0] <= slot:
+            stop += 1
+        for b in range(stop):
             u, v = entries[b, 1], entries[b, 2]
-            row[entries[b, 0]] += weight * weights[b] * (xu[u] * yv[v] + xu[v] * yv[u])
+            if u == v:
+                row[entries[b, 0]] += weight * (xu[u] * yv[u])
+            else:
+                row[entries[b, 0]] += weight * (xu[u] * yv[v] + xu[v] * yv[u])
 
 
 @subroutine
@@ -203,11 +219,11 @@ def discrepancy(model: Any, theta: Lanes, gradients: Lanes, informations: Lanes)
     matrices, derivatives, cells, observed, is_dealt, w = model
     for i in range(len(theta) if is_dealt else 0):
         theta[i] = lane_of(theta[i], 0)
-    value = 0.0
+    value, firsts = 0.0, derivatives.firsts
+    to_pull = w.vectors[: len(firsts) if observed else derivatives.effects]
     clear(gradients)
     for g in range(len(informations)):
-        entries, weights = derivatives.entries[g, : derivatives.counts[g]], derivatives.weights[g]
-        information = informations[g]
+        entries, information = derivatives.entries[g, : derivatives.counts[g]], informations[g]
         for i in range(len(information)):
             clear(information[i, : i + 1])
         fill(matrices, g, theta, w.t, w.s)
@@ -220,15 +236,15 @@ def discrepancy(model: Any, theta: Lanes, gradients: Lanes, informations: Lanes)
             trace = _misfit(w.t, w.root, mean, cells.covariances[g, cell], w.sample, w.misfit)
             value += n / 2 * trace
             _vectors(derivatives, w.t, w.c, w.root, w.vectors)
-            _products(w.vectors, w.misfit, False, w.pulled)
-            _add_gradient(entries, weights, n, w.vectors, w.pulled, gradients[g])
-            _products(w.vectors, w.vectors, True, w.gram)
-            _add_pairs(entries, weights, n, w.gram, w.gram, information)
+            _pull(to_pull, firsts, w.misfit, w.pulled)
+            _add_gradient(entries, firsts, n, w.vectors, w.pulled, gradients[g])
+            _gram(w.vectors, firsts, w.vectors, w.gram)
+            _add_pairs(entries, n, w.gram, w.gram, information)
             if observed:
-                _products(w.vectors, w.pulled, True, w.residual_gram)
+                _gram(w.vectors, firsts, w.pulled, w.residual_gram)
                 _bend(derivatives, w.t, w.c, w.gram, w.bent_gram)
-                _add_pairs(entries, weights, n, w.residual_gram, w.bent_gram, information)
-                _add_pairs(entries, weights, n, w.bent_gram, w.residual_gram, information)
+                _add_pairs(entries, n, w.residual_gram, w.bent_gram, information)
+                _add_pairs(entries, n, w.bent_gram, w.residual_gram, information)
     if is_dealt:
         _pool(gradients, informations)
         value = lane_sum(value)

@@ -130,7 +130,7 @@ def is_improper(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
     """Whether S has a negative variance, or is otherwise not positive semidefinite."""
     is_path, row, column = table.positions.T
     variances = np.unique(table.free[:, (is_path == 0) & (row == column)])
-    improper = (theta.T[variances[variances >= 0]] < 0).any(axis=0)
+    improper = (theta < 0).T[variances[variances >= 0]].any(axis=0)
     if table.categories:  # under delta, their residual variances are no parameters
         residuals = table.values(theta)[..., table.variance_entries[table.ordered_columns]]
         improper |= (residuals < 0).any(axis=(1, 2))

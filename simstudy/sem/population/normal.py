@@ -43,9 +43,14 @@ class NormalGenerator(SemGenerator):
     def _drawn(
         self, streams: Streams, replications: range, centres: np.ndarray, roots: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        parts = [self._variates(streams, *block) for block in blocks(replications)]
-        normals, gammas = (flat(np.concatenate(part)) for part in zip(*parts, strict=True))
-        return _moments(np.array(self.sizes, float), flat(centres), roots, normals, gammas)
+        reps, (groups, p), sizes = len(replications), centres.shape, np.array(self.sizes, float)
+        means, covariances = np.empty((reps, groups * p)), np.empty((reps, groups * p * p))
+        centres, shapes, done = flat(centres), (sizes[:, None] - 1 - np.arange(p)) / 2, 0
+        for block, part in blocks(replications):  # while its variates are still in the cache
+            normals, gammas = _variates(streams.rng("moments", block), shapes, part)
+            _moments(sizes, centres, roots, normals, gammas, means[done:], covariances[done:])
+            done += len(normals)
+        return means.reshape(reps, groups, p), covariances.reshape(reps, groups, p, p)
 
     def _sample(
         self, streams: Streams, replications: range, means: np.ndarray, covariances: np.ndarray
@@ -55,12 +60,14 @@ class NormalGenerator(SemGenerator):
         rows = partial(_rows_with, moments, streams, replications)
         return Sample(self.variables, self.groups, replications, moments, rows, streams)
 
-    def _variates(self, streams: Streams, block: int, part: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Part of a block's N(0, 1) variates, and of its chi-square(n - 1 - i) / 2 variates."""
-        rng, groups, p = streams.rng("moments", block), len(self.sizes), len(self.variables)
-        shapes = (np.array(self.sizes)[:, None] - 1 - np.arange(p)) / 2
-        gammas = rng.standard_gamma(shapes, (BLOCK, groups, p))
-        return rng.standard_normal((part.stop, groups, p * (p + 1) // 2))[part], gammas[part]
+
+def _variates(
+    rng: np.random.Generator, shapes: np.ndarray, part: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """Part of a block's N(0, 1) variates, and of its chi-square(2 * shapes) / 2 variates."""
+    groups, p = shapes.shape
+    gammas = rng.standard_gamma(shapes.ravel(), (BLOCK, groups * p))
+    return rng.standard_normal((part.stop, groups * p * (p + 1) // 2))[part], gammas[part]
 
 
 @subroutine
@@ -92,10 +99,11 @@ def _moments(
     roots: np.ndarray,
     normals: np.ndarray,
     gammas: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    means: np.ndarray,
+    covariances: np.ndarray,
+) -> None:
     """mean = mu + L z / sqrt(n) and S = (L B)(L B)' / n, where L L' = Sigma."""
     reps, (groups, p) = len(normals), centres.shape
-    means, covariances = np.empty((reps, groups * p)), np.empty((reps, groups * p * p))
     normal, gamma = zeros((groups, p * (p + 1) // 2)), zeros((groups, p))
     standard, coloured = zeros((p, p + 1)), zeros((p, p + 1))
     mean, covariance = zeros((groups, p)), zeros((groups, p, p))
@@ -111,9 +119,8 @@ def _moments(
                     covariance[g, i, j] = covariance[g, j, i] = dot(
                         coloured[i], coloured[j], 0, j + 1
                     )
-        store(mean, first, means)
-        store(covariance, first, covariances)
-    return means.reshape(reps, groups, p), covariances.reshape(reps, groups, p, p)
+        store(mean, first, means[:reps])
+        store(covariance, first, covariances[:reps])
 
 
 def _rows_with(moments: Moments, streams: Streams, replications: range) -> Rows:

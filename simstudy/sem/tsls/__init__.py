@@ -173,7 +173,7 @@ def solve_system(table: ParameterTable, system: System, sample: Sample, se: str)
     theta = np.full((table.size + 1, len(sample)), np.nan)
     theta[system.parameters] = fitted.coefficients.T
     wanted = list(system.wanted.values())
-    parts: Any = fitted.parts.swapaxes(1, 2)
+    parts: Any = fitted.parts.transpose(0, 3, 1, 2)
     if se == "hc0":
         parts = white(fitted.forms, index.wanted[:, 0], sample.rows(variables))
     if any(each.group != SHARED for each in wanted):

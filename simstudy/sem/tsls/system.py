@@ -8,14 +8,14 @@ an equation's residual u_j. All their variances come from one formula, for each 
 The vectors a are the probes of `EquationIndex`, and the influences of its wanted slots.
 """
 
-from math import sqrt
+from math import prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core.sample import Moments
 from simstudy.kernels.compiling import allocator, inlined, kernel, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, clear, flat, load, store, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, clear, flat, load, store_columns, zeros
 from simstudy.kernels.linalg import backward, dot, forward
 from simstudy.sem.tsls.geometry import (
     add_multiple,
@@ -34,13 +34,13 @@ from simstudy.sem.tsls.index import EquationIndex
 
 
 class Fitted(NamedTuple):
-    """Replications run along the first axis."""
+    """Replications run along the first axis, but lie next to each other in memory."""
 
     coefficients: np.ndarray  # (coefficients,)
     sargan: np.ndarray  # (equations, 2) with one residual variance, and as `pooled` asks
     calibration: np.ndarray  # (3,) the mean and half the variance of the summed J; 1 if singular
     residual_df: np.ndarray  # (equations, groups) n_g less the group's leverage
-    parts: np.ndarray  # (wanted, groups, wanted) each group's part of the covariances
+    parts: np.ndarray  # (wanted, wanted, groups or 1) each group's part of the covariances
     gains: np.ndarray  # (wanted, groups, most shared) how an own slot falls with the shared ones
     forms: np.ndarray  # (wanted + equations, groups, p + 1) f and then u; b - beta = the sum of f u
 
@@ -64,14 +64,19 @@ class _Work(NamedTuple):
 def fit_system(
     index: EquationIndex, moments: Moments, pooled: bool, with_forms: bool = False
 ) -> Fitted:
-    """`pooled` takes one residual variance for all groups, with divisor n."""
+    """`pooled` takes one residual variance for all groups, with divisor n.
+
+    The groups' parts are then added up, unless `GroupParts` needs them.
+    """
     (equations, groups, size), k = index.outcomes.shape, len(index.wanted)
     shapes = [(index.first_coefficient[-1],), (equations, 2), (3,), (equations, groups)]
-    shapes += [(k, groups, k), (k, groups, index.most_shared)]
+    parts = 1 if pooled and not index.own.any() else groups
+    shapes += [(k, k, parts), (k, groups, index.most_shared)]
     shapes.append((k + equations if with_forms else 0, groups, size))
-    fitted = Fitted(*(np.empty((len(moments.counts), *shape)) for shape in shapes))
-    _fit(index, Moments(*map(flat, moments)), pooled, Fitted(*map(flat, fitted)))
-    return fitted
+    reps = len(moments.counts)
+    out = Fitted(*(np.empty((prod(shape), reps)) for shape in shapes))
+    _fit(index, Moments(*map(flat, moments)), pooled, parts, out)
+    return Fitted(*(a.T.reshape(reps, *shape) for a, shape in zip(out, shapes, strict=True)))
 
 
 @inlined
@@ -257,7 +262,7 @@ def _pool(n: Lanes, total: Lanes, residuals: Lanes) -> None:
 
 
 @subroutine
-def _store_forms(data: Moments, vectors: Lanes, first: int, out: np.ndarray, column: int) -> None:
+def _store_forms(data: Moments, vectors: Lanes, first: int, out: np.ndarray, row: int) -> None:
     """Undo `variables_as_vectors`: which combination of the variables is each vector?"""
     p = data.means.shape[1]
     for a in range(len(vectors)):
@@ -267,7 +272,7 @@ def _store_forms(data: Moments, vectors: Lanes, first: int, out: np.ndarray, col
                 vector[i] /= sqrt(data.counts[g])
             backward(data.covariances[g], p, p, vector)
             vector[p] -= dot(data.means[g], vector, 0, p)
-    store(vectors, first, out, column)
+    store_columns(vectors, first, out, row)
 
 
 @subroutine
@@ -300,13 +305,18 @@ def _fit_equations(
 
 
 @subroutine
-def _store_parts(wanted: np.ndarray, w: _Work, row: Lanes, first: int, parts: np.ndarray) -> None:
-    """Each group's part of the wanted coefficients' covariances, a row at a time."""
+def _store_parts(wanted: np.ndarray, w: _Work, entry: Lanes, first: int, out: np.ndarray) -> None:
+    """The parts of the wanted coefficients' covariances, an `entry` at a time."""
     for a in range(len(wanted)):
-        for g in range(len(row)):
-            for b in range(len(wanted)):
-                row[g, b] = _covariance(w, w.influence, a, wanted[a, 0], b, wanted[b, 0], g)
-        store(row, first, parts, a * row.size)
+        for b in range(a + 1):
+            for g in range(w.influence.shape[1]):
+                part = _covariance(w, w.influence, a, wanted[a, 0], b, wanted[b, 0], g)
+                if g < len(entry):
+                    entry[g] = part
+                else:
+                    entry[0] += part
+            store_columns(entry, first, out, (a * len(wanted) + b) * len(entry))
+            store_columns(entry, first, out, (b * len(wanted) + a) * len(entry))
 
 
 @subroutine
@@ -331,15 +341,15 @@ def _fit_lanes(
     if pooled:
         _pool(n, total, w.paired)
     _store_parts(index.wanted, w, found.parts, first, out.parts)
-    if out.forms.shape[1]:
+    if len(out.forms):
         _store_forms(data, w.influence, first, out.forms, 0)
         _store_forms(data, w.residuals, first, out.forms, w.influence.size)
     if index.most_shared:
-        store(found.gains, first, out.gains)
-    store(found.coefficients, first, out.coefficients)
-    store(found.sargan, first, out.sargan)
-    store(found.calibration, first, out.calibration)
-    store(found.residual_df, first, out.residual_df)
+        store_columns(found.gains, first, out.gains)
+    store_columns(found.coefficients, first, out.coefficients)
+    store_columns(found.sargan, first, out.sargan)
+    store_columns(found.calibration, first, out.calibration)
+    store_columns(found.residual_df, first, out.residual_df)
 
 
 @allocator
@@ -360,13 +370,14 @@ def _workspace(index: EquationIndex) -> _Work:
 
 
 @kernel
-def _fit(index: EquationIndex, batch: Moments, pooled: bool, out: Fitted) -> None:
+def _fit(index: EquationIndex, batch: Moments, pooled: bool, parts: int, out: Fitted) -> None:
+    """Each array of `out` is flat, with a column for each replication."""
     (equations, groups, size), w = index.outcomes.shape, _workspace(index)
     data = Moments(zeros((groups,)), zeros((groups, size - 1)), zeros((groups, size - 1, size - 1)))
-    b, sargan = zeros((out.coefficients.shape[1],)), zeros((equations, 2))
+    b, sargan = zeros((len(out.coefficients),)), zeros((equations, 2))
     k = len(index.wanted)
-    row, gains = zeros((groups, k)), zeros((k, groups, index.most_shared))
-    found = Fitted(b, sargan, zeros((3,)), zeros(w.scales.shape), row, gains, w.influence)
+    entry, gains = zeros((parts,)), zeros((k, groups, index.most_shared))
+    found = Fitted(b, sargan, zeros((3,)), zeros(w.scales.shape), entry, gains, w.influence)
     for first in range(0, len(batch.counts), WIDTH):
         load(data.counts, first, batch.counts)
         load(data.means, first, batch.means)
