@@ -14,6 +14,9 @@ def listed(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 """A list of texts, or one without the brackets."""
 
+AnyCase = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
+"""Takes a choice in capitals too, as lavaan writes them."""
+
 
 class Settings(BaseModel):
     """Fields given by keyword, as a TOML table or a Python call gives them."""

@@ -12,8 +12,8 @@ from statsmodels.sandbox.regression.gmm import IV2SLS
 from simstudy.core.estimates import Estimates
 from simstudy.core.sample import Sample
 from simstudy.cross_checks.refit import Refit, Uncheckable, complete_rows
-from simstudy.sem.method import free_parameters
 from simstudy.sem.ols import OLS
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.tsls import TSLS
 from simstudy.sem.tsls.equations import Equation

@@ -7,7 +7,8 @@ import numpy as np
 
 from simstudy.core.estimates import Estimates
 from simstudy.core.sample import Sample
-from simstudy.sem.method import SemMethod, free_parameters
+from simstudy.sem.method import SemMethod
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.truth.signs import open_signs
 

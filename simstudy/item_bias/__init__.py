@@ -13,7 +13,7 @@ from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Estimates
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
 from simstudy.core.sample import Sample
-from simstudy.core.settings import Names, listed
+from simstudy.core.settings import AnyCase, Names, listed
 from simstudy.core.streams import Streams
 from simstudy.item_bias import truth
 from simstudy.item_bias.strategy import Adjustment, Findings, Task
@@ -78,21 +78,19 @@ _PASSED_ON = ("missing", "information", "ordered", "link", "std_lv", "max_iterat
 _WARNINGS = ("too_few_anchors", "most_flagged")
 _NUMBERS_AT_ONCE = 4_000_000
 
-_Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
-
 
 class Dif(Method):
     """Flags biased items, and estimates the model in which they are free. See docs/dif.md."""
 
     model: str
-    strategy: Annotated[str, _Lower] = "backward"
+    strategy: Annotated[str, AnyCase] = "backward"
     test: Annotated[tuple[Kind, ...], BeforeValidator(listed)] = ()
     equal: Equalities = ()
     partial: Names = ()
     anchors: Names = ()
     unit: Literal["item", "parameter"] = "item"
     alpha: float = Field(0.05, gt=0, lt=1)
-    adjust: Annotated[Adjustment, _Lower] = "holm"
+    adjust: Annotated[Adjustment, AnyCase] = "holm"
     purify: StrictBool | None = None
     epsilon: float = Field(0.01, gt=0, allow_inf_nan=False)  # of alignment's loss
     estimands: Names = ()
@@ -100,7 +98,7 @@ class Dif(Method):
     impact: ImpactOption = None
 
     # Those of the method that fits the model.
-    estimator: Annotated[str | None, _Lower] = None
+    estimator: Annotated[str | None, AnyCase] = None
     missing: str | None = None
     information: str | None = None
     ordered: Names = ()
@@ -212,7 +210,7 @@ class Dif(Method):
                 tests = {name: solved.wald(joint) for name, joint in self.wald.items()}
                 estimates = replace(solved.estimates(estimands), tests=tests)
             parts.append(_with_decisions(estimates, units, found))
-        left_out = units.start._rows_left_out(units.table, sample)
+        left_out = units.start.rows_left_out(units.table, sample)
         return replace(Estimates.join(parts), rows_left_out=left_out)
 
     def at(self, values: Values, generator: Generator) -> Fitter:

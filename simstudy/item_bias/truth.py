@@ -19,7 +19,7 @@ from simstudy.sem.population.random import RandomSample
 from simstudy.sem.releases import Release, freed
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.targets import _one_of, fitted_truth
+from simstudy.sem.targets import fitted_truth, one_of
 from simstudy.sem.truth.algebra import same
 from simstudy.sem.truth.batch import truths
 
@@ -90,7 +90,7 @@ def biased(units: Units, generator: SemGenerator, sample: Sample) -> np.ndarray:
     populations, cuts = sample.populations, sample.cuts
 
     def truth_of(at: int) -> Any:
-        return fitted_truth(method, _one_of(generator, populations, cuts, at))[0]
+        return fitted_truth(method, one_of(generator, populations, cuts, at))[0]
 
     for at, example, values in truths(populations, cuts, truth_of):
         found[at] = _differ(units, values, example.doubts, {k: v[at] for k, v in cuts.items()})

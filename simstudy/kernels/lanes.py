@@ -174,7 +174,7 @@ def as_lanes(_typing: Any, array: Any, shape: Any) -> Any:
 
 
 @extending.intrinsic
-def _as_floats(_typing: Any, array: Any, shape: Any) -> Any:
+def as_floats(_typing: Any, array: Any, shape: Any) -> Any:
     return _reinterpret(types.float64, array, shape)
 
 
@@ -209,7 +209,7 @@ def _copy_one_by_one(_typing: Any) -> Any:
 def load_lane(array: Lanes, lane: int, source: np.ndarray) -> None:
     """Copy one replication's flat `source` into one lane of `array`."""
     _copy_one_by_one()
-    floats = _as_floats(array, (array.size, WIDTH))
+    floats = as_floats(array, (array.size, WIDTH))
     for i in range(len(source)):
         floats[i, lane] = source[i]
 
@@ -218,7 +218,7 @@ def load_lane(array: Lanes, lane: int, source: np.ndarray) -> None:
 def store_lane(array: Lanes, lane: int, target: np.ndarray) -> None:
     """Copy one lane of `array` out to one replication's flat `target`."""
     _copy_one_by_one()
-    floats = _as_floats(array, (array.size, WIDTH))
+    floats = as_floats(array, (array.size, WIDTH))
     for i in range(len(target)):
         target[i] = floats[i, lane]
 
@@ -235,7 +235,7 @@ def load_lanes(array: Lanes, pairs: np.ndarray, source: np.ndarray) -> None:
 def store_symmetric(row: Lanes, a: int, pairs: np.ndarray, target: np.ndarray) -> None:
     """Give target[r] its row and column a, up to the diagonal, for each (lane, r) in `pairs`."""
     _copy_one_by_one()
-    floats = _as_floats(row, (len(row), WIDTH))
+    floats = as_floats(row, (len(row), WIDTH))
     for n in range(len(pairs)):
         lane, matrix = pairs[n, 0], target[pairs[n, 1]]
         for b in range(a + 1):
@@ -273,7 +273,7 @@ def _put(_typing: Any, value: Any, target: Any) -> Any:
 @subroutine
 def store_columns(array: Lanes, first: int, target: np.ndarray, row: int = 0) -> None:
     """As `store`, but quicker, for a `target` with a column for each replication."""
-    values, floats = as_lanes(array, (array.size,)), _as_floats(array, (array.size, WIDTH))
+    values, floats = as_lanes(array, (array.size,)), as_floats(array, (array.size, WIDTH))
     for i in range(len(values)):
         rest = target[row + i, first:]
         if len(rest) >= WIDTH:

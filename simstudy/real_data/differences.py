@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.real_data.dataset import Dataset
-from simstudy.sem.method import generic_point
+from simstudy.sem.generic import generic_point
 from simstudy.sem.quantities import plan
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import ParameterTable

@@ -4,7 +4,7 @@ import numpy as np
 
 from simstudy.core.sample import Moments
 from simstudy.kernels.compiling import kernel, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, _as_floats, clear, flat, store, where, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, as_floats, clear, flat, store, where, zeros
 
 _ROUNDING = 1e-12  # a variance below this share of the mean square is that of a constant
 
@@ -33,7 +33,7 @@ def _add_products(
     values: np.ndarray, rows: np.ndarray, group: np.ndarray, x: Lanes, sums: Lanes
 ) -> None:
     """Each group's sum of x x' over its places, with one of `rows` in each lane."""
-    floats = _as_floats(x, (len(x), WIDTH))
+    floats = as_floats(x, (len(x), WIDTH))
     for place in range(len(group)):
         for i in range(len(x)):
             for lane in range(len(rows)):

@@ -12,15 +12,16 @@ from pydantic import BeforeValidator, model_validator
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.estimates import Estimates, Status, Test
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
-from simstudy.core.sample import Moments, Sample
+from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, listed
 from simstudy.sem.defaults import parameter_table
+from simstudy.sem.generic import generic_moments
 from simstudy.sem.impact import ImpactOption, Request
 from simstudy.sem.impact import names as impact_names
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator, RandomSample
 from simstudy.sem.roles import Conventions, Defaults, Equality
-from simstudy.sem.slopes import free_parameters as free_parameters
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import Term, canonical, check_syntax, read
 from simstudy.sem.table import ParameterTable
@@ -186,14 +187,14 @@ class SemMethod(Method):
                 own = weights if weights.ndim == 1 else weights[first : first + size]
                 solved = solved.reflected(orienting(table, solved.theta, own))
             parts.append(self.results(solved, part))
-        return replace(Estimates.join(parts), rows_left_out=self._rows_left_out(table, sample))
+        return replace(Estimates.join(parts), rows_left_out=self.rows_left_out(table, sample))
 
     @property
     def keeps_incomplete_rows(self) -> bool:
         """Whether it uses every row that has any of the model's variables."""
         return False
 
-    def _rows_left_out(self, table: ParameterTable, sample: Sample) -> np.ndarray | None:
+    def rows_left_out(self, table: ParameterTable, sample: Sample) -> np.ndarray | None:
         if sample.known_moments is not None:
             return None
         values, group = sample.rows(self.variables(table))
@@ -380,39 +381,3 @@ def _asking(table: ParameterTable, request: Request) -> ParameterTable:
 def _labels(model: str) -> dict[str, Term]:
     terms = read(model).terms
     return {item: term for term in terms for modifier in term.modifiers for item in modifier}
-
-
-def _within_items(table: ParameterTable, steps: np.ndarray) -> np.ndarray:
-    """Thresholds that rise by `steps` (groups, thresholds) within each ordered variable."""
-    items = table.threshold_items
-    return steps @ np.triu(items[:, None] == items) - 0.5
-
-
-@lru_cache(maxsize=64)
-def generic_point(table: ParameterTable) -> tuple[np.ndarray, Moments]:
-    """Arbitrary parameter values and their moments: what is singular there is so everywhere."""
-    is_path, row, column = table.positions.T
-    neighbours = np.bincount(2 * row + is_path)[2 * row + is_path]
-    largest = np.abs(np.nan_to_num(table.fixed[:, is_path == 0])).max()
-    size = np.where(is_path, 1 / neighbours**0.5, np.where(row == column, 2 + 4 * largest, 0.3))
-    size = size / np.where((is_path == 0) & (row != column), (is_path == 0).sum() ** 0.5, 1)
-    theta = np.zeros(table.size + 1)
-    rng = np.random.default_rng(0)
-    theta[table.free] = size * rng.uniform(0.5, 1, table.free.shape)
-    steps = rng.uniform(0.2, 0.4, table.thresholds.free.shape)
-    theta[table.thresholds.free] = _within_items(table, steps)
-    theta[table.scales.free] = rng.uniform(0.3, 0.4, table.scales.free.shape)
-    implied, p = table.ram(theta[None, :-1]).implied, len(table.layout.observed)
-    counts = np.full((1, table.groups), 1000.0)
-    return theta[None, :-1], Moments(
-        counts, implied.means[..., :p], implied.covariances[..., :p, :p]
-    )
-
-
-def generic_moments(table: ParameterTable, variables: int) -> Moments:
-    """Those of `generic_point`, and of further variables that are related to all of the model's."""
-    counts, means, covariances = generic_point(table)[1]
-    p = means.shape[-1]
-    mix = np.vstack([np.eye(p), np.random.default_rng(0).normal(size=(variables - p, p))])
-    noise = np.diag(np.arange(variables) >= p)
-    return Moments(counts, means @ mix.T, mix @ covariances @ mix.T + noise)

@@ -16,10 +16,10 @@ from simstudy.core.estimates import Status
 from simstudy.core.sample import Rows, Sample
 from simstudy.core.settings import Names
 from simstudy.sem.defaults import table_revision
-from simstudy.sem.method import free_parameters
 from simstudy.sem.quantities import plan
 from simstudy.sem.sam.measurement import Measured, Scores, check_measurement, measure, worst
 from simstudy.sem.sam.parts import parts_of
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable

@@ -21,8 +21,9 @@ from simstudy.resampling.resampler import (
     Resampler,
     Tested,
 )
+from simstudy.sem.generic import generic_point
 from simstudy.sem.impact.names import catalogue
-from simstudy.sem.method import SemFitter, SemMethod, generic_point
+from simstudy.sem.method import SemFitter, SemMethod
 from simstudy.sem.ml import ML
 from simstudy.sem.quantities import evaluated, plan
 from simstudy.sem.rivals import ComparingMethod

@@ -144,7 +144,7 @@ def random_targets(method: "SemMethod", generator: RandomGenerator) -> dict[str,
     populations, cuts = generator.trial_populations(), generator.trial_cuts()
     found = []
     for trial in [*(alike[0] for alike in kinds_of(populations)[:_KINDS_TRIED]), 1, 2]:
-        one = targets(method, _one_of(generator, populations, cuts, trial))
+        one = targets(method, one_of(generator, populations, cuts, trial))
         check_orientable(one, generator)
         found.append(one.estimands)
 
@@ -156,7 +156,7 @@ def random_targets(method: "SemMethod", generator: RandomGenerator) -> dict[str,
     return {name: common([each[name] for each in found]) for name in found[0]}
 
 
-def _one_of(
+def one_of(
     generator: SemGenerator, populations: Ram, cuts: Mapping[Any, np.ndarray], at: int
 ) -> SemGenerator:
     own = {key: tuple(each[at].tolist()) for key, each in cuts.items()}
@@ -172,7 +172,7 @@ def replication_truths(
     true, rows = np.full((len(names), reps), np.nan), np.empty((reps, table.free.size))
 
     def truth_of(at: int) -> Truth:
-        return fitted_truth(method, _one_of(generator, sample.populations, sample.cuts, at))[0]
+        return fitted_truth(method, one_of(generator, sample.populations, sample.cuts, at))[0]
 
     for at, example, values in truths(sample.populations, sample.cuts, truth_of):
         is_clear = np.array(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simstudy.sem.defaults import parameter_table
-from simstudy.sem.method import generic_point
+from simstudy.sem.generic import generic_point
 from simstudy.sem.ml.data import complete_data
 from simstudy.sem.ml.optimum import Likelihood
 from simstudy.sem.objective import in_slots, slots

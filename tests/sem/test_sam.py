@@ -12,7 +12,7 @@ import simstudy
 from sem_cases import sample_of
 from simstudy import OLS, Design, InputError, Sample, Status
 from simstudy.core.sample import Moments, Rows
-from simstudy.sem.method import generic_point
+from simstudy.sem.generic import generic_point
 from simstudy.sem.sam import SAM
 from support import DATA, assert_close
 

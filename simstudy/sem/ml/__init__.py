@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status, Test
 from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import Need
 from simstudy.core.sample import Sample
+from simstudy.core.settings import AnyCase
 from simstudy.sem.constrained import with_variance_bounds
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.fit_indices import Misfit
-from simstudy.sem.method import abridged, free_parameters
+from simstudy.sem.method import abridged
 from simstudy.sem.ml.checks import (
     check_identified,
     check_nested,
@@ -35,10 +36,9 @@ from simstudy.sem.ml.fit import INDICES, SolvedML, added_misfit, likelihood_rati
 from simstudy.sem.ml.moment_space import moment_count
 from simstudy.sem.ml.optimum import Likelihood, is_improper, maximise
 from simstudy.sem.rivals import ComparingMethod
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.truth.signs import may_leave_signs_open
-
-_Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 
 
 class ML(ComparingMethod):
@@ -50,8 +50,8 @@ class ML(ComparingMethod):
     index_names = INDICES
     takes_constraints = True
 
-    estimator: Annotated[Literal["ml", "mlm", "mlmv", "mlr"], _Lower] = "ml"
-    missing: Annotated[Literal["listwise", "fiml"], _Lower] = "listwise"
+    estimator: Annotated[Literal["ml", "mlm", "mlmv", "mlr"], AnyCase] = "ml"
+    missing: Annotated[Literal["listwise", "fiml"], AnyCase] = "listwise"
     information: Literal["expected", "observed"] | None = None
     max_iterations: int = Field(200, ge=1, le=100_000)
     bounds: Literal["variances"] | None = None

@@ -11,7 +11,7 @@ from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import NEGLIGIBLE_BYTES, NUMBER_BYTES, Need, process_limit
 from simstudy.core.sample import Moments, Sample
 from simstudy.sem import constrained
-from simstudy.sem.method import generic_point
+from simstudy.sem.generic import generic_point
 from simstudy.sem.ml.data import complete_data
 from simstudy.sem.ml.moment_space import moment_count
 from simstudy.sem.ml.optimum import Likelihood, maximise, search

@@ -13,7 +13,7 @@ from simstudy.core.memory import NUMBER_BYTES, Need
 from simstudy.core.sample import Sample
 from simstudy.sem.categorical import CategoricalMethod
 from simstudy.sem.constrained import with_starts
-from simstudy.sem.method import abridged, free_parameters
+from simstudy.sem.method import abridged
 from simstudy.sem.mml import checks
 from simstudy.sem.mml.objective import Marginal, maximise_within
 from simstudy.sem.mml.patterns import Patterns, patterns_of
@@ -23,6 +23,7 @@ from simstudy.sem.mml.search import STEEPEST, Maximum, maximise, steepness
 from simstudy.sem.mml.start import rough_moments, start
 from simstudy.sem.rivals import ComparingMethod
 from simstudy.sem.roles import Conventions, Link
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
 

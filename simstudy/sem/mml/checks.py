@@ -7,7 +7,8 @@ import numpy as np
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status
 from simstudy.sem import constrained
-from simstudy.sem.method import abridged, generic_point
+from simstudy.sem.generic import generic_point
+from simstudy.sem.method import abridged
 from simstudy.sem.mml.moments import Distance, Probits
 from simstudy.sem.mml.quadrature import MOST_DIMENSIONS
 from simstudy.sem.mml.reduction import Form, Reduction, form_of

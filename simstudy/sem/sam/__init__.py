@@ -11,12 +11,13 @@ from simstudy.core.estimates import Test
 from simstudy.core.sample import Moments, Sample
 from simstudy.core.settings import Names
 from simstudy.kernels.linalg import log_determinants
-from simstudy.sem.method import SemMethod, free_parameters
+from simstudy.sem.method import SemMethod
 from simstudy.sem.ml.checks import check_identified
 from simstudy.sem.ram import Implied
 from simstudy.sem.sam.covariance import two_step_covariance
 from simstudy.sem.sam.measurement import Scores, check_measurement, fit_part, measure, worst
 from simstudy.sem.sam.parts import Parts, parts_of
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
 

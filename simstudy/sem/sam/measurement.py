@@ -10,7 +10,7 @@ from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments, Rows, Sample
 from simstudy.optimiser import Minimum
 from simstudy.sem.constrained import with_variance_bounds
-from simstudy.sem.method import generic_point
+from simstudy.sem.generic import generic_point
 from simstudy.sem.ml.checks import check_identified
 from simstudy.sem.ml.data import Data, complete_data
 from simstudy.sem.ml.likelihood import Cells

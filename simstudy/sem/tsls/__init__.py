@@ -15,9 +15,11 @@ from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
 from simstudy.core.solution import Gradient
 from simstudy.sem.defaults import table_revision
-from simstudy.sem.method import SemMethod, free_parameters, generic_moments
+from simstudy.sem.generic import generic_moments
+from simstudy.sem.method import SemMethod
 from simstudy.sem.quantities import plan
 from simstudy.sem.roles import Roles
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved, variances_given_paths
 from simstudy.sem.syntax import read
 from simstudy.sem.table import ParameterTable

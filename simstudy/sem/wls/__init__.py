@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status, Test
 from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import NUMBER_BYTES, Need
 from simstudy.core.sample import Sample
+from simstudy.core.settings import AnyCase
 from simstudy.kernels.lanes import WIDTH
 from simstudy.sem.categorical import CategoricalMethod
 from simstudy.sem.fit_indices import MISFIT_INDICES, Misfit
@@ -27,8 +28,6 @@ from simstudy.sem.wls.ordered import of_ordered
 from simstudy.sem.wls.robust import Robust
 from simstudy.sem.wls.shape import Shape, shape_of
 from simstudy.sem.wls.statistics import Statistics, of_continuous, with_normal_spreads
-
-_Lower = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 
 _TITLES = {
     "wlsmv": "Diagonally weighted least squares, with a scaled and shifted test (WLSMV)",
@@ -52,9 +51,9 @@ class WLS(CategoricalMethod, ComparingMethod):
     index_names = ("npar", *MISFIT_INDICES, "srmr")
     takes_constraints = True
 
-    estimator: Annotated[Estimator, _Lower] = "wlsmv"
-    parameterization: Annotated[Parameterization, _Lower] = "delta"
-    missing: Annotated[Literal["listwise", "pairwise"], _Lower] = "listwise"
+    estimator: Annotated[Estimator, AnyCase] = "wlsmv"
+    parameterization: Annotated[Parameterization, AnyCase] = "delta"
+    missing: Annotated[Literal["listwise", "pairwise"], AnyCase] = "listwise"
     max_iterations: int = Field(200, ge=1, le=100_000)
     _is_on_moments: bool = PrivateAttr(False)
 
@@ -141,10 +140,10 @@ class WLS(CategoricalMethod, ComparingMethod):
         shrunk = moments.covariances * (1 - 1 / moments.counts)[..., None, None]
         return with_normal_spreads(of_continuous(shape, moments._replace(covariances=shrunk), None))
 
-    def _rows_left_out(self, table: ParameterTable, sample: Sample) -> np.ndarray | None:
+    def rows_left_out(self, table: ParameterTable, sample: Sample) -> np.ndarray | None:
         """Even pairwise deletion needs every covariate, and some other variable."""
         if not (self.keeps_incomplete_rows and table.covariates):
-            return super()._rows_left_out(table, sample)
+            return super().rows_left_out(table, sample)
         shape = shape_of(table)
         (values, group), covariates = sample.rows(shape.variables), sample.rows(shape.covariates)[0]
         left_out = np.isnan(values).all(axis=2) | np.isnan(covariates).any(axis=2)

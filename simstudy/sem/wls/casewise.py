@@ -11,7 +11,7 @@ import numpy as np
 
 from simstudy.kernels.across import lane_sum
 from simstudy.kernels.compiling import allocator, inlined, kernel, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, _as_floats, lane_of, where, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, as_floats, lane_of, where, zeros
 from simstudy.kernels.special import normal_between, normal_density
 from simstudy.sem.wls.bivariate import (
     LEAST_PROBABILITY,
@@ -178,7 +178,7 @@ def by_case(
     blocks = cases // WIDTH
     values, ends = zeros((len(columns), blocks)), zeros((p, blocks, 2))
     design, influence = zeros((starts[-1] - pairs, blocks, 2)), zeros((starts[-1], blocks))
-    floats = _as_floats(values, columns.shape)
+    floats = as_floats(values, columns.shape)
     for i in range(len(columns)):
         for case in range(cases):
             floats[i, case] = columns[i, case]
@@ -199,4 +199,4 @@ def by_case(
         estimates[m] = rho * _sd(x) * _sd(y)
         for b in range(blocks):
             out[b] = (out[b] + pair.score[b] / squares) * _sd(x) * _sd(y)
-    return found, results, _as_floats(influence, (starts[-1], cases))
+    return found, results, as_floats(influence, (starts[-1], cases))

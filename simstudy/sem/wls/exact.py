@@ -8,7 +8,7 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
 from simstudy.sem import constrained
-from simstudy.sem.method import generic_point
+from simstudy.sem.generic import generic_point
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.wls.bread import bread_of

@@ -7,7 +7,7 @@ such products: a threshold's influence is a step, so its covariances are cumulat
 import numpy as np
 
 from simstudy.kernels.compiling import kernel, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, _as_floats, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, as_floats, zeros
 from simstudy.sem.wls.polychoric import SHARE, WEIGHT
 
 _CASES = 64  # at a time, so that their influences stay in the processor's cache
@@ -143,7 +143,7 @@ def covariances(
     size, blocks = starts[-1], -(-pairs // WIDTH)
     z, sums = zeros((_CASES, blocks)), zeros((blocks, items, side))
     products = zeros((size + 8, -(-size // WIDTH)))  # with room for the last eight rows
-    floats, eights = _as_floats(z, (_CASES, blocks * WIDTH)), _as_floats(z, (_CASES, 2 * blocks, 8))
+    floats, eights = as_floats(z, (_CASES, blocks * WIDTH)), as_floats(z, (_CASES, 2 * blocks, 8))
     for start in range(0, codes.shape[1], _CASES):
         count = min(_CASES, codes.shape[1] - start)
         _look_up(codes, start, influences.reshape(pairs, side, side), floats[:count])
@@ -151,7 +151,7 @@ def covariances(
         _add_by_category(codes, start, z[:count], sums)
     for i in range(items):
         _with_correlations(margins[i], sums[:, i], products[starts[i] : starts[i + 1]])
-    lower = _as_floats(products, (size, products.shape[1] * WIDTH))
+    lower = as_floats(products, (size, products.shape[1] * WIDTH))
     _thresholds(codes, margins, starts, tables.reshape(pairs, side, side), lower)
     out = np.empty((size, size))
     _mirror(lower, out)
