@@ -11,6 +11,7 @@ import pandas as pd
 
 from simstudy.core import memory
 from simstudy.core.errors import InputError, located
+from simstudy.core.resampling import too_few_resamples
 from simstudy.design.outcomes import Declared
 from simstudy.design.variants import stored_variants
 from simstudy.performance.assembly import SummaryRows, assemble
@@ -132,6 +133,9 @@ def _summarize_folder(path: Path, choices: SummaryChoices, mapper: Callable[...,
             "changelog). Run the design again to renew them.",
             stacklevel=1,
         )
+    for name, options in design["methods"].items():
+        if reason := too_few_resamples(options, choices.alpha):
+            warnings.warn(f"{name}: {reason}; its rejection rates may be 0 for that", stacklevel=1)
     _check_memory(folder)
     conditions = pd.DataFrame([p.levels for p in folder.conditions], columns=list(factors))
     parts = _named(

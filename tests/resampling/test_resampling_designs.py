@@ -266,12 +266,15 @@ def test_a_functions_permutation_p_follows_the_designs_null(tmp_path):
     assert simstudy.run(design, tmp_path, workers=1).frame.rejection_rate.tolist() == [1]
 
 
-def test_an_alpha_that_the_resamples_cannot_reach_is_not_taken_for_no_power():
+def test_an_alpha_that_the_resamples_cannot_reach_is_not_taken_for_no_power(tmp_path):
     methods = {"ml": {"model": PATHS, "interval": "{type}", "resamples": 99}}
     analysis = {"factors": {"type": ["percentile"]}}
     population = MEDIATION | {"size": "n"}
     design = study(population, 2, factors={"n": [40]}, analysis=analysis, methods=methods)
+    simstudy.run(design, tmp_path, workers=1)
     message = "99 resamples are too few to reject at alpha = 0.01, which needs at least 199"
+    with pytest.warns(UserWarning, match=message), pytest.warns(UserWarning, match="own 95%"):
+        simstudy.summarize(tmp_path, alpha=0.01)
     with pytest.raises(InputError, match=message):
         simstudy.power(design, alpha=0.01, workers=1)
 
