@@ -56,7 +56,7 @@ class Plan(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """A row's standardised value is value * first^p * second^q, as lavaan's `std.all`.
+    """A row's standardised value is value / (first^p * second^q), as lavaan's `std.all`.
 
     A path from j to i is multiplied by sd_j / sd_i. A residual variance becomes a share of the
     total, and a residual covariance a correlation. `first` and `second` count through the table's
@@ -78,12 +78,14 @@ def scaling(table: "ParameterTable") -> Scaling:
     is_intercept = column == table.layout.constant
     column = np.where(is_intercept, row, column)
     first, second = (np.where(is_covariance, residual[:, i], total[:, i]) for i in (row, column))
-    q = np.select([is_intercept, is_path == 1], [0, 0.5], -0.5)
+    is_variance = (is_path == 0) & ~is_covariance  # divided once, so that a whole is exactly 1
+    p = np.where(is_variance, 1, 0.5)
+    q = np.select([is_intercept | is_variance, is_path == 1], [0, -0.5], 0.5)
     cut, scaled = table.ordered_columns[table.threshold_items], table.ordered_columns
     sections: list[tuple[Any, ...]] = [
-        (first, second, -0.5, q),
-        (total[:, cut], total[:, cut], -0.5, 0),
-        (total[:, scaled], total[:, scaled], 0.5, 0),
+        (first, second, p, q),
+        (total[:, cut], total[:, cut], 0.5, 0),
+        (total[:, scaled], total[:, scaled], -0.5, 0),
     ]
     columns = zip(*(np.broadcast_arrays(*section) for section in sections), strict=True)
     return Scaling(*(np.concatenate([part.ravel() for part in parts]) for parts in columns))
@@ -94,7 +96,7 @@ def standardized(table: "ParameterTable", values: np.ndarray, variances: np.ndar
     """(rows,) from one data set's `row_values`, and its total variances (groups, m)."""
     first, second, p, q = scaling(table)
     known = np.concatenate([values, variances.ravel()])
-    return values * known[first] ** p * known[second] ** q
+    return values / (known[first] ** p * known[second] ** q)
 
 
 @np.errstate(all="ignore")
@@ -181,7 +183,7 @@ def _standardising(
             group, variable = divmod(index - len(table.parameters), len(table.layout.names))
             bound[key] = f"var({table.layout.names[variable]}).g{group + 1}"
             variances[bound[key]] = group, variable
-    return Formula(parse(f"value * a^{p} * b^{q}"), bound)
+    return Formula(parse(f"value / (a^{p} * b^{q})"), bound)
 
 
 def _in_order(formulas: dict[str, Formula]) -> dict[str, Formula]:

@@ -117,3 +117,8 @@ def test_true_values_follow_constraints_that_set_the_scale(constraints, loading,
 def test_mistaken_constraints_are_refused_with_the_cause(lines, message):
     with pytest.raises(InputError, match=message):
         simstudy.fit(ROWS, f"f =~ x1 + a*x2 + b*x3 + x4\n{lines}")
+
+
+def test_a_standardised_variance_that_is_all_of_the_total_is_exactly_one():
+    design = design_of("f =~ x1 + x2 + x3; x1 ~~ x2; y ~ f + z", ["std(f~~f)"])
+    assert (simulate(design, design.conditions()[0], range(200))["ml"].estimate == 1).all()
