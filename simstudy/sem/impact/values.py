@@ -88,5 +88,5 @@ def _units(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
     known = abs(np.concatenate([table.row_values(theta), variances], axis=1))
     rows = [table.rows[name] for name in table.free_names]
     first, second, p, q = (column[rows] for column in scaling(table))
-    units = known[:, first] ** -p * known[:, second] ** -q
+    units = known[:, first] ** p * known[:, second] ** q
     return np.where((units > 0) & np.isfinite(units), units, 1)
