@@ -460,3 +460,22 @@ def test_ozenne_reproduces_its_forty_rates_and_their_closed_form(tmp_path):
     for row in summary.frame.query("method == '2sls' and estimand == 'eta~Gene2'").itertuples():
         exact = 2 * stats.t(row.n - 3).sf(stats.norm.isf(0.025) * (1 - 3 / row.n) ** 0.5)
         assert abs(row.rejection_rate - exact) < 4 * (exact * (1 - exact) / row.n_used) ** 0.5
+
+
+@pytest.mark.parametrize("kind", [{}, {"independent": True}])
+def test_a_list_of_moments_gives_each_variable_its_own(kind):
+    listed = {"skewness": 1, "kurtosis": [2, "1 + 2", 4]} | kind
+    apart = [listed | {"variables": f"x{i}", "kurtosis": i + 1} for i in (1, 2, 3)]
+    np.testing.assert_array_equal(
+        values(nonnormal=listed, replications=3), values(nonnormal=apart, replications=3)
+    )
+
+
+def test_a_list_of_moments_runs_over_the_variables_and_then_the_errors():
+    listed = {"variables": "f", "errors": ["x1", "x2"], "kurtosis": [1, 0, 3]}
+    apart = [{"variables": "f", "kurtosis": 1}, {"errors": "x2", "kurtosis": 3}]
+    np.testing.assert_array_equal(
+        values(nonnormal=listed, replications=3), values(nonnormal=apart, replications=3)
+    )
+    with pytest.raises(InputError, match="kurtosis: 2 values for 3 variables"):
+        generator(nonnormal=listed | {"kurtosis": [1, 3]})

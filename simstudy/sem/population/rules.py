@@ -70,8 +70,8 @@ class Nonnormal(Rule):
 
     variables: Names = ()
     errors: Names = ()
-    skewness: Setting = 0.0
-    kurtosis: Setting = 0.0  # excess
+    skewness: Setting | tuple[Setting, ...] = 0.0
+    kurtosis: Setting | tuple[Setting, ...] = 0.0  # excess
     margin: str | None = None
     df: Setting | None = None
     independent: bool | str = False
@@ -84,6 +84,24 @@ class Nonnormal(Rule):
     def _check_variables(self, layout: Layout) -> None:
         _check_known("variable", self.variables + self.errors, layout.names[:-1])
         self.names(layout)  # raises at a mistake in the margin
+        self.split(layout)
+
+    def split(self, layout: Layout) -> list[Self]:
+        """Rules with one skewness and kurtosis each: itself, or one for each variable and error."""
+        moments = {"skewness": self.skewness, "kurtosis": self.kurtosis}
+        lists = {key: value for key, value in moments.items() if isinstance(value, tuple)}
+        if not lists:
+            return [self]
+        variables = self.variables if self.variables or self.errors else layout.observed
+        targets = [{"variables": (name,), "errors": ()} for name in variables]
+        targets += [{"variables": (), "errors": (name,)} for name in self.errors]
+        for key, value in lists.items():
+            if len(value) != len(targets):
+                raise InputError(f"{key}: {len(value)} values for {len(targets)} variables")
+        return [
+            self.model_copy(update=target | {key: value[at] for key, value in lists.items()})
+            for at, target in enumerate(targets)
+        ]
 
 
 class Discrete(Rule):

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from math import inf, sqrt
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from simstudy.core.errors import InputError
 from simstudy.core.expressions import number
 from simstudy.core.interfaces import Values
 from simstudy.sem.population import fleishman, margins
 from simstudy.sem.population.margins import Shape
-from simstudy.sem.population.rules import Nonnormal, give
+from simstudy.sem.population.rules import Nonnormal, Setting, give
 from simstudy.sem.ram import Ram
 
 
@@ -31,7 +31,8 @@ def shapes(
 ) -> Shapes:
     layout = ram.layout
     found = Shapes({}, dict(discrete) | dict.fromkeys(logistic, margins.LOGISTIC), {})
-    for position, rule in enumerate(rules):
+    parts = [(position, part) for position, rule in enumerate(rules) for part in rule.split(layout)]
+    for position, rule in parts:
         variables = rule.variables if rule.variables or rule.errors else layout.observed
         if number(rule.independent, values):
             for name in variables if any(moments := _for_generators(rule, ram, values)) else ():
@@ -55,7 +56,9 @@ def shapes(
 
 
 def _moments(rule: Nonnormal, values: Values) -> tuple[float, float]:
-    return number(rule.skewness, values), number(rule.kurtosis, values)
+    """Of a rule that has been split, and so has no lists."""
+    skewness, kurtosis = cast(tuple[Setting, Setting], (rule.skewness, rule.kurtosis))
+    return number(skewness, values), number(kurtosis, values)
 
 
 def _for_generators(rule: Nonnormal, ram: Ram, values: Values) -> tuple[float, float]:
