@@ -33,6 +33,14 @@ def test_a_copy_is_the_same_study(name, tmp_path):
     assert copy.identity() == simstudy.load_design(name).identity()
 
 
+@pytest.mark.parametrize("name", shipped_designs())
+def test_a_shipped_design_passes_its_check_and_runs(name, tmp_path):
+    options = {"replications": 2, "only": simstudy.load_design(name).conditions()[0].levels}
+    simstudy.check(name, **options)
+    frame = simstudy.run(name, tmp_path / "out", workers=1, progress=False, **options).frame
+    assert (frame.groupby("method").n_failed.min() == 0).all()
+
+
 def test_new_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text("precious")
