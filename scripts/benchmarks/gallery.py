@@ -28,7 +28,7 @@ PUBLISHED_CELLS = {  # a query for the cells that are shown, and each one's head
         "{categories} categories, skewness {skewness:g}",
     ),
     "fit-differences": ("measure == 'quantile_0.01'", "{estimand}, loadings from {loading_from}"),
-    "jung-yoon": ("estimand == 'exact'", "{method}, {difference:g}"),
+    "jung-yoon": ("estimand == 'exact'", "{method}, {difference_:g}"),
     "mackinnon": ("a == 0 and b == 0.59", "{interval}"),
     "ozenne": ("n == 50 and estimand in ('eta=~Y3', 'eta~Age')", "`{estimand}`, {method}"),
     "selection-accuracy": ("estimand.str.contains('sensitivity|^selected')", "{estimand}"),
