@@ -11,7 +11,7 @@ from benchmarks import page
 from benchmarks.harness import Row
 
 AREAS = sorted(
-    {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"harness", "page"}
+    {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"gallery", "harness", "page"}
 )
 
 
