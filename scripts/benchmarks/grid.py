@@ -27,4 +27,4 @@ def measure() -> Iterator[Row]:
         note = f"{used.wall:.0f} s in all; {used.megabytes:.0f} MB a process; "
         note += f"{sum(sizes) / 1e9:.2f} GB in {len(sizes):,} files"
         case = f"`mipi`, a replication, {way}"
-        yield Row(case, used.cpu / REPLICATIONS, "tuned lavaan", min(before, after), 3000, note)
+        yield Row(case, used.cpu / REPLICATIONS, "tuned lavaan", min(before, after), 7000, note)

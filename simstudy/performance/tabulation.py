@@ -12,8 +12,9 @@ from simstudy.design.displays import NAMED_RATES, TableOptions
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
 from simstudy.performance.columns import RATES
+from simstudy.performance.prose import listed, span, uncapitalised
 from simstudy.performance.rows import has_meaning
-from simstudy.performance.view import OF_FITS, View, listed, span, uncapitalised
+from simstudy.performance.view import OF_FITS, View
 
 DEFAULT_ROWS = 36  # a page
 DEFAULT_COLUMNS = 8

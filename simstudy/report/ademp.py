@@ -9,9 +9,10 @@ from simstudy import registry
 from simstudy.display.formats.typography import typeset
 from simstudy.display.tables import Table
 from simstudy.performance.columns import measures_in
+from simstudy.performance.prose import listed, span, uncapitalised
 from simstudy.performance.rows import true_values
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import View, listed, span, uncapitalised
+from simstudy.performance.view import View
 from simstudy.store.code import KEY as CODE
 from simstudy.user_functions.function import IN_PYTHON
 
