@@ -213,7 +213,8 @@ def _set_x(axes: Axes, view: View, name: str, to_scale: bool) -> dict[Any, float
         axes.xaxis.set_inverted(True)
     elif 0 < LOGARITHMIC * places.min() < places.max():
         axes.set_xscale("log")
-        axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_locator=NullLocator())
+        steps = (1, 3) if places.max() < 300 * places.min() else (1,)
+        axes.xaxis.set(major_locator=LogLocator(subs=steps), minor_locator=NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")
         spots = np.log(places)
     texts = [typeset(view.text(name, level)) for level in levels]
