@@ -12,7 +12,7 @@ from typing import Literal, get_args, get_origin
 from simstudy import registry
 
 PAGE = Path(__file__).parents[1] / "docs/options.md"
-PAGES = {"wls": "ordinal", "mml": "irt", "sam": "factor-scores", "dif": "dif", "roc": "roc-studies"}
+PAGES = {"wls": "ordinal", "mml": "ordinal", "dif": "dif", "roc": "roc-studies"}
 MEANINGS = {
     "model": "The analysis model, in [lavaan syntax](model-syntax.md)",
     "estimands": 'Labels, `:=` names, or names such as `"x2~1.g2"` and `"std(f=~x2)"`. By default '
@@ -32,12 +32,12 @@ MEANINGS = {
     "parameterization": "The units of ordered variables",
     "link": "The items' response function",
     "wald": 'Joint tests: `wald = { both = ["d1", "d2"] }`',
-    "score": "[Score tests](constraints.md) by name. For `roc`, the scores to analyse",
+    "score": "[Score tests](model-syntax.md#score-tests) by name. For `roc`, the scores to analyse",
     "compare": "Tests against nested models that differ in `model`, `equal` or `partial`: "
     '`compare.metric = { equal = "loadings" }`',
     "indices": "Further estimates, from `loglik npar aic bic cfi tli rmsea rmsea_lower rmsea_upper "
     "srmr`. With `compare.NAME`, also `NAME.d_cfi` and the like",
-    "impact": "[Effect sizes, and the impact on selection](impact.md)",
+    "impact": "[Effect sizes, and the impact on selection](dif.md)",
     "se": "A residual variance for each group, one for all, or White's errors",
     "instruments": 'Replace an equation\'s: `instruments = { y = ["x2", "z"] }`',
     "composites": "The indicators that score a latent variable",

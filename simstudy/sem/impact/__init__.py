@@ -1,4 +1,4 @@
-"""What differences between groups' items do to scores and to selection. See docs/impact.md.
+"""What differences between groups' items do to scores and to selection. See docs/dif.md.
 
 All of it is a function of a model's parameters. So the option `impact` only adds names to a
 method's table, and their standard errors, intervals and true values follow as for `std()`.
