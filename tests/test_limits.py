@@ -22,11 +22,14 @@ SOURCES = {
     "Workers": ["execution.workers:MAX_WORKERS"],
     "Shards": ["execution.shards:MAX_SHARDS"],
     "Characters in a model": [f"sem.syntax:MAX_{x}" for x in ("LENGTH", "TERMS", "VARIABLES")],
-    "Parameters over": ["sem.defaults:MAX_ROWS"],
+    "Parameters over": ["sem.defaults:MAX_ROWS", "sem.syntax:MAX_CONSTRAINTS"],
     "Groups": ["sem.population:MAX_GROUPS", "real_data.dataset:MAX_GROUPS"],
     "Cases": ["sem.population:MAX_SIZE"],
     "Values": ["sem.population:MAX_DRAWN"],
-    "Thresholds": ["sem.population.rules:Ordinal.thresholds"],
+    "Thresholds": ["sem.population.rules:Ordinal.thresholds", "sem.categorical:MAX_CATEGORIES"],
+    "Latent variables": ["sem.mml.quadrature:MOST_DIMENSIONS"],
+    "Resamples": ["sem.ml:ML.resamples"],
+    "Rounds": ["item_bias.strategy:MOST_ROUNDS"],
     "Applicants": ["sem.population.selection:LEAST_SHARE"],
     "Iterations": ["sem.ml:ML.max_iterations"],
     "Parameters that": ["cross_checks.likelihood:MOST_PARAMETERS"],
@@ -46,6 +49,13 @@ SOURCES = {
     "Rows of the results": ["performance.headline:MAX_ROWS"],
     "Levels": ["report.ademp:MAX_LEVELS"],
     "Replications drawn": ["report.plots.replications:MAX_DRAWN"],
+}
+# These tune a computation or a default, and refuse nothing.
+NO_LIMITS = {
+    "core.ordered:MOST_TAKEN_AS_ORDERED",
+    "readers.statistics:MOST_SORTED",
+    "sem.wls.bivariate:LEAST_PROBABILITY",
+    "sem.wls.bivariate:MOST_STEPS",
 }
 
 
@@ -71,5 +81,5 @@ def test_no_limit_is_missing_from_the_page():
         module = ".".join(path.relative_to(ROOT / "simstudy").with_suffix("").parts)
         names = re.findall(r"^((?:MAX|MOST|LEAST)_\w+) =", path.read_text("utf-8"), re.MULTILINE)
         constants |= {f"{module.removesuffix('.__init__')}:{name}" for name in names}
-    assert constants - {source for sources in SOURCES.values() for source in sources} == set()
+    assert constants - {source for sources in SOURCES.values() for source in sources} == NO_LIMITS
     assert len(ROWS) == len(SOURCES)

@@ -47,6 +47,7 @@ COMMANDS = [
     "power study.toml --only b=0.3 --mcse 0.02 --workers 1 --csv",
     f"fit {FIT} --model model.txt --out fit.csv",
     f"invariance {FIT} --model model.txt --out invariance.csv",
+    f"dif {FIT} --model model.txt --out dif.csv",
     f"mipi {FIT} --indicators x1,x2,x3 --criterion y --out mipi.csv",
     f"roc {FIT} --status ill --score x1 --cluster site --method binormal --out roc.csv",
     "roc données.csv --status ill --score x1 --method binormal --bayes --save-draws draws.csv",

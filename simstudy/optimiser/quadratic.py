@@ -153,15 +153,10 @@ def _sweep_group(
 
 
 @subroutine
-def _substitute(
-    slopes: np.ndarray,
-    unit: float,
-    s: np.ndarray,
-    basis: np.ndarray,
-    stands_for: np.ndarray,
-    work: _Scratch,
+def _pivot(
+    slopes: np.ndarray, unit: float, basis: np.ndarray, stands_for: np.ndarray, work: _Scratch
 ) -> int:
-    """Replace an element of z by `slopes`' d. Returns which, or -1 if the others imply it."""
+    """The free element of z that `slopes`' d reads most, or -1. Leaves its slopes in `work.row`."""
     k, row = len(basis), work.row
     for j in range(k):
         row[j] = 0.0
@@ -173,6 +168,21 @@ def _substitute(
     for j in range(k):
         if stands_for[j] < 0 and row[j] ** 2 > best * work.diagonal[j]:
             pivot, best = j, row[j] ** 2 / work.diagonal[j]
+    return pivot
+
+
+@subroutine
+def _substitute(
+    slopes: np.ndarray,
+    unit: float,
+    s: np.ndarray,
+    basis: np.ndarray,
+    stands_for: np.ndarray,
+    work: _Scratch,
+) -> int:
+    """Replace an element of z by `slopes`' d. Returns which, or -1 if the others imply it."""
+    k, row = len(basis), work.row
+    pivot = _pivot(slopes, unit, basis, stands_for, work)
     if pivot < 0:
         return pivot
     # The old z[pivot] is (the new one - the sum of row[j] z[j]) / row[pivot].
@@ -277,6 +287,28 @@ def _revise(program: Program, answer: Answer, r: int, d: np.ndarray, most: int) 
 
 
 @subroutine
+def _make_room(
+    program: Program, answer: Answer, factors: Factors, r: int, newest: int, work: _Scratch
+) -> None:
+    """If the active constraints fix the `newest` one's value, release the first that lowers it."""
+    at, slopes = r % len(factors.basis), program.jacobian[r % len(program.jacobian), newest]
+    stands_for, units = factors.stands_for[at], answer.units[r]
+    if _pivot(slopes, units[newest], factors.basis[at], stands_for, work) >= 0:
+        return
+    first = len(units)
+    for j in range(len(stands_for)):
+        c = stands_for[j]
+        if (
+            c >= 0
+            and not program.is_equality[c]
+            and work.row[j] * units[c] > _DEPENDENT * units[newest]
+        ):
+            first = min(first, c)
+    if first < len(units):
+        answer.active[r, first] = False
+
+
+@subroutine
 def _finish(
     partition: Partition,
     program: Program,
@@ -313,9 +345,8 @@ def _finish(
 @subroutine
 def _set_units(jacobian: np.ndarray, diagonal: np.ndarray, units: np.ndarray) -> None:
     for j in range(len(diagonal)):
-        if (
-            not diagonal[j] > 0
-        ):  # no information, as for the loadings of a variable without variance
+        # There is no information on the loadings of a variable without variance.
+        if not diagonal[j] > 0:
             diagonal[j] = 1.0
     for c in range(len(jacobian)):
         variance = 0.0
@@ -338,7 +369,7 @@ def _solve_all(
             gradient, h = program.gradient[r, g], program.information[r, g]
             is_regular &= _sweep_group(partition.place[g], gradient, h, blocks[g], work)
         _set_units(program.jacobian[r % len(program.jacobian)], work.diagonal, answer.units[r])
-        # Changing all at once is quick but can cycle; changing only the first cannot (Murty).
+        # Changing all at once is quick but can cycle; changing only the first cannot (criss-cross).
         changes, newest, is_unique = 1, -1, True
         for rounds in range(_BOLD_ROUNDS + 10 * constraints):
             is_unique = _factor_corner(program, answer, factors, r, newest, work)
@@ -347,5 +378,7 @@ def _solve_all(
             changes, newest = _revise(program, answer, r, work.d, most)
             if not changes:
                 break
+            if changes == 1 and newest >= 0:
+                _make_room(program, answer, factors, r, newest, work)
         _finish(partition, program, answer, blocks, r, work.d)
         answer.singular[r] = changes > 0 or not (is_regular and is_unique)

@@ -1,7 +1,7 @@
 """The quadratic program behind constrained fits, against dense linear algebra."""
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.linalg import null_space
 
@@ -29,7 +29,8 @@ def random_program(seed, equalities, inequalities):
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
-@given(st.integers(0, 10**6), st.integers(0, 2), st.integers(0, 8))
+@given(st.integers(0, 10**6), st.integers(0, 2), st.integers(0, 14))
+@example(104, 2, 8)  # a violated inequality whose value the active ones fix
 def test_the_answer_meets_the_kuhn_tucker_conditions(seed, equalities, inequalities):
     program, g, h, jacobian = random_program(seed, equalities, inequalities)
     answer = solve(Partition.of(SLOTS, np.arange(9), READ), program, ~program.applies)
