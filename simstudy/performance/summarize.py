@@ -84,7 +84,7 @@ def summarize(
     if folder:
         for name in columns.model_dump(exclude_defaults=True) | reading:
             raise InputError(f"'{name}' describes a file of estimates, not a results folder")
-        summary = _summarize_folder(folder, choices, mapper)
+        summary = summarize_folder(folder, choices, mapper)
     else:
         summary = _summarize_file(source, reading, columns, choices)
     if folder and destination and folder.resolve() == destination.resolve():
@@ -122,7 +122,10 @@ def _summarize_file(
         return summarize_table(table, name, layout, choices)
 
 
-def _summarize_folder(path: Path, choices: SummaryChoices, mapper: Callable[..., Any]) -> Summary:
+def summarize_folder(
+    path: Path, choices: SummaryChoices, mapper: Callable[..., Any] = map
+) -> Summary:
+    """The summary of a folder's estimates. Nothing is written."""
     folder = Folder(path)
     factors, design, provenance = folder.factors, folder.design, folder.provenance
     methods = stored_variants(design)

@@ -159,8 +159,8 @@ def _grid(
 def _numbers(view: View, cells: pd.DataFrame, chosen: TableOptions) -> Iterator[Number]:
     rates = {*RATES, view.measure} if view.is_rate else RATES
     digits = {
-        measure: _digits(measure, mcse, chosen.mcse) if chosen.digits is None else chosen.digits
-        for measure, mcse in cells.groupby("measure").mcse
+        measure: _digits(measure, part, chosen.mcse) if chosen.digits is None else chosen.digits
+        for measure, part in cells.groupby("measure")
     }
     for measure, value, mcse, marks in cells[["measure", "value", "mcse", "marks"]].to_numpy():
         se = mcse if chosen.mcse else None
@@ -177,11 +177,13 @@ def _combinations(view: View, cells: pd.DataFrame, names: list[str]) -> list[tup
     return list(dict.fromkeys(_keys(view.in_order(cells[names], names), names)))
 
 
-def _digits(measure: str, mcse: pd.Series, with_mcse: bool) -> int:
+def _digits(measure: str, cells: pd.DataFrame, with_mcse: bool) -> int:
     """Enough decimals to show the first digit of a typical standard error."""
     if measure in RATES and measure not in OF_FITS and not with_mcse:
         return 3
-    typical = mcse[(mcse > 0) & np.isfinite(mcse)].median()
+    # A constant's standard error is only the rounding of its arithmetic.
+    varies = cells.mcse > 1e-13 * np.maximum(cells.value.abs(), 1)
+    typical = cells.mcse[varies & np.isfinite(cells.mcse)].median()
     needed = 3 if pd.isna(typical) else math.ceil(-math.log10(typical * 2))
     return min(max(needed, 3 if measure in RATES or typical < 0.1 else 1), 12)
 

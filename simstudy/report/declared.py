@@ -141,9 +141,10 @@ def usual_tables(summary: Summary) -> Declared:
     frame = summary.frame
     measures = ["rejection_rate"]
     if frame.bias[frame.kind == "estimate"].notna().any():
-        measures += ["bias", "rmse", "coverage"]
+        measures += ["bias", "relative_bias", "rmse", "relative_se_error", "coverage"]
+        measures += ["interval_width"]
     elif (frame.kind == "estimate").any():
-        measures += ["mean", "empirical_se"]
+        measures += ["mean", "empirical_se", "relative_se_error", "interval_width"]
     if frame.n_failed.any():
         measures += ["failure_rate"]
     measures += [name for name in LOSSES if name in frame and frame[name].any()]
@@ -152,7 +153,7 @@ def usual_tables(summary: Summary) -> Declared:
     for name in usual.keys() - set(OF_FITS):
         usual[name] |= _sets_instead(summary, name)
     if outcomes := frame.estimand[frame.kind == "outcome"].unique().tolist():
-        usual["outcomes"] = {"measure": "mean", "estimand": outcomes}
+        usual["outcomes"] = {"measure": "mean", "estimand": outcomes, "title": "Means of outcomes"}
     if tests := frame.estimand[is_model_test(summary)].unique().tolist():
         columns = ["method", "estimand"]
         usual["model_tests"] = {"measure": "rejection_rate", "estimand": tests, "columns": columns}

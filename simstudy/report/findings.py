@@ -60,7 +60,8 @@ def _share(found: pd.Series) -> str:
     return f"in {_count(found)} of {len(found):,} results"
 
 
-def _place(view: View, label: Any) -> str:
+def place(view: View, label: Any) -> str:
+    """The estimand and the condition of one of the view's rows."""
     row = view.rows.loc[label]
     estimand = f" for {view.text('estimand', row.estimand)}" if view.varies("estimand") else ""
     levels = [f"{view.heading(f)} = {view.text(f, row[f])}" for f in view.factors]
@@ -81,7 +82,7 @@ def _against_band(view: View) -> str:
     text = f"{_range(rates)}, and is outside Bradley's band {_clearly(beyond > 0, clear)}."
     if beyond.any() and len(rates) > 1:
         worst = beyond.idxmax()
-        text += f" It is furthest out ({_rate(rates[worst])}){_place(view, worst)}."
+        text += f" It is furthest out ({_rate(rates[worst])}){place(view, worst)}."
     return text
 
 
@@ -101,5 +102,5 @@ def _bias(view: View) -> str:
     size = f"{typeset(f'{worst.bias:.3g}')}, with a Monte Carlo SE of {worst.bias_mcse:.2g}"
     return (
         f"It exceeds a tenth of the estimates' SD {found}. "
-        f"It reaches {relative.max():.2f} SD ({size}){_place(view, worst.name)}."
+        f"It reaches {relative.max():.2f} SD ({size}){place(view, worst.name)}."
     )

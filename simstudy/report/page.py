@@ -25,6 +25,7 @@ from simstudy.report.anova import anova
 from simstudy.report.findings import findings
 from simstudy.report.plots.kinds import plot
 from simstudy.report.plots.replications import NoEstimates
+from simstudy.report.rankings import rankings
 from simstudy.store import outputs
 
 MAX_ROWS = 400  # of a table that the design did not ask for
@@ -75,6 +76,7 @@ def _contents(results: Summary | str | Path, summary: Summary) -> dict[str, Any]
         "summary": summary,
         "design": summary.design,
         "table_style": Markup(html.STYLE),
+        "rankings": rankings(results, summary),
         "findings": findings(summary),
         "overview": headline.overview(summary).values(),
         "declared": declared.tables_for(summary, own, "tables").values() if own else [],

@@ -11,14 +11,16 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from simstudy.design.displays import PlotOptions
 from simstudy.display.formats.typography import typeset
+from simstudy.performance.prose import listed
 from simstudy.performance.rows import NOT_NULL
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import NothingToShow, View
 from simstudy.report.plots import style
-from simstudy.report.plots.panelling import caption, draw_target, grid, label_axes, title
+from simstudy.report.plots.panelling import caption, draw_target, full_title, grid, label_axes
 
 Z = 1.96
-DEFAULT_PANELS, DEFAULT_LINES = 9, 5
+DEFAULT_PANELS, DEFAULT_LINES = 9, 6
+WHOLE_PANELS = 24  # as many as are drawn if every factor then has its place
 _BARS = "Bars are 95% Monte Carlo intervals."
 LOGARITHMIC = 15  # an axis is, when its largest level is this many times its smallest
 FEW = 15  # dots in a swarm that still have room for their intervals
@@ -68,7 +70,9 @@ def _dots(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot:
     view = _repeated(view, layout)
     crowded = view.count(layout.placed) < len(view.rows)
     figure, notes = _draw(view, view.rows, layout, options, _swarm if crowded else _bars)
+    hidden = [view.heading(f) for f in view.factors if not view.settles(layout.placed, f)]
     notes += ["Each point is a condition."]
+    notes += [f"Those in a cluster differ in {listed(hidden)}."] if hidden else []
     notes += [_BARS] if any(axes.collections for axes in figure.axes) else []
     figure.caption = caption(view, layout.placed, _subject(view, layout), notes)
     return figure
@@ -130,7 +134,10 @@ def _layout(view: View, options: PlotOptions, x: str, averaging: bool) -> Arrang
     if not lines and options.lines is None and options.panels is None:
         free = [name for name in view.factors if not view.settles([x, *panels], name)]
         lines = view.fitting(free, DEFAULT_LINES)[:1]
-    if averaging and options.panels is None:
+    rest = [name for name in view.factors if not view.settles([x, *lines, *panels], name)]
+    if options.panels is None and view.count([*panels, *rest]) <= WHOLE_PANELS:
+        panels += rest
+    elif averaging and options.panels is None:
         tells_more = not view.settles([x, *lines, *panels], "true")
         tells_more &= NOT_NULL not in view.levels("true")
         free = list(filter(unplaced, [*view.deciding_factors(), *view.factors]))
@@ -153,6 +160,7 @@ class Series(NamedTuple):
     upper: np.ndarray
     room: float  # its share of the distance between two levels of x
     look: dict[str, Any]
+    shade: float  # the opacity of its band
 
 
 def _draw(
@@ -168,11 +176,12 @@ def _draw(
     same_x = layout.x != "true" or not by_estimand
     figure, panels = grid(view, layout.panels, sharey=same_y, sharex=same_x)
     names = [view.described(layout.lines, key) for key, _ in view.parts(cells, layout.lines)]
+    shade = min(0.25, 0.6 / len(names))  # many bands must not hide the lines
     notes: list[str] = []
     first: dict[str, Axes] = {}  # each estimand's first panel
     for axes, (levels, panel) in zip(panels, view.parts(cells, layout.panels), strict=True):
         here = replace(view, rows=panel)
-        axes.set_title(title(view, layout.panels, levels))
+        axes.set_title(full_title(view, layout.panels, levels))
         if not same_y and first.setdefault(panel.estimand.iloc[0], axes) is not axes:
             axes.sharey(first[panel.estimand.iloc[0]])
         places = _set_x(axes, view if same_x else here, layout.x, to_scale=draw is _band)
@@ -183,7 +192,7 @@ def _draw(
             x = x + (position - (len(lines) - 1) / 2) * room
             name = view.described(layout.lines, key)
             look = style.series(names.index(name)) | {"label": typeset(name)}
-            draw(axes, Series(x, *_with_interval(line, view), room, look))
+            draw(axes, Series(x, *_with_interval(line, view), room, look, shade))
         notes = draw_target(axes, here, options.band) or notes
     label_axes(figure, view.heading(layout.x), view.measure_name())
     style.legend(figure)
@@ -232,7 +241,9 @@ def _labels_fit(axes: Axes, spots: np.ndarray, texts: list[str]) -> bool:
 
 
 def _band(axes: Axes, line: Series) -> None:
-    axes.fill_between(line.x, line.lower, line.upper, color=line.look["color"], alpha=0.25, lw=0)
+    axes.fill_between(
+        line.x, line.lower, line.upper, color=line.look["color"], alpha=line.shade, lw=0
+    )
     axes.plot(line.x, line.y, **line.look)
 
 

@@ -12,11 +12,24 @@ from simstudy.performance.view import View
 from simstudy.report.plots import style
 
 MAX_PANELS = 48
+_COLUMNS_OF_PAGE = 5
+_ROWS_OF_PAGE = 5
 
 
 def title(view: View, names: Sequence[str], levels: Sequence[Any], joint: str = "\n") -> str:
     return joint.join(
         typeset(view.named(name, level))
+        for name, level in zip(names, levels, strict=True)
+        if level != UNREAD
+    )
+
+
+def full_title(view: View, names: Sequence[str], levels: Sequence[Any]) -> str:
+    """A panel's title, in which a text level has its factor's name too."""
+    return "\n".join(
+        typeset(f"{view.heading(name)} = {view.text(name, level)}")
+        if name in view.summary.all_factors
+        else title(view, [name], [level])
         for name, level in zip(names, levels, strict=True)
         if level != UNREAD
     )
@@ -32,8 +45,28 @@ def grid(view: View, by: Sequence[str], **options: Any) -> tuple[style.Plot, lis
         )
     if len(by) > 1 and "columns" not in options:
         per_row, uneven = divmod(count, view.count(by[:-1]))
-        options["columns"] = per_row if not uneven and 1 < per_row <= 5 else None
-    return style.panels(count, **options)
+        options["columns"] = per_row if not uneven and 1 < per_row <= _COLUMNS_OF_PAGE else None
+        options |= _lined_up(view, by)
+    figure, panels = style.panels(count, **options)
+    if len(by) > 2:  # titles of many lines must not squash the panels
+        rows = len({axes.get_position().y0 for axes in panels})
+        figure.set_figheight(figure.get_figheight() + rows * 0.25 * (len(by) - 2))
+    return figure, panels
+
+
+def _lined_up(view: View, by: Sequence[str]) -> dict[str, Any]:
+    """A column for each level of the last dimension or two, if that leaves few cells empty."""
+    is_tall = len(by) > 2 and view.count(by[:-1]) > _ROWS_OF_PAGE
+    split = -2 if is_tall and view.count(by[-2:]) <= _COLUMNS_OF_PAGE else -1
+    down = [key for key, _ in view.parts(view.rows, by[:split])]
+    across = [key for key, _ in view.parts(view.rows, by[split:])]
+    present = {key for key, _ in view.parts(view.rows, by)}
+    cells = [(*row, *column) for row in down for column in across]
+    empty = [number for number, cell in enumerate(cells) if cell not in present]
+    is_whole = len(cells) - len(empty) == len(present)  # an unknown true value matches nothing
+    if is_whole and 1 < len(across) <= _COLUMNS_OF_PAGE and 3 * len(empty) <= len(cells):
+        return {"columns": len(across), "empty": empty}
+    return {}
 
 
 def label_axes(figure: style.Plot, x: str, y: str) -> None:

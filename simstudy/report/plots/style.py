@@ -5,6 +5,7 @@ Draw inside `with styled():` or a function under `@styled()`, on a figure from `
 
 import io
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ GREY, PALE = "0.35", "0.9"
 # Okabe and Ito's colours. The first two also differ most in lightness.
 COLOURS = ("#0072B2", "#E69F00", "#000000", "#009E73", "#D55E00", "#56B4E9", "#CC79A7")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
-DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)))
+DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)))
 
 _SETTINGS: dict[Any, Any] = {
     "font.size": 8.5,
@@ -117,23 +118,34 @@ def series(index: int) -> dict[str, Any]:
 
 
 def panels(
-    count: int, columns: int | None = None, aspect: float = 0.8, **options: Any
+    count: int,
+    columns: int | None = None,
+    aspect: float = 0.8,
+    empty: Sequence[int] = (),
+    **options: Any,
 ) -> tuple[Plot, list[Axes]]:
     """A figure at most a page wide with `count` panels, row by row, that share their scales.
 
-    `aspect` is a panel's height over its width; `options` go to `Figure.subplots`.
+    `aspect` is a panel's height over its width, and `empty` numbers the cells that are skipped.
+    `options` go to `Figure.subplots`.
     """
     columns = columns or (2 if count == 4 else min(count, 3 if count <= 9 else 4))
-    rows = math.ceil(count / columns)
+    rows = math.ceil((count + len(empty)) / columns)
     width = 4.2 if columns == 1 and aspect > 0.6 else max(PAGE_WIDTH, 1.2 * columns)
     height = min(aspect * (width - 0.5) / columns, max(6.6 / rows, 1.6))  # to fit a page
     figure = Plot((width, 0.7 + rows * height), layout="constrained")
     options = {"sharex": True, "sharey": True} | options
     axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
-    for spare in range(count, len(axes)):
-        axes[spare].remove()
-        axes[spare - columns].xaxis.set_tick_params(labelbottom=True)
-    return figure, axes[:count]
+    filled = [cell for cell in range(len(axes)) if cell not in empty][:count]
+    for cell, panel in enumerate(axes):
+        if cell not in filled:
+            panel.remove()
+            continue
+        if cell + columns not in filled:
+            panel.xaxis.set_tick_params(labelbottom=True)
+        if cell % columns and cell - 1 not in filled:
+            panel.yaxis.set_tick_params(labelleft=True)
+    return figure, [axes[cell] for cell in filled]
 
 
 def legend(figure: Figure) -> None:
