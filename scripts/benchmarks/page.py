@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from statistics import median
 
 from tabulate import tabulate
@@ -19,7 +20,7 @@ HEADLINES = [  # an area, and the start of one of its cases
     ("large_models", "One fit of 50"),
     ("large_models", "One fit of 40"),
 ]
-R_PEER = re.compile(r"lavaan|mirt|sirt|pROC|JAGS|clm|SimDesign|simulateData|\bR\b|Rscript")
+R_PEER = re.compile(r"lavaan|mirt|sirt|pROC|JAGS|clm|glm|mantelhaen|SimDesign|simulateData|\bR\b")
 
 
 def table(rows: list[Row]) -> str:
@@ -51,7 +52,9 @@ def write() -> None:
         )
     ]
     targets = [
-        row for area in areas for row in taken(area, [*filter(_has_own_target, areas[area])])
+        row._replace(case=f"`{area}`: {row.case}")
+        for area in areas
+        for row in _closest(taken(area, [*filter(_has_own_target, areas[area])]))
     ]
     against_r = {a: [r for r in rows if R_PEER.search(r.baseline)] for a, rows in areas.items()}
     behind = [row for rows in against_r.values() for row in rows if _ratio(row) < 1]
@@ -68,6 +71,16 @@ def write() -> None:
 def _has_own_target(row: Row) -> bool:
     """Whether more is asked of it than to keep up with R."""
     return row.target is not None and not (row.target == 1 and R_PEER.search(row.baseline))
+
+
+def _closest(rows: list[Row]) -> Iterator[Row]:
+    """For each target, the rows that miss it, or else the one that comes closest to that."""
+    for target in dict.fromkeys(row.target or 0 for row in rows):
+        alike = sorted((row for row in rows if row.target == target), key=_ratio)
+        shown = [row for row in alike if _ratio(row) < target] or alike[:1]
+        others = f"{len(alike) - len(shown)} more meet it" if len(alike) > len(shown) else ""
+        yield from shown[:-1]
+        yield shown[-1]._replace(note="; ".join(filter(None, [shown[-1].note, others])))
 
 
 def _leads(areas: dict[str, list[Row]]) -> str:
