@@ -25,11 +25,13 @@ def _names_by_key(context: Any, option: Any, given: tuple[str, ...]) -> dict[str
 
 
 def rates(_context: Any, _option: Any, given: str | None) -> tuple[float, float] | None:
+    if not given:
+        return None
     try:
-        low, high = map(float, given.split(",")) if given else (0, 0)
+        low, high = map(float, given.split(","))
     except ValueError:
         raise click.BadParameter(f"expected two rates, as in 0,0.2, not '{given}'") from None
-    return (low, high) if given else None
+    return low, high
 
 
 def priors(_context: Any, _option: Any, given: str | None) -> str | dict[str, float] | None:

@@ -20,11 +20,10 @@ def declared(design: Design) -> Inputs:
     found = _draws(design)
     for place, part in design.parts.items():
         for name in getattr(part, "depends", ()):
-            if (digest := watching.digest(design.folder / name)) is None:
-                raise InputError(f"{place}: depends: {design.folder / name} is not a readable file")
-            found.setdefault(place, {})[watching.name_from(design.folder, design.folder / name)] = (
-                digest
-            )
+            path = design.folder / name
+            if (digest := watching.digest(path)) is None:
+                raise InputError(f"{place}: depends: {path} is not a readable file")
+            found.setdefault(place, {})[watching.name_from(design.folder, path)] = digest
     return found
 
 

@@ -83,7 +83,9 @@ class Search:
             return ["No indicator is flagged, which does not prove that none is biased."]
         anchors = [name for name in self.items.index.unique("name") if name not in flagged]
         said = [f"Flagged as biased: {', '.join(flagged)}. Anchors: {', '.join(anchors)}."]
-        return said + [f"Half or more are flagged. {_CONTRADICTS}"] * bool(self.are_most[0])
+        if self.are_most[0]:
+            said.append(f"Half or more are flagged. {_CONTRADICTS}")
+        return said
 
     def table(self) -> Table:
         """That of one data set."""

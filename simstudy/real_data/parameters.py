@@ -12,8 +12,13 @@ from simstudy.sem.syntax import CONSTANT, SCALE, THRESHOLD
 from simstudy.sem.table import Parameter, ParameterTable
 
 SECTIONS = (
-    *("Loadings", "Regressions", "Intercepts and means", "Thresholds"),
-    *("Covariances", "Variances", "Scale factors"),
+    "Loadings",
+    "Regressions",
+    "Intercepts and means",
+    "Thresholds",
+    "Covariances",
+    "Variances",
+    "Scale factors",
 )
 
 

@@ -31,9 +31,7 @@ class Signature(NamedTuple):
     fixed: frozenset[str]  # by `functools.partial`
     batch: int  # 0 unless it is batched
     is_function: bool
-    takes_condition: bool = (
-        False  # whether its parameter CONDITION gets all of a condition's values
-    )
+    takes_condition: bool = False  # whether its parameter CONDITION gets a condition's values
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Signature":
