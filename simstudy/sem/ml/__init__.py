@@ -234,7 +234,11 @@ class ML(ComparingMethod):
                 meat, misfit = correction.corrected(table, found.theta, found.covariance, misfit)
                 covariance = meat.sandwich(found.covariance, wanted)
         return SolvedML(
-            *(table, found.theta, wanted, covariance[:, None], status),
+            table,
+            found.theta,
+            wanted,
+            covariance[:, None],
+            status,
             tests={"chisq": misfit.test} if table.df else {},
             data=data,
             chisq=chisq,

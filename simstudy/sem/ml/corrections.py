@@ -51,7 +51,7 @@ class Correction(ABC):
     data: Data
     rows: Rows
     means: np.ndarray  # (reps, groups, p) the sample's, even without a mean structure
-    observed: bool  # whether the information is
+    observed: bool  # whether the information is the observed one
 
     @abstractmethod
     def meat(self, table: ParameterTable, theta: np.ndarray) -> Meat:

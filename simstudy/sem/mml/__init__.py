@@ -90,7 +90,11 @@ class MML(CategoricalMethod, ComparingMethod):
         search = maximise_within if table.constraints else maximise
         found = search(form, patterns, first, wanted, self.max_iterations)
         return SolvedMML(
-            *(table, found.theta, wanted, found.covariance[:, None], found.status),
+            table,
+            found.theta,
+            wanted,
+            found.covariance[:, None],
+            found.status,
             form=form,
             patterns=patterns,
             loglik=found.loglik,

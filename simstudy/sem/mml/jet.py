@@ -14,7 +14,7 @@ class Jet:
     @classmethod
     def variables(cls, values: np.ndarray, differentiate: bool = True) -> list["Jet"]:
         """One for each column of `values`."""
-        count = values.shape[-1] * differentiate
+        count = values.shape[-1] if differentiate else 0
         hessian = np.zeros((*values.shape[:-1], count, count))
         zero = np.zeros((*values.shape[:-1], count, 1))
         return [

@@ -190,9 +190,8 @@ class Reduction:
 
     def change(self, step: np.ndarray) -> np.ndarray:
         """That of the reduced parameters, to first order, for a `step` (reps, free)."""
-        return (self.jacobian @ step.take(self.form.partition.parameters, axis=1)[..., None])[
-            ..., 0
-        ]
+        by_slot = step.take(self.form.partition.parameters, axis=1)
+        return (self.jacobian @ by_slot[..., None])[..., 0]
 
     def information(self, information: np.ndarray) -> np.ndarray:
         """J' I J by slot, from a matrix I by the reduced parameters."""
@@ -252,19 +251,16 @@ class Reduction:
             for _ in range(1 + 2 * f):  # the first pivot is linear
                 v = Reduction(self.form, theta)._jets.pivots[f]
                 slopes = v.gradient[..., 0] * (free >= 0)
-                moves = (least[..., f, None] - v.value[..., 0]) / np.vecdot(slopes, slopes)[
-                    ..., None
-                ]
+                shortfall = least[..., f, None] - v.value[..., 0]
+                moves = shortfall / np.vecdot(slopes, slopes)[..., None]
                 np.add.at(theta.T, free.T, np.where(moves > 0, moves * slopes, 0).T)
         return np.ascontiguousarray(theta[:, :-1])
 
     @property
     def vanishing(self) -> np.ndarray:
         """(reps, free): whether each parameter belongs to a pivot that is at its floor."""
-        free, found = (
-            self.form.latent.free,
-            np.zeros((len(self.theta), self.form.table.size + 1), bool),
-        )
+        free = self.form.latent.free
+        found = np.zeros((len(self.theta), self.form.table.size + 1), bool)
         for rep, g, f in np.argwhere(self._steepest < 10 * _FLOOR):
             found[rep, free[g, self._jets.pivots[f].gradient[rep, g, :, 0] != 0]] = True
         return found[:, :-1]

@@ -30,7 +30,7 @@ STEEPEST = 25.0
 _TOLERANCE = 1e-3  # for g' H^-1 g: within 0.03 standard errors, two steps before the end
 _SLOW_TOLERANCE = 1e-6  # for steps that are damped or at the wall, and so converge only linearly
 _NEAR = 0.05
-_LAST_CHANGE = 0.01  # in a reduced parameter; one that drifts off has no gradient either
+_LAST_CHANGE = 0.01  # in a reduced parameter, since a diverging one also has a small gradient
 _GRID_STEP = 0.003  # how far the finer grid may move the estimates, in standard errors
 _DAMPINGS = 4.0 ** np.arange(-3, 7)
 
@@ -69,7 +69,10 @@ def maximise(
     """Fit the replications of `out` that have yet to converge, in place."""
     reps, first = len(out.theta), Reduction(form, out.theta)
     search = _Search(
-        *(form, patterns, wanted, out),
+        form,
+        patterns,
+        wanted,
+        out,
         step=np.zeros(out.theta.shape),
         best=np.full(reps, np.inf),
         length=np.zeros(reps),

@@ -111,7 +111,7 @@ def _keep_within_bounds(
 
 
 def worst(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The status after two steps. What fails because the first step did is not the cause."""
+    """The status after two steps: the first one's if it failed, or else the worse of the two."""
     return np.where(first > Status.IMPROPER, first, np.maximum(first, second)).astype(np.int8)
 
 
@@ -139,7 +139,8 @@ def measure(
         scores.weights[..., rows[:, None], [*map(observed.index, indicators)]] = own.weights
         scores.offsets[..., rows] = own.offsets
         is_singular = ~np.isfinite(own.weights).all(axis=(1, 2, 3))
-        status = worst(status, worst(fit.status, is_singular * Status.SINGULAR))
+        scoring = np.where(is_singular, Status.SINGULAR, Status.OK)
+        status = worst(status, worst(fit.status, scoring))
         fits.append(fit)
     return Measured(tuple(fits), scores, status)
 

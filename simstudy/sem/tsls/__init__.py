@@ -182,7 +182,10 @@ def solve_system(table: ParameterTable, system: System, sample: Sample, se: str)
         parts = GroupParts(parts, fitted.gains, wanted)
     singular = (fitted.calibration[:, 2] != 0) | ~np.isfinite(fitted.calibration[:, 1])
     return SolvedSystem(
-        *(table, theta[:-1].T, tuple(system.wanted), parts),
+        table,
+        theta[:-1].T,
+        tuple(system.wanted),
+        parts,
         status=np.where(singular, Status.SINGULAR, Status.OK).astype(np.int8),
         tests=_tests(equations, fitted, se == "pooled"),
         part_df=fitted.residual_df.mT if se == "groupwise" else None,
@@ -194,10 +197,8 @@ def solve_system(table: ParameterTable, system: System, sample: Sample, se: str)
 @lru_cache(maxsize=64)
 def _identified(table: ParameterTable, chosen: _Instruments) -> tuple[Equation, ...]:
     """The equations of the explained variables, once it is clear that some data could fit them."""
-    equations, variables = (
-        explained_equations(table, dict(chosen)),
-        variables_of(table, dict(chosen)),
-    )
+    equations = explained_equations(table, dict(chosen))
+    variables = variables_of(table, dict(chosen))
     moments = generic_moments(table, len(variables))
 
     def is_singular(some: tuple[Equation, ...]) -> bool:

@@ -71,7 +71,7 @@ class WLS(CategoricalMethod, ComparingMethod):
 
     def on_moments(self) -> Self:
         """For continuous data: the weights become those of normal data with the same moments."""
-        estimator = {"wls": "gls"}.get(self.estimator, self.estimator)
+        estimator = "gls" if self.estimator == "wls" else self.estimator
         plain = self.model_copy(
             update={"estimator": estimator, "indices": (), "max_iterations": 1000}
         )
@@ -100,7 +100,8 @@ class WLS(CategoricalMethod, ComparingMethod):
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
         wanted = len(free_parameters(table, tuple(names)))
         each = shape_of(table).size ** 2 + (12 if self.compare else 4) * slots(table).shape[1] ** 2
-        return table.groups * each + wanted**2 + bool(table.constraints) * 4 * table.size**2
+        for_constraints = 4 * table.size**2 if table.constraints else 0
+        return table.groups * each + wanted**2 + for_constraints
 
     def memory_need(self, shape: DataShape) -> Need:
         table = self.table(shape.groups)
@@ -112,7 +113,7 @@ class WLS(CategoricalMethod, ComparingMethod):
         if self.estimator == "wls":
             spread = lanes * size**2
         work = f"{self.estimator.upper()} for {table.groups * size:,} sample statistics"
-        cure = "Use a smaller model" + " or WLSMV" * (self.estimator == "wls")
+        cure = "Use a smaller model or WLSMV" if self.estimator == "wls" else "Use a smaller model"
         return Need(spread + lanes * own**2, work, cure)
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedWLS:
@@ -190,8 +191,8 @@ class WLS(CategoricalMethod, ComparingMethod):
         return (solved.problem.statistics.counts - 1).sum(axis=1)
 
     def heading(self) -> str:
-        ordinal = f", in the {self.parameterization} parameterisation" * bool(self.levels)
-        return _TITLES[self.estimator] + ordinal
+        title = _TITLES[self.estimator]
+        return f"{title}, in the {self.parameterization} parameterisation" if self.levels else title
 
     def model_notes(self, table: ParameterTable) -> list[str]:
         if not table.df:

@@ -48,6 +48,10 @@ class Problem:
         return self.estimator in ("wlsmv", "ulsmv")
 
     @property
+    def is_unweighted(self) -> bool:
+        return self.estimator in ("uls", "ulsmv")
+
+    @property
     def has_residual_test(self) -> bool:
         return self.estimator in ("dwls", "uls") and not self.statistics.shape.is_ordered.any()
 
@@ -58,7 +62,7 @@ class Problem:
     @cached_property
     def unit(self) -> np.ndarray | float:
         """What 2 F is multiplied by to give the plain statistic."""
-        return weighting.typical_unit(self.statistics) if "uls" in self.estimator else 1.0
+        return weighting.typical_unit(self.statistics) if self.is_unweighted else 1.0
 
     @cached_property
     def objective(self) -> LeastSquares:
@@ -69,7 +73,7 @@ class Problem:
             return LeastSquares(weighting.normally_weighted(statistics))
         if self.has_residual_test:
             statistics = with_normal_spreads(statistics)
-        if "uls" in self.estimator:
+        if self.is_unweighted:
             return Robust(weighting.unweighted(statistics, self.unit), statistics.spreads)
         return Robust(weighting.diagonally_weighted(statistics), statistics.spreads)
 
