@@ -65,7 +65,7 @@ class Aligned(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    """One latent variable's."""
+    """The alignment of one latent variable."""
 
     scale: Scale
     signs: np.ndarray  # (reps, groups) that turn the groups' latent variables the same way
@@ -114,7 +114,7 @@ def alignment(task: Task) -> Findings:
 
 
 def _fits(model: Configural, task: Task) -> tuple[Fits, np.ndarray]:
-    """With every replication's status, which is the worst of its groups'."""
+    """The configural fits, and each replication's status: the worst of its groups'."""
     solved, groups = model.fit(task.sample), len(task.sample.groups)
     status = solved.status.reshape(-1, groups).max(axis=1)
     live, table = status <= Status.IMPROPER, solved.table

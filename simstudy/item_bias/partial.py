@@ -33,7 +33,7 @@ class Fits(NamedTuple):
     tie_scores: np.ndarray  # (reps, ties) each one's plain score test
 
     def succeeded(self, reps: np.ndarray) -> np.ndarray:
-        """Those of `reps` that did."""
+        """The replications among `reps` whose fits succeeded."""
         return reps[self.status[reps] <= Status.IMPROPER]
 
 
@@ -57,7 +57,7 @@ class Partial:
         return replace(partial, start=partial.refit(start, held, np.arange(reps)))
 
     def rescued(self, sample: Sample) -> Self:
-        """With only the named anchors held where the start failed, as gross bias can make it."""
+        """Refit failed starts, which gross bias can cause, with only the named anchors held."""
         units, start = self.units, self.start
         failed = np.flatnonzero(start.status == Status.NOT_CONVERGED)
         if not len(failed) or not all(link.is_anchored for link in units.links):
@@ -156,7 +156,7 @@ class Partial:
 
 
 def unit_part(differences: list[np.ndarray], ties: np.ndarray) -> list[np.ndarray]:
-    """What `Partial.differences` has on some ties."""
+    """The part of `Partial.differences` that concerns these ties."""
     values, *matrices = differences
     return [values.take(ties, 1), *(matrix.take(ties, 1).take(ties, 2) for matrix in matrices)]
 

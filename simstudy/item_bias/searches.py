@@ -151,9 +151,8 @@ def with_solution(task: Task, found: Findings, partial: Partial | None = None) -
     lacks_anchors = ~units.are_anchored(held)
     for link in units.links:
         for _ in range(0 if link.is_anchored else 2):
-            weakest = np.where(link.members & ~held, significance(found.test), np.inf).argmin(
-                axis=1
-            )
+            strength = np.where(link.members & ~held, significance(found.test), np.inf)
+            weakest = strength.argmin(axis=1)
             short = reps[(held & link.members).sum(axis=1) < 2]
             held[short, weakest[short]] = True
     start = partial.start._replace(status=np.maximum(partial.start.status, found.status))

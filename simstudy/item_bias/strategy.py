@@ -85,7 +85,7 @@ class Task:
         return found
 
     def _lack_named_anchors(self) -> np.ndarray:
-        """(units,): those of the latent variables that have none."""
+        """(units,): whether each belongs to a latent variable without a named anchor."""
         links = self.units.links
         unanchored = [link.members for link in links if not link.is_anchored]
         return np.any([np.zeros(len(self.units), bool), *unanchored], axis=0)
@@ -118,7 +118,7 @@ def adjusted(p: np.ndarray, how: Adjustment) -> np.ndarray:
         return p.copy()
     order = p.argsort(axis=1)
     ranked, rank = np.take_along_axis(p, order, 1), np.arange(1, p.shape[1] + 1)
-    m = (p == p).sum(axis=1, keepdims=True)
+    m = (~np.isnan(p)).sum(axis=1, keepdims=True)
     if how == "holm":
         ranked = np.maximum.accumulate((m - rank + 1) * ranked, axis=1)
     else:

@@ -129,7 +129,7 @@ def _are_cut_apart(table: ParameterTable, item: str, cuts: Mapping[Any, np.ndarr
 
 
 def accuracy(flagged: np.ndarray, is_biased: np.ndarray, units: Units) -> dict[str, np.ndarray]:
-    """Each replication's outcomes. A biased anchor counts as missed. A rate of none is NaN."""
+    """Each replication's outcomes. A biased anchor counts as missed. A rate of 0 / 0 is NaN."""
     unknown = np.where(np.isnan(is_biased).any(axis=1), np.nan, 0)
     positive, negative = is_biased == 1, (is_biased == 0) & units.is_tested
     false, found = (flagged & negative).sum(axis=1), (flagged & positive).sum(axis=1)

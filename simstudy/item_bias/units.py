@@ -118,7 +118,7 @@ class Units:
 
     @cached_property
     def links(self) -> list[Link]:
-        """Those that rest on a tested unit, and that the model needs."""
+        """The links between the groups that include a tested unit."""
         table, found = self.table, []
         unit_of = {row: u for u, unit in enumerate(self.each) for row in unit.rows[0]}
         for latent in table.layout.latent:
@@ -146,9 +146,9 @@ class Units:
         return signs
 
     def are_anchored(self, held: np.ndarray) -> np.ndarray:
-        """(reps,): whether these units are enough to link the groups.
+        """(reps,): whether the `held` units are enough to link the groups.
 
-        A named anchor is. Otherwise it takes two: when only one item is left equal, any other
+        One named anchor is enough. Otherwise it takes two: with one item left equal, any other
         would have served as well, and the data cannot say which of them is biased.
         """
         enough = np.ones(len(held), bool)

@@ -118,7 +118,7 @@ class CategoricalMethod(SemMethod):
         for name in self.items(name for _, name in generator.cuts):
             counts = {len(generator.cuts.get((g, name), ())) for g in range(len(generator.groups))}
             if 0 in counts:
-                where = " in some groups" * (len(counts) > 1)
+                where = " in some groups" if len(counts) > 1 else ""
                 raise InputError(f"ordered: '{name}' is continuous in the population{where}")
             if len(counts) > 1:
                 raise InputError(f"the groups have different numbers of categories of '{name}'")
@@ -136,7 +136,8 @@ class CategoricalMethod(SemMethod):
     def test_names(self, groups: tuple[str, ...]) -> list[str]:
         if not (table := self.table(len(groups))).categories:
             return super().test_names(groups)
-        return ["chisq"] * bool(self.tests_whole_model and table.df) + list(self.rivals())
+        own = ["chisq"] if self.tests_whole_model and table.df else []
+        return [*own, *self.rivals()]
 
     def foreign_items(self, generator: SemGenerator) -> frozenset[str]:
         is_logistic = self.conventions().link == "logit"

@@ -110,10 +110,8 @@ class SemResampler(Resampler):
         return partial(method.fitted, weights=weights)
 
     def permuted(self, found: Estimates) -> Tested:
-        wald, nulls = (
-            self.method.wald,
-            _comparisons(self.table, self.method.names_needed(self.table)),
-        )
+        wald = self.method.wald
+        nulls = _comparisons(self.table, self.method.names_needed(self.table))
         tests = [t for t in found.tests if all(nulls.get(name) == 0 for name in wald.get(t, ()))]
         unsigned = {name for name, key in catalogue(self.table).items() if key.measure in _UNSIGNED}
         tails = {n: UPPER if n in unsigned else BOTH for n in self.estimands(found) if n in nulls}

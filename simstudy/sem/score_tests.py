@@ -56,10 +56,8 @@ class Scorer(NamedTuple):
     @classmethod
     @np.errstate(all="ignore")
     def at(cls, objective: Objective, release: Release, theta: np.ndarray) -> "Scorer":
-        larger, constraints = (
-            freed(Release(release.table, release.rows)),
-            constraints_of(release.table),
-        )
+        larger = freed(Release(release.table, release.rows))
+        constraints = constraints_of(release.table)
         at, reps = slots(larger.table), np.arange(len(theta))
         partition = Partition.of(at, larger.origin, constraints.read)
         applies = constraints.for_all(len(theta))
@@ -196,7 +194,7 @@ def modification_indices(
         scorer = Scorer.at(objective, release, solved.theta)
         single = np.array(scorer.singly())[:, 0].T.tolist()
         for row, (plain, robust, change) in zip(release.rows, single, strict=True):
-            if plain == plain:
+            if not np.isnan(plain):
                 p = release.table.parameters[row]
                 entry = {"lhs": p.lhs, "op": p.op, "rhs": p.rhs, "group": sample.groups[p.group]}
                 entry |= {"mi": plain, "epc": change}
