@@ -220,8 +220,8 @@ def holding(
     """`base`, with the items' parameters of the kinds `equal` the same in all groups.
 
     Other observed variables, such as a criterion, keep their own intercepts and residual
-    variances. An ordered item has the intercept 0 and the residual variance 1 in every group, as
-    in item response theory, so that its loadings and thresholds say all about it.
+    variances, or their thresholds. An ordered variable has the intercept 0 and the residual
+    variance 1 in every group, as in item response theory.
     """
     table = base.table(groups)
     items, ordered = items_of(table), list(table.categories)
@@ -229,7 +229,8 @@ def holding(
         raise InputError("model: it has no items, that is, no observed indicators after =~")
     others = [n for n in table.layout.observed if n not in items and n not in table.covariates]
     kinds: list[Equality] = list(equal)  # type: ignore[arg-type]
-    free = [f"{name}~1" for name in others] + [f"{name}~~{name}" for name in others]
+    continuous = [name for name in others if name not in ordered]
+    free = [f"{name}~1" for name in continuous] + [f"{name}~~{name}" for name in continuous]
     if "intercepts" in equal and set(ordered) & set(items):
         kinds += ["thresholds", "residuals"]
         free += [p.name for p in table.parameters if p.op == THRESHOLD and p.lhs in others]

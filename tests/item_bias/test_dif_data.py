@@ -126,6 +126,13 @@ def test_a_criterion_keeps_its_own_intercept():
     assert found.estimates.estimate.diff()["x3~1.g2"] > 0.3
 
 
+def test_an_ordered_criterion_keeps_its_own_thresholds():
+    recut = GRADED.assign(x6=GRADED.x6.where(TWO.group == "a", 1 * (TWO.x6 > 0.3) + (TWO.x6 > 1.2)))
+    for data in GRADED, recut:
+        found = dif(data, "f =~ x1 + x2 + x3 + x4 + x5\nx6 ~ f", ordered="all")
+        assert list(found.flagged) == ["x1", "x3"]
+
+
 def shifted(by):
     return TWO.assign(x4=TWO.x4 + by * (TWO.group == "b"), x5=TWO.x5 - by * (TWO.group == "b"))
 
