@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simstudy import InputError
-from simstudy.core.expansion import expand_list, expand_table, expand_text, names_read
+from simstudy.core.expansion import expand_list, expand_table, names_read
 from simstudy.core.expressions import number
 from simstudy.core.model_expansion import expand_model
 from simstudy.core.statements import canonical
@@ -70,7 +70,7 @@ def test_lists_tables_and_options():
     assert expand_list(["f=~x{2:p}", "l{1:none}", "b if none"], VALUES) == ["f=~x2", "f=~x3"]
     assert expand_list("x{i}~~x{i} for i in 1:p if i > 1", VALUES) == ["x2~~x2", "x3~~x3"]
     assert expand_list(["p for trend", "test if equal"], VALUES) == ["p for trend", "test if equal"]
-    assert expand_text("{spec}_{p/3}_{rho}", VALUES) == "a_1_-0.25"
+    assert expand_list("{spec}_{p/3}_{rho}", VALUES) == ["a_1_-0.25"]
     assert names_read("x{i + k} for i in 1:p if spec == 'a'") == {"k", "p", "spec"}
     table = {"l{1:2}": "m{2:3}", "e{i} for i in 1:2": "i*{rho}", "z{1:none}": 1}
     plain = {"l1": "m2", "l2": "m3", "e1": "1*(-0.25)", "e2": "2*(-0.25)"}

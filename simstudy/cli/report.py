@@ -160,10 +160,10 @@ def plot(results: Path, kind: str | None, format: str, out: Path | None, **chose
     KIND is power, type1_error, bias, coverage, curves, nested_loop, zip, versus or failures.
     Without it, this draws the plots that the design declares.
     """
-    from simstudy.performance.view import folder_of
     from simstudy.report import declared
     from simstudy.report.plots import kinds, style
     from simstudy.store import outputs
+    from simstudy.store.files import folder_of
 
     folder = out or folder_of(results) / outputs.FIGURES
     one_file = out is not None and not _is_folder(out)

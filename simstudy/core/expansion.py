@@ -286,15 +286,6 @@ def names_read(text: str) -> set[str]:
     return template(Place.whole(text)).names()
 
 
-def expand_text(text: str, values: Values) -> str:
-    """`text` with the value of each `{expression}`."""
-    place = Place.whole(text)
-    for piece in pieces(place):
-        if isinstance(piece, Range):
-            piece.first.place.fail("a range gives several items, but one is needed here")
-    return spellings(place, Scope(values))[0]
-
-
 def expand_items(items: str | Iterable[str], scope: Scope) -> Iterator[tuple[str, Scope]]:
     """Each plain item, with the scope in which it was written."""
     for item in [items] if isinstance(items, str) else items:

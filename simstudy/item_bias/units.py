@@ -60,7 +60,7 @@ class Units:
             if name not in items_of(table):
                 raise InputError(f"anchors: {unknown('item', name, items_of(table))}")
         for item, kind, rows in item_parameters(table):
-            if kind in test and _is_equal(table, rows):
+            if kind in test and table.are_equal(rows):
                 p = table.parameters[rows[0]]
                 name = item if by == "item" else f"{item}|t" if p.op == THRESHOLD else p.name
                 found.setdefault((name, item), []).append(rows)
@@ -127,7 +127,7 @@ class Units:
                 held = [
                     unit_of.get(rows[0], -1)
                     for item, its_kind, rows in item_parameters(table)
-                    if item in items and its_kind == kind and _is_equal(table, rows)
+                    if item in items and its_kind == kind and table.are_equal(rows)
                     if kind != "loadings" or table.parameters[rows[0]].lhs == latent
                 ]
                 members = np.isin(np.arange(len(self)), held) & self.is_tested
@@ -191,11 +191,6 @@ def _kind(table: ParameterTable, p: Parameter) -> str:
     if p.lhs in table.categories:
         return ""
     return {("~", CONSTANT): "intercepts", ("~~", p.lhs): "residuals"}.get((p.op, p.rhs), "")
-
-
-def _is_equal(table: ParameterTable, rows: np.ndarray) -> bool:
-    each = [table.parameters[row] for row in rows]
-    return len({p.free if p.free >= 0 else (p.value,) for p in each}) == 1
 
 
 def kinds_of(test: Sequence[str], equal: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -437,8 +436,3 @@ def _measures(rows: pd.DataFrame, asked: Sequence[str]) -> tuple[str, ...]:
     for name in asked:
         check_measure(name, [*measures_in(rows), *NAMED_RATES])
     return tuple(dict.fromkeys("rejection_rate" if n in NAMED_RATES else n for n in asked))
-
-
-def folder_of(results: str | Path) -> Path:
-    """The results folder, given that or the summary's file in it."""
-    return Path(results).parent if Path(results).is_file() else Path(results)

@@ -92,10 +92,7 @@ class Search:
         rows = self.items.droplevel("cohort")
         cells = {
             "Result": np.where(rows.flagged, "flagged", "anchor").tolist(),
-            "Statistic": [Number(value, 2) for value in rows.statistic],
-            "df": [*map(results.df_cell, rows.df)],
-            "p": [*map(results.p_cell, rows.p)],
-            "Adjusted p": [*map(results.p_cell, rows.p_adjusted)],
+            **results.adjusted_test_cells(rows),
         }
         shown, notes = pd.DataFrame(cells, list(rows.index)), [_NOTES.format(alpha=self.alpha)]
         return Table.from_frame(shown, "The search for anchors", notes=notes, frame=rows)

@@ -297,10 +297,7 @@ def _notes(method: Dif, units: Units, found: Findings) -> list[str]:
 def _items_table(items: pd.DataFrame, title: str, notes: Sequence[str]) -> Table:
     cells: dict[str, list[Cell]] = {
         "Result": [*np.select([items.flagged, items.anchor], ["flagged", "anchor"], "").tolist()],
-        "Statistic": [Number(value, 2) for value in items.statistic],
-        "df": [*map(results.df_cell, items.df)],
-        "p": [*map(results.p_cell, items.p)],
-        "Adjusted p": [*map(results.p_cell, items.p_adjusted)],
+        **results.adjusted_test_cells(items),
     }
     own = items.drop(columns=list(_COMMON_COLUMNS))
     for name, values in own.loc[:, (own.notna() & (own != "")).any()].items():

@@ -86,6 +86,16 @@ def df_cell(df: float) -> Number:
     return Number(df, 0 if abs(df - np.round(df)) < 1e-6 else 1)
 
 
+def adjusted_test_cells(tests: pd.DataFrame) -> dict[str, list[Cell]]:
+    """The columns of tests whose p values are adjusted for their number."""
+    return {
+        "Statistic": [Number(value, 2) for value in tests.statistic],
+        "df": [*map(df_cell, tests.df)],
+        "p": [*map(p_cell, tests.p)],
+        "Adjusted p": [*map(p_cell, tests.p_adjusted)],
+    }
+
+
 def precise(values: Iterable[float], errors: Iterable[float]) -> list[Number]:
     """Three decimals, or as many as show two digits of a small standard error."""
     return [

@@ -22,7 +22,8 @@ from simstudy.performance.measures import SummaryChoices
 from simstudy.performance.rows import first_estimands, is_model_test
 from simstudy.performance.summarize import summarize_folder
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import NothingToShow, View, folder_of
+from simstudy.performance.view import NothingToShow, View
+from simstudy.store.files import folder_of
 
 FALSE_ALARMS = 0.05
 """The most often that a report states any difference that is not there."""

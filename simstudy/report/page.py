@@ -19,7 +19,7 @@ from simstudy.display.tables import Table
 from simstudy.performance import headline
 from simstudy.performance.rows import one_per_fit, with_unread
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import View, folder_of
+from simstudy.performance.view import View
 from simstudy.report import ademp, declared
 from simstudy.report.anova import anova
 from simstudy.report.findings import findings
@@ -27,6 +27,7 @@ from simstudy.report.plots.kinds import plot
 from simstudy.report.plots.replications import NoEstimates
 from simstudy.report.rankings import rankings
 from simstudy.store import outputs
+from simstudy.store.files import folder_of
 
 MAX_ROWS = 400  # of a table that the design did not ask for
 WORST = 10

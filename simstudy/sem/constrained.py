@@ -54,7 +54,7 @@ def constraints_of(table: ParameterTable) -> Constraints:
         values, jacobian = table.constraint_values(theta)
         return values, jacobian.take(read, 2)
 
-    return Constraints(at, read, np.array([c.is_equality for c in table.constraints], bool))
+    return Constraints(at, read, table.is_equality)
 
 
 def problem_of(

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.errors import InputError, unknown
+from simstudy.sem.roles import Triple
 from simstudy.sem.syntax import CONSTANT
 from simstudy.sem.table import Parameter, ParameterTable
 
-Formula = tuple[str, str, str]
 """A parameter's lhs, op and rhs."""
 
 _FORMULA = re.compile(r"([^=~]+)(=~|~~|~)([^=~]+)")
@@ -62,7 +62,7 @@ def freed(release: Release) -> Freed:
     return Freed(larger, *map(np.array, zip(*was.values(), strict=True)))
 
 
-def extended(table: ParameterTable, formulas: Sequence[Formula]) -> ParameterTable:
+def extended(table: ParameterTable, formulas: Sequence[Triple]) -> ParameterTable:
     """The same model, with these entries fixed at 0 after each group's others."""
     if not formulas:
         return table
@@ -85,13 +85,13 @@ def tied_rows(table: ParameterTable) -> list[int]:
     return [row for row, p in enumerate(table.parameters) if p.free >= 0 and count[p.free] > 1]
 
 
-def absent(table: ParameterTable) -> list[Formula]:
+def absent(table: ParameterTable) -> list[Triple]:
     """The parameters that the model lacks and lavaan's `modindices` considers."""
     written = {tuple(position) for position in table.positions.tolist()}
     return [f for f in _plausible(table) if table.layout.position(*f) not in written]
 
 
-def _plausible(table: ParameterTable) -> Iterator[Formula]:
+def _plausible(table: ParameterTable) -> Iterator[Triple]:
     """Any loading, any covariance of a kind, and any path between variables of regressions."""
     layout, entries = table.layout, table.parameters[: len(table.positions)]
     regressions = [p for p in entries if p.op == "~" and p.rhs != CONSTANT]
@@ -161,7 +161,7 @@ def _merged_label(table: ParameterTable, text: str) -> str:
     raise InputError(unknown("equality constraint", text, known))
 
 
-def _new_formula(table: ParameterTable, name: str) -> Formula:
+def _new_formula(table: ParameterTable, name: str) -> Triple:
     if not (match := _FORMULA.fullmatch(name)):
         raise InputError(unknown("parameter", name, list(table.rows)))
     lhs, op, rhs = match.groups()

@@ -54,7 +54,7 @@ def best_minimum(
 
 def _is_interior(table: ParameterTable, found: Minimum) -> np.ndarray:
     """Where the constraints are inequalities that this minimum meets anyway."""
-    if any(constraint.is_equality for constraint in table.constraints):
+    if table.equalities:
         return np.zeros(len(found.status), bool)
     return (found.status == Status.OK) & (table.constraint_values(found.theta)[0] > 0).all(axis=1)
 

@@ -1,6 +1,6 @@
 """The parameter table of an analysis model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -163,12 +163,26 @@ class ParameterTable:
     def moment_count(self, variables: int) -> int:
         return self.groups * variables * (variables + 1 + 2 * self.has_means) // 2
 
+    @cached_property
+    def is_equality(self) -> np.ndarray:
+        """(constraints,)"""
+        return np.array([constraint.is_equality for constraint in self.constraints], bool)
+
+    @property
+    def equalities(self) -> int:
+        """How many of the `constraints` are equalities."""
+        return int(self.is_equality.sum())
+
+    def are_equal(self, rows: Iterable[int]) -> bool:
+        """Whether these rows are one free parameter, or all fixed at one value."""
+        each = [self.parameters[row] for row in rows]
+        return len({p.free if p.free >= 0 else (p.value,) for p in each}) == 1
+
     @property
     def df(self) -> int:
         """An ordered variable has thresholds in place of a mean and a variance."""
         ordinal = self.thresholds.free.size - 2 * self.scales.free.size
-        equalities = sum(constraint.is_equality for constraint in self.constraints)
-        return self.moment_count(len(self.layout.observed)) + ordinal - self.size + equalities
+        return self.moment_count(len(self.layout.observed)) + ordinal - self.size + self.equalities
 
     @cached_property
     def pattern(self) -> tuple[np.ndarray, np.ndarray]:

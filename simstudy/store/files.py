@@ -75,3 +75,8 @@ def remove_abandoned(folder: Path) -> None:
                 path.unlink()
         except FileNotFoundError:  # its writer has just renamed it
             continue
+
+
+def folder_of(results: str | Path) -> Path:
+    """The results folder, given that or the summary's file in it."""
+    return Path(results).parent if Path(results).is_file() else Path(results)

@@ -15,9 +15,10 @@ from simstudy.performance.replications import Choices
 from simstudy.performance.rows import first_estimands
 from simstudy.performance.stored import stack_of
 from simstudy.performance.summary import Summary
-from simstudy.performance.view import NothingToShow, View, folder_of
+from simstudy.performance.view import NothingToShow, View
 from simstudy.report.plots import style
 from simstudy.report.plots.panelling import caption, grid, label_axes, title
+from simstudy.store.files import folder_of
 from simstudy.store.folder import Folder
 
 DEFAULT_ESTIMANDS = 3

@@ -224,8 +224,7 @@ def check_linked(table: "ParameterTable") -> None:
 
     def is_equal(name: str) -> bool:
         groups = ["", *(f".g{g + 1}" for g in range(1, table.groups))]
-        each = [table.parameters[table.rows[name + group]] for group in groups]
-        return len({p.free if p.free >= 0 else (p.value,) for p in each}) == 1
+        return table.are_equal(table.rows[name + group] for group in groups)
 
     def sets_origin(item: str) -> bool:
         cuts = [f"{item}|t{k}" for k in range(1, table.categories.get(item, 0))]

@@ -61,8 +61,8 @@ class SolvedML(Solved):
     def indices(self) -> dict[str, np.ndarray]:
         """Those of INDICES that are not made from a chi-square."""
         table, n, loglik = self.table, self.data.moments.counts.sum(axis=1), self.loglik()
-        equalities = sum(constraint.is_equality for constraint in table.constraints)
-        npar = np.full(len(n), table.size - equalities - table.moment_count(len(table.covariates)))
+        given = table.moment_count(len(table.covariates))
+        npar = np.full(len(n), table.size - table.equalities - given)
         with np.errstate(all="ignore"):
             return {
                 "loglik": loglik,

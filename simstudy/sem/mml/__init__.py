@@ -118,8 +118,7 @@ class MML(CategoricalMethod, ComparingMethod):
 
     def own_indices(self, solved: SolvedMML) -> dict[str, np.ndarray]:
         loglik, n = solved.loglik, solved.patterns.sizes.sum(axis=1)
-        equalities = sum(constraint.is_equality for constraint in solved.table.constraints)
-        npar = np.full(len(n), float(solved.table.size - equalities))
+        npar = np.full(len(n), float(solved.table.size - solved.table.equalities))
         return {
             "loglik": loglik,
             "npar": npar,

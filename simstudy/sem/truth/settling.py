@@ -38,7 +38,6 @@ def _moved(table: ParameterTable, ram: Ram, read: Callable[[Ram], Reading]) -> R
     """Solve for log a and b by Gauss-Newton. Equalities that no move changes are left out."""
     latent, rows = latent_columns(table), read(ram).rows
     holding = same(rows, demanded(table, rows))
-    is_equality = np.array([constraint.is_equality for constraint in table.constraints])
 
     def moved(x: np.ndarray) -> Ram:
         logs, origins = x.reshape(2, table.groups, -1) @ latent.T
@@ -47,7 +46,7 @@ def _moved(table: ParameterTable, ram: Ram, read: Callable[[Ram], Reading]) -> R
     def misses(x: np.ndarray) -> np.ndarray:
         reading = read(moved(x))
         anchors = (reading.rows - demanded(table, reading.rows))[holding]
-        return np.concatenate([anchors, shortfalls(table, reading)[is_equality]])
+        return np.concatenate([anchors, shortfalls(table, reading)[table.is_equality]])
 
     x = np.zeros(2 * table.groups * latent.shape[1])
     for _ in range(_STEPS):

@@ -92,8 +92,7 @@ def _keeps_constraints(table: ParameterTable, reflection: Reflection) -> bool:
     theta = np.tile(np.random.default_rng(0).uniform(0.3, 0.6, table.size), (2, 1))
     theta[1, reflection.negated] *= -1
     before, after = table.constraint_values(theta)[0]
-    is_equality = np.array([constraint.is_equality for constraint in table.constraints])
-    return bool((same(before, after) | (is_equality & same(before, -after))).all())
+    return bool((same(before, after) | (table.is_equality & same(before, -after))).all())
 
 
 def may_leave_signs_open(model: str) -> bool:

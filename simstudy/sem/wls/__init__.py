@@ -178,7 +178,7 @@ class WLS(CategoricalMethod, ComparingMethod):
     def own_indices(self, solved: SolvedWLS) -> dict[str, np.ndarray]:
         table = solved.table
         given = table.moment_count(len(shape_of(table).covariates))
-        npar = table.size - given - sum(c.is_equality for c in table.constraints)
+        npar = table.size - given - table.equalities
         return {"npar": np.full(len(solved.status), float(npar)), "srmr": solved.srmr()}
 
     def misfit(self, solved: SolvedWLS, sample: Sample) -> Misfit:

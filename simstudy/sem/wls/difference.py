@@ -93,8 +93,7 @@ def _within_equalities(smaller: Fit, larger: Fit, parts: _Parts) -> tuple[np.nda
 def _basis(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
     """(reps or 1, free, directions): those in which the estimates can move, given equalities."""
     basis = np.delete(np.eye(table.size), _given(table), axis=1)[None]
-    is_equality = [constraint.is_equality for constraint in table.constraints]
-    if not (count := sum(is_equality)):
+    if not (count := table.equalities):
         return basis
-    slopes = np.nan_to_num(table.constraint_values(theta)[1][:, is_equality] @ basis)
+    slopes = np.nan_to_num(table.constraint_values(theta)[1][:, table.is_equality] @ basis)
     return basis @ np.linalg.qr(slopes.mT, mode="complete")[0][..., count:]
