@@ -23,8 +23,7 @@ from simstudy.sem.ties import Ties
 from support import assert_close
 
 ONE, SCALAR = "f =~ x1 + x2 + x3 + x4 + y1", ["loadings", "intercepts"]
-# With the observed information, lavaan's MLM also takes the gradient's covariance from it.
-SCORED = [fit for fit in FITS if "singly" in fit and fit["name"] != "sums_observed_mlm"]
+SCORED = [fit for fit in FITS if "singly" in fit]
 
 
 def slack(method, sample):
