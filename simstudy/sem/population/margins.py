@@ -96,24 +96,15 @@ def _logistic(z: np.ndarray) -> np.ndarray:
 LOGISTIC = Shape(margin=Margin(_logistic))
 
 
-def quantiles(z: np.ndarray, distribution: Any) -> np.ndarray:
-    """Those of a SciPy distribution at normal scores, each from its nearer tail."""
+def _named_quantiles(z: np.ndarray, family: str, numbers: tuple[float, ...]) -> np.ndarray:
+    """The standardised ones of a SciPy distribution at normal scores, each from its nearer tail."""
+    from scipy import stats
     from scipy.special import ndtr
 
-    found = np.empty(z.shape)
+    distribution, found = _SCIPY[family](stats, *numbers), np.empty(z.shape)
     found[z <= 0] = distribution.ppf(ndtr(z[z <= 0]))
     found[z > 0] = distribution.isf(ndtr(-z[z > 0]))
-    return found
-
-
-def standard_quantiles(z: np.ndarray, distribution: Any) -> np.ndarray:
-    return (quantiles(z, distribution) - distribution.mean()) / distribution.std()
-
-
-def _named_quantiles(z: np.ndarray, family: str, numbers: tuple[float, ...]) -> np.ndarray:
-    from scipy import stats
-
-    return standard_quantiles(z, _SCIPY[family](stats, *numbers))
+    return (found - distribution.mean()) / distribution.std()
 
 
 def margin_call(text: str) -> Distribution:
