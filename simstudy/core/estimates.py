@@ -1,8 +1,10 @@
 """What a method returns for a batch: estimates, standard errors, tests and statuses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +86,7 @@ class Estimates:
 
     @property
     def succeeded(self) -> np.ndarray:
-        return self.status <= Status.IMPROPER
+        return self.status <= Status.IMPROPER.value  # an enum would be compared as int64
 
     def interval(self, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper limits at level 1 - alpha. A method's own exist only at its `level`."""
@@ -114,6 +116,13 @@ class Estimates:
         columns = [true.get(name, known[:, i]) for i, name in enumerate(self.names)]
         return replace(self, true=np.column_stack(columns))
 
+    @property
+    def form(self) -> Hashable:
+        """Equal for results that have the same `columns`."""
+        tests = [(name, test.df is None, test.p is None) for name, test in self.tests.items()]
+        lacking = [array is None for array in _arrays(self)]
+        return tuple(self.names), tuple(tests), tuple(self.outcomes), tuple(lacking)
+
     def columns(self) -> dict[str, np.ndarray]:
         """One flat array per quantity, named `status`, `se:<estimand>`, `test_df:<test>`..."""
         columns = {key: a for key in _PER_REPLICATION if (a := getattr(self, key)) is not None}
@@ -128,7 +137,7 @@ class Estimates:
     def from_columns(cls, columns: dict[str, np.ndarray]) -> "Estimates":
         """The inverse of `columns`."""
         reps = len(columns["status"])
-        missing = np.full(reps, np.nan)
+        missing = np.broadcast_to(np.nan, reps)
         names = tuple(_named("estimate", columns))
         fields: dict[str, Any] = {key: columns.get(key) for key in _PER_REPLICATION}
         for key in _PER_ESTIMAND:
@@ -144,33 +153,70 @@ class Estimates:
 
     def take(self, positions: slice | np.ndarray) -> "Estimates":
         """The results of some replications."""
-
-        def part(array: Any) -> Any:
-            return None if array is None else array[positions]
-
-        arrays = {key: part(getattr(self, key)) for key in _PER_REPLICATION + _PER_ESTIMAND}
-        tests = {name: Test(*map(part, test)) for name, test in self.tests.items()}
-        outcomes = {name: part(array) for name, array in self.outcomes.items()}
-        return Estimates(self.names, tests=tests, outcomes=outcomes, **arrays)
+        arrays = zip(_ARRAYS, _arrays(self), strict=True)
+        tests = {
+            name: Test._make([None if array is None else array[positions] for array in test])
+            for name, test in self.tests.items()
+        }
+        return Estimates(
+            self.names,
+            tests=tests,
+            outcomes={name: array[positions] for name, array in self.outcomes.items()},
+            **{key: array[positions] for key, array in arrays if array is not None},
+        )
 
     @classmethod
     def join(cls, parts: Sequence["Estimates"]) -> "Estimates":
         """Batches end to end. What one of them lacks is missing there."""
         if len(parts) == 1:
             return parts[0]
-        tables = [part.columns() for part in parts]
 
-        def column(table: dict[str, np.ndarray], key: str) -> np.ndarray:
-            blank = None if key in TEXTS else np.nan
-            return table[key] if key in table else np.full(len(table["status"]), blank)
+        def joined(arrays: Sequence[Any], blank: float | None = np.nan) -> Any:
+            if all(array is None for array in arrays):
+                return None
+            pairs = zip(arrays, parts, strict=True)
+            return np.concatenate([np.full(len(p), blank) if a is None else a for a, p in pairs])
 
-        keys = dict.fromkeys(key for table in tables for key in table)
-        return cls.from_columns({k: np.concatenate([column(t, k) for t in tables]) for k in keys})
+        fields: dict[str, Any] = {
+            key: joined([getattr(part, key) for part in parts], None if key in TEXTS else np.nan)
+            for key in _PER_REPLICATION
+        }
+        names = _union(part.names for part in parts)
+        for key in _PER_ESTIMAND:
+            if any(getattr(part, key) is not None for part in parts):
+                rows = [part._by_estimand(key, names) for part in parts]
+                out = np.empty((len(names), len(fields["status"])))
+                fields[key] = np.concatenate(rows, axis=1, out=out).T
+        tests = {
+            name: Test(
+                *map(joined, zip(*[p.tests.get(name, _NO_TEST) for p in parts], strict=True))
+            )
+            for name in _union(part.tests for part in parts)
+        }
+        outcomes = {
+            name: joined([part.outcomes.get(name) for part in parts])
+            for name in _union(part.outcomes for part in parts)
+        }
+        return cls(names=names, tests=tests, outcomes=outcomes, **fields)
+
+    def _by_estimand(self, key: str, names: tuple[str, ...]) -> np.ndarray:
+        """One field as (names, reps), for names that include its own."""
+        array = getattr(self, key)
+        if array is not None and self.names == names:
+            return array.T
+        rows = np.full((len(names), len(self)), np.nan)
+        if array is not None:
+            places = {name: i for i, name in enumerate(names)}
+            rows[[places[name] for name in self.names]] = array.T
+        return rows
 
 
 TEXTS = ("errors", "warnings")
 _PER_REPLICATION = ("status", *TEXTS, "rows_left_out", "failed_resamples", "level")
 _PER_ESTIMAND = ("estimate", "se", "df", "lower", "upper", "p", "p_null", "true")
+_ARRAYS = _PER_REPLICATION + _PER_ESTIMAND
+_arrays = attrgetter(*_ARRAYS)
+_NO_TEST = (None, None, None)
 
 
 def limits(
@@ -200,6 +246,10 @@ def _has_own(lower: np.ndarray | None, upper: np.ndarray | None) -> np.ndarray:
     if lower is None or upper is None:
         return np.array(False)
     return ~np.isnan(lower) | ~np.isnan(upper)
+
+
+def _union(several: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable(several)))
 
 
 def _named(key: str, columns: dict[str, np.ndarray]) -> list[str]:

@@ -24,7 +24,7 @@ from simstudy.user_functions.fingerprint import Unsendable
 MAX_WORKERS = 1024
 
 _REPLICATIONS_WORTH_A_PROCESS = 500_000
-_BATCHES_WORTH_PROCESSES = 30
+_BATCHES_WORTH_PROCESSES = 15
 _ITEMS_WORTH_A_PROCESS = 200
 _MOST_CRASHES = 5  # after which a call is not tried again
 _LOOK_SECONDS = 0.05

@@ -7,6 +7,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import chdtrc, chdtri
 
 from simstudy.core.inference import critical_value
+from simstudy.performance.statistics import blanked
 
 _SMOOTH_DF = 10
 
@@ -41,10 +42,12 @@ def chi_square_rejects(statistic: np.ndarray, df: np.ndarray, alpha: float) -> n
 
     Only statistics between a condition's least and greatest critical values need their p.
     """
-    df = np.where(df > 0, df, np.nan)
-    least = chdtri(np.fmin.reduce(df, axis=1, keepdims=True), alpha)
-    greatest = chdtri(np.fmax.reduce(df, axis=1, keepdims=True), alpha)
+    df = blanked(df, df <= 0)
+    least, greatest = (
+        chdtri(extreme.reduce(df, axis=1, keepdims=True).astype(float), alpha)
+        for extreme in (np.fmin, np.fmax)
+    )
     rejects = (statistic >= least) & (df > 0)
     unsure = np.flatnonzero(rejects & (statistic < greatest))
-    rejects.put(unsure, chdtrc(df.take(unsure), statistic.take(unsure)) <= alpha)
+    rejects.put(unsure, chdtrc(df.take(unsure).astype(float), statistic.take(unsure)) <= alpha)
     return rejects

@@ -113,14 +113,14 @@ def _in_every_method(usable: dict[Key, np.ndarray]) -> dict[Key, np.ndarray]:
 def _counts(own: Scored) -> _Figures:
     results = own.results
     attempted = Among(results.status != ABSENT)
-    improper = results.succeeded & (results.status == Status.IMPROPER)
+    improper = results.succeeded & results.has(Status.IMPROPER)
     warned = results.warned
     return {
         "n_attempted": attempted.n,
         "n_used": count(own.used),
         "n_failed": attempted.n - count(~results.failed),
         "n_improper": count(improper),
-        "n_errors": count(results.status == Status.ERROR),
+        "n_errors": count(results.has(Status.ERROR)),
         "n_warnings": 0 * attempted.n if warned is None else count(warned & attempted.mask),
         "failure_rate": attempted.rate(results.failed),
         "improper_rate": attempted.rate(improper),
@@ -143,7 +143,7 @@ def _performance(own: Scored, normal_theory: bool) -> _Figures:
     centred = results.estimate - results.true_deviations if varies else results.estimate
     spread = estimated.spread(centred)
     sd = np.sqrt(spread.variance)
-    influence = spread.standardised_squares() / 2  # on the logarithm of the SD
+    influence = spread.standardised_squares(0.5)  # on the logarithm of the SD
     sd_mcse = sd * estimated.relative_mcse(0.5 / estimated.df, influence, normal_theory)
     figures: _Figures = {
         "mean": estimated.mean(results.estimate) if varies else spread.mean,
@@ -171,11 +171,10 @@ def _accuracy(results: Replications, estimated: Among, mean: Figure, median: Fig
     true = results.mean_true
     has_both_signs = (results.true > 0).any(axis=1) & (results.true < 0).any(axis=1)
     mse = estimated.mean((results.estimate - results.true) ** 2)
+    bias = mean.minus(true)
     return {
-        "bias": mean.minus(true),
-        "relative_bias": mean.minus(true).over(
-            np.where(same(true, 0.0) | has_both_signs, np.nan, true)
-        ),
+        "bias": bias,
+        "relative_bias": bias.over(np.where(same(true, 0.0) | has_both_signs, np.nan, true)),
         "median_bias": median.minus(true),
         "mse": mse,
         "rmse": mse.root(),

@@ -1,6 +1,6 @@
 """What each replication came to: whether it counts, its interval, and its test's decision."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from simstudy.core.interfaces import Estimand
 from simstudy.core.settings import Settings
 from simstudy.performance.columns import LOSSES, same
 from simstudy.performance.critical import chi_square_rejects, t_critical
-from simstudy.performance.statistics import Among
+from simstudy.performance.statistics import Among, blanked
 
 ABSENT = -1
 """The status of a replication that this method has no result for, though another has."""
@@ -99,10 +99,13 @@ class Replications:
         """The summary's `true`, which says whether a rate is Type I error or power."""
         return np.where(self.is_mixed, np.nan, self.mean_true)
 
+    def has(self, status: Status) -> np.ndarray:
+        return self.status == status.value  # NumPy would widen the array to compare with an enum
+
     @cached_property
     def succeeded(self) -> np.ndarray:
         """A good status and an estimate; or a test or interval, where none has an estimate."""
-        good = (self.status == Status.OK) | (self.status == Status.IMPROPER)
+        good = self.has(Status.OK) | self.has(Status.IMPROPER)
         found = ~np.isnan(self.estimate) if self.kind == "test" else np.isfinite(self.estimate)
         needs_estimate = (found & good).any(axis=1, keepdims=True) & (self.kind != "test")
         for other in (self.p, self.lower):
@@ -113,11 +116,11 @@ class Replications:
     @property
     def failed(self) -> np.ndarray:
         if self.may_be_blank:
-            return (self.status != Status.OK) & (self.status != Status.IMPROPER)
+            return ~(self.has(Status.OK) | self.has(Status.IMPROPER))
         return ~self.succeeded
 
     def usable(self, drop_improper: bool) -> np.ndarray:
-        return self.succeeded & (self.status == Status.OK) if drop_improper else self.succeeded
+        return self.succeeded & self.has(Status.OK) if drop_improper else self.succeeded
 
     def inference(self, alpha: float) -> Inference:
         """A method's own p value decides; failing that its own interval, then its SE."""
@@ -153,7 +156,7 @@ class Replications:
 
     def _by_interval(self, alpha: float) -> Inference:
         """An interval without width, as from a standard error of 0, is no evidence: it accepts."""
-        se = np.nan if self.se is None else np.where(self.se >= 0, self.se, np.nan)
+        se = np.nan if self.se is None else blanked(self.se, self.se < 0)
         margin = t_critical(self.df, alpha) * se
         lower, upper = limits(self.estimate, margin, self.lower, self.upper, alpha, self.level)
         excludes = (self.null < lower) | (upper < self.null)
@@ -170,17 +173,17 @@ def replications_of(
 ) -> Replications:
     """One estimand, test or outcome, from equally long results of one form, one a condition."""
 
-    def stacked(rows: list[Any]) -> np.ndarray | None:
+    def stacked(rows: list[Any], dtype: type | None = float) -> np.ndarray | None:
         if rows[0] is None:
             return None
         # A condition that is measured alone may be very long, and is not copied.
-        return np.array(rows, float) if len(rows) > 1 else np.asarray(rows[0], float)[None]
+        return np.array(rows, dtype) if len(rows) > 1 else np.asarray(rows[0], dtype)[None]
 
     true, null = np.array([[aim[:2]] for aim in aims], float).transpose(2, 0, 1)
     arrays: dict[str, Any] = {}
     if kind == "test":
-        for position, field in enumerate(("estimate", "df", "p")):
-            arrays[field] = stacked([result.tests[name][position] for result in results])
+        statistic, df, p = map(list, zip(*[r.tests[name] for r in results], strict=True))
+        arrays = {"estimate": stacked(statistic), "df": stacked(df, None), "p": stacked(p)}
     elif kind == "outcome":
         arrays["estimate"] = stacked([result.outcomes[name] for result in results])
         arrays["may_be_blank"] = True
@@ -205,8 +208,3 @@ def replications_of(
         null=null,
         **arrays,
     )
-
-
-def form(results: Estimates) -> Hashable:
-    """Equal for results that have the same arrays."""
-    return tuple(results.columns())

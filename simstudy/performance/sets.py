@@ -200,7 +200,7 @@ _DRIVERS: dict[str, Callable[[Scored], tuple[np.ndarray, np.ndarray]]] = {
     "failure_rate": lambda x: (_attempted(x), x.results.failed),
     "improper_rate": lambda x: (
         _attempted(x),
-        x.results.succeeded & (x.results.status == Status.IMPROPER),
+        x.results.succeeded & x.results.has(Status.IMPROPER),
     ),
     "rows_left_out": lambda x: _lost(x, "rows_left_out"),
     "failed_resamples": lambda x: _lost(x, "failed_resamples"),

@@ -3,10 +3,14 @@
 Arrays are (conditions, replications). No row's result depends on the other rows.
 """
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
+_WORTH_PARTITIONING = 1000  # values of a row that then need no sorting
 
 
 class Figure(NamedTuple):
@@ -35,8 +39,10 @@ class Spread(NamedTuple):
     variance: np.ndarray
     deviations: np.ndarray
 
-    def standardised_squares(self) -> np.ndarray:
-        return self.deviations**2 / self.variance[:, None]
+    def standardised_squares(self, factor: float = 1.0) -> np.ndarray:
+        squares = np.square(self.deviations)
+        squares *= (factor / self.variance)[:, None]
+        return squares
 
 
 class Among:
@@ -45,24 +51,37 @@ class Among:
     def __init__(self, mask: np.ndarray) -> None:
         self.mask = mask
         self.n = count(mask)
-        self.df = np.where(self.n > 1, self.n - 1, np.nan)
-        self._gaps = np.flatnonzero(~mask)
+
+    @cached_property
+    def df(self) -> np.ndarray:
+        return np.where(self.n > 1, self.n - 1, np.nan)
+
+    @cached_property
+    def _gaps(self) -> np.ndarray:
+        return np.flatnonzero(~self.mask)
 
     def _filled(self, values: np.ndarray, filler: float) -> np.ndarray:
         filled = np.array(values, float, order="C")
         filled.put(self._gaps, filler)
         return filled
 
-    def spread(self, values: np.ndarray) -> Spread:
+    def _centred(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean, and a new array of the deviations from it."""
         deviations = self._filled(values, 0.0)
         mean = deviations.sum(axis=1) / self.n
         deviations -= mean[:, None]
         deviations.put(self._gaps, 0.0)
+        return mean, deviations
+
+    def spread(self, values: np.ndarray) -> Spread:
+        mean, deviations = self._centred(values)
         variance = dot(deviations, deviations) / self.df
         return Spread(Figure(mean, np.sqrt(variance / self.n)), variance, deviations)
 
     def mean(self, values: np.ndarray) -> Figure:
-        return self.spread(values).mean
+        mean, deviations = self._centred(values)
+        variance = np.square(deviations, out=deviations).sum(axis=1) / self.df
+        return Figure(mean, np.sqrt(variance / self.n))
 
     def rate(self, events: np.ndarray) -> Figure:
         rate = count(events & self.mask) / self.n
@@ -73,24 +92,26 @@ class Among:
 
     def quantiles(self, values: np.ndarray, probabilities: Sequence[float]) -> list[Figure]:
         """Quantiles by linear interpolation, as R and NumPy give by default."""
+        around = [self._ranks_around(probability) for probability in probabilities]
         ordered = self._filled(values, np.nan)
-        ordered.sort(axis=1)
-        return [self._quantile(ordered, probability) for probability in probabilities]
+        _sort_between(ordered, int(np.min(around)), math.ceil(np.max(around)))
+        return [self._quantile(ordered, *pair) for pair in zip(probabilities, around, strict=True)]
 
-    def _quantile(self, ordered: np.ndarray, p: float) -> Figure:
+    def _ranks_around(self, p: float) -> np.ndarray:
+        """A quantile's rank, counted from 0, between those two standard errors away from it."""
+        last = np.maximum(self.n - 1, 0)
+        rank, margin = last * p, 2 * np.sqrt(self.n * (p * (1 - p)))
+        return np.array([np.maximum(rank - margin, 0), rank, np.minimum(rank + margin, last)])
+
+    def _quantile(self, ordered: np.ndarray, p: float, ranks: np.ndarray) -> Figure:
         """The standard error is the slope of the quantile function times that of the rank.
 
-        The slope is taken over two standard errors of the rank on either side. There is none if
-        less than one replication is expected beyond the quantile.
+        There is none if less than one replication is expected beyond the quantile.
         """
-        last = np.maximum(self.n - 1, 0)
-        rank, rank_se = last * p, np.sqrt(self.n * p * (1 - p))
-        down, up = np.minimum(2 * rank_se, rank), np.minimum(2 * rank_se, last - rank)
-        ranks = np.array([rank - down, rank, np.minimum(rank + up, last)])
         rows, below, above = np.arange(len(ordered)), np.floor(ranks), np.ceil(ranks)
         low, high = ordered[rows, below.astype(int)], ordered[rows, above.astype(int)]
         lower, quantile, upper = low + (ranks - below) * (high - low)
-        mcse = (upper - lower) / (down + up) * rank_se
+        mcse = (upper - lower) / (ranks[2] - ranks[0]) * np.sqrt(self.n * (p * (1 - p)))
         return Figure(quantile, np.where(self.n * min(p, 1 - p) > 1 - 1e-9, mcse, np.nan))
 
     def relative_mcse(
@@ -107,9 +128,26 @@ class Among:
         return np.sqrt(np.where(differ & (not normal_theory), observed, normal_variance))
 
 
+def _sort_between(rows: np.ndarray, first: int, last: int) -> None:
+    """Put the values from rank `first` to rank `last` where sorting each row would."""
+    if rows.shape[1] - (last - first) > _WORTH_PARTITIONING:
+        rows.partition(last, axis=1)
+        rows[:, : last + 1].partition(first, axis=1)
+        rows = rows[:, first : last + 1]
+    rows.sort(axis=1)
+
+
 def count(mask: np.ndarray) -> np.ndarray:
+    """How many in each row are true."""
+    if (total := np.count_nonzero(mask)) in (0, mask.size):  # as with most masks of failures
+        return np.full(len(mask), total and mask.shape[1], np.int64)
     # Packing first is several times faster than adding up truth values.
     return np.bitwise_count(np.packbits(mask, axis=1)).sum(axis=1, dtype=np.int64)
+
+
+def blanked(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """`values` with NaN in these places. They are not copied if there is none."""
+    return np.where(where, np.nan, values) if where.any() else values
 
 
 def dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:

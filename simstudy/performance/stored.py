@@ -19,14 +19,13 @@ from simstudy.performance.replications import (
     UNKNOWN,
     Key,
     Replications,
-    form,
     replications_of,
 )
 from simstudy.performance.sets import measure_with_sets
 from simstudy.store.plan import PlannedCondition
 from simstudy.store.reading import Batch, StoredEstimates
 
-_STACKED_REPLICATIONS = 50_000  # few enough for the arrays to stay in the processor's cache
+_STACKED_REPLICATIONS = 200_000  # measuring any number costs as much again as 40,000 do
 
 
 class _Condition(NamedTuple):
@@ -59,7 +58,7 @@ def measure_batch(
         results = lined_up_results(stored, list(planned.replications))
         length = max(map(len, results.values()))
         derived = _derived(declared, planned, results, choices.alpha)
-        forms = length, derived.form, *((method, form(found)) for method, found in results.items())
+        forms = length, derived.form, *((method, found.form) for method, found in results.items())
         alike[forms].append(_Condition(position, planned, results, derived))
         if length * len(alike[forms]) >= _STACKED_REPLICATIONS:
             parts += _measured(alike.pop(forms), choices)

@@ -14,7 +14,7 @@ from simstudy.store import files, parquet
 from simstudy.store.parquet import Segment
 from simstudy.store.plan import PlannedCondition
 
-_BATCH_BYTES = 8_000_000
+_BATCH_BYTES = 20_000_000
 
 Located = tuple[PlannedCondition, dict[str, list[Segment]]]
 """A condition, and where each method's estimates are."""
@@ -48,7 +48,7 @@ def batches(located: Iterable[Located]) -> Iterator[Batch]:
     paths: set[Path] = set()
     for planned, found in located:
         own = {segment.path for segment in _all(found)}
-        if size > _BATCH_BYTES * (3 if own & paths else 1):
+        if size > _BATCH_BYTES * (2 if own & paths else 1):
             yield Batch(batch)
             batch, size = [], 0
         batch.append((planned, found))

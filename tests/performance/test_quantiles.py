@@ -11,6 +11,7 @@ from scipy import stats
 import simstudy
 from simstudy import InputError, summarize
 from simstudy.cli import main
+from simstudy.performance.statistics import Among
 
 
 def studies(law, count=400, replications=1000):
@@ -108,3 +109,16 @@ def test_a_true_value_that_varies_cannot_be_blank():
     table.loc[3, "true"] = np.nan
     with pytest.raises(InputError, match="row 4: the true value varies"):
         summarize(table)
+
+
+@given(st.integers(1, 4000), st.floats(0, 0.9), st.sets(st.floats(0.001, 0.999), min_size=1))
+def test_quantiles_of_long_rows_with_gaps_are_numpys(length, lost, probabilities):
+    rng = np.random.default_rng(length)
+    values, mask = rng.normal(size=(3, length)), rng.random((3, length)) >= lost
+    mask[:, 0] = True
+    with np.errstate(all="ignore"):
+        found = Among(mask).quantiles(values, [*probabilities])
+        alone = Among(mask[:1]).quantiles(values[:1], [*probabilities])
+    expected = np.nanquantile(np.where(mask, values, np.nan), [*probabilities], axis=1)
+    np.testing.assert_allclose([figure.value for figure in found], expected, atol=1e-12)
+    np.testing.assert_equal(np.array(found)[..., :1], np.array(alone))
