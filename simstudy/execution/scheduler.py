@@ -83,7 +83,7 @@ class TaskQueue:
         count = self.remaining // (2 * workers) if workers > 1 else self.remaining
         if self.pace:
             count = int(min(max(count, _LEAST_SECONDS / self.pace), 4 * seconds / self.pace))
-        chunks = _cut(self._chunks, min(max(1, count), _MOST_REPLICATIONS))
+        chunks = _cut(self._chunks, min(max(1, count), _MOST_REPLICATIONS), whole=True)
         return Task(chunks, seconds, self.pace, self.inputs)
 
     def has_last_try(self, running: Iterable[Task]) -> bool:
@@ -150,10 +150,15 @@ class TaskQueue:
         return kept
 
 
-def _cut(chunks: deque[Chunk], count: int) -> list[Chunk]:
-    """Take `count` replications, or all that there are, from the front of `chunks`."""
-    taken = []
+def _cut(chunks: deque[Chunk], count: int, whole: bool = False) -> list[Chunk]:
+    """Take `count` replications, or all that there are, from the front of `chunks`.
+
+    With `whole`, only the first chunk may be split. A condition in one file is quicker to read.
+    """
+    taken: list[Chunk] = []
     while chunks and count > 0:
+        if whole and taken and len(chunks[0].replications) > count:
+            break
         chunk = chunks.popleft()
         if len(chunk.replications) > count:
             chunks.appendleft(chunk.part(count, None))

@@ -1,15 +1,17 @@
 """The units of work, chunks and tasks, and how a worker computes and stores a task."""
 
+import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
@@ -102,7 +104,7 @@ class TaskResult:
     done: int = 0
     bytes_each: dict[str, float] = field(default_factory=dict)  # per replication, by method
     working: set[str] = field(default_factory=set)  # the methods that did not only raise
-    files: dict[str, bytes] = field(default_factory=dict)  # unless the worker has stored them
+    files: parquet.Files = field(default_factory=dict)  # unless the worker has stored them
     fingerprints: set[str] = field(default_factory=set)  # of which something was computed
     inputs: Inputs = field(default_factory=dict)
 
@@ -110,16 +112,16 @@ class TaskResult:
 def compute(design: Design, task: Task, folder: Path | None) -> TaskResult:
     """Work on `task`. Store the results in `folder`, or else return their files."""
     _reuse_memory()
-    with threadpool_limits(1):
+    with _thread_pools(len(sys.modules)).limit(limits=1):
         segments, result = _compute(design, task)
     result.inputs = _unchanged_inputs(design, task.inputs or {})
     for segment in segments:
         result.fingerprints.add(segment.fingerprint)
         is_known = segment.method in result.working
-        if not is_known and (segment.estimates.status != Status.ERROR).any():
+        if not is_known and (segment.estimates.status != Status.ERROR.value).any():
             result.working.add(segment.method)
     for method, last in {segment.method: segment for segment in segments}.items():
-        result.bytes_each[method] = parquet.stored_bytes(last.estimates) / len(last.replications)
+        result.bytes_each[method] = parquet.row_bytes(last.estimates)
     encoded = parquet.encode(segments, result.inputs)
     if folder:
         save(folder, encoded)
@@ -139,6 +141,12 @@ def _unchanged_inputs(design: Design, known: Inputs) -> Inputs:
     return used
 
 
+@lru_cache(maxsize=1)
+def _thread_pools(_modules: int) -> ThreadpoolController:
+    """Those of the loaded libraries. The search is slow, and is repeated only after an import."""
+    return ThreadpoolController()
+
+
 def _reuse_memory() -> None:
     """Have glibc keep freed arrays for the next batch, which spares a page fault per 4 kB.
 
@@ -150,8 +158,9 @@ def _reuse_memory() -> None:
 def _compute(design: Design, task: Task) -> tuple[list[parquet.SegmentEstimates], TaskResult]:
     # The cost of a replication with rows can be anything, so each condition starts with a few.
     methods = (design.method_at(m, c.condition) for c in task.chunks for m in c.fingerprints)
+    distinct = {id(method): method for method in methods}.values()
     own_code = has_own_code(design)
-    wary = own_code or any(m.needs_rows or m.resampling for m in methods)
+    wary = own_code or any(m.needs_rows or m.resampling for m in distinct)
     clock = _Clock(task, 4 if wary else 10 * BLOCK, 0 if own_code else _LANE_SECONDS)
     segments: list[parquet.SegmentEstimates] = []
     left, done = [], 0
@@ -224,9 +233,10 @@ class _Clock:
         spent = max(_now() - began, 1e-9)
         # The first replication of a run pays for imports and compiling, and is not counted.
         self._seconds_left -= spent if self.pace else 0
-        held = (estimates for own in results for estimates in own.values())
-        self._bytes_left -= sum(_SEGMENT_BYTES + parquet.stored_bytes(each) for each in held)
-        self.pace = spent / sum(len(next(iter(own.values()))) for own in results)
+        count = sum(len(next(iter(own.values()))) for own in results)
+        for estimates in results[0].values():  # pooled results are all of one form
+            self._bytes_left -= len(results) * _SEGMENT_BYTES + count * parquet.row_bytes(estimates)
+        self.pace = spent / count
 
     def _next_step(self, todo: range, most: int, together: int) -> range:
         seconds = min(_STEP_SECONDS, self._seconds_left)

@@ -8,7 +8,7 @@ import json
 import shutil
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -283,7 +283,7 @@ def has_made(folder: Path, date: str | None) -> bool:
     return False
 
 
-def save(path: Path, encoded: Mapping[str, bytes]) -> None:
+def save(path: Path, encoded: parquet.Files) -> None:
     """Put the files from `parquet.encode` into the folder at `path`."""
     for name, content in encoded.items():
         files.write(path / name, content)

@@ -20,6 +20,8 @@ from simstudy.store.plan import FORMAT
 ESTIMATES = "estimates"
 _FOOTER = b"simstudy"
 _SINGLE = ("test_statistic:", "test_df:")  # seven digits are plenty for these
+_POOL = pa.system_memory_pool()  # shares freed memory with NumPy, which Arrow's own does not
+_QUICK_ZSTD = -1  # finds repeats, and does no entropy coding
 _REPETITIVE = (
     "status",
     "failed_resamples",
@@ -31,6 +33,9 @@ _REPETITIVE = (
     "p_null:",
     "test_df:",
 )
+
+Files = dict[str, pa.Buffer]
+"""Contents, by their path in the results folder."""
 
 Inputs = dict[str, dict[str, str]]
 """The digests of what results depend on: by place in the design, and then by file or `DRAWS`."""
@@ -64,12 +69,6 @@ def method_folder(method: str) -> str:
     return f"{ESTIMATES}/method={quote(method, safe='')}"
 
 
-def stored_columns(estimates: Estimates) -> dict[str, np.ndarray]:
-    """`Estimates.columns()` at the precision at which they are stored."""
-    with np.errstate(over="ignore"):
-        return {k: np.asarray(a, _dtype(k)) for k, a in estimates.columns().items()}
-
-
 @lru_cache(maxsize=4096)
 def _dtype(column: str) -> str:
     if column in TEXTS:
@@ -79,63 +78,64 @@ def _dtype(column: str) -> str:
     return "f4" if column.startswith(_SINGLE) else "f8"
 
 
-def stored_bytes(estimates: Estimates) -> int:
-    """About how much room these take in a file."""
-    return len(estimates) * _row_bytes(tuple(estimates.columns()))
-
-
-@lru_cache(maxsize=64)
-def _row_bytes(columns: tuple[str, ...]) -> int:
-    sized = [key for key in columns if not key.startswith(_REPETITIVE)]
+def row_bytes(estimates: Estimates) -> int:
+    """About how much room each of these replications takes in a file."""
+    sized = [key for key in estimates.columns() if not key.startswith(_REPETITIVE)]
     return 1 + sum(np.dtype(_dtype(key)).itemsize for key in sized)
 
 
-def encode(results: Iterable[SegmentEstimates], inputs: Inputs | None = None) -> dict[str, bytes]:
-    """Files by their path in the folder: one for each method and set of columns."""
+def encode(results: Iterable[SegmentEstimates], inputs: Inputs | None = None) -> Files:
+    """One file for each method and set of columns."""
     alike = defaultdict(list)
     for result in results:
-        columns = stored_columns(result.estimates)
-        alike[result.method, *columns].append((result, columns))
+        alike[result.method, result.estimates.form].append(result)
     encoded = {}
-    for (method, *_), members in alike.items():
+    for (method, _), members in alike.items():
         places = "population", f"methods.{method}"
         used = {place: found for place, found in (inputs or {}).items() if place in places}
-        content = _file(used, *zip(*members, strict=True))
+        content = _file(used, members)
         encoded[f"{method_folder(method)}/{files.name_for(content, '.parquet')}"] = content
     return encoded
 
 
-def _file(
-    inputs: Inputs, results: Sequence[SegmentEstimates], columns: Sequence[dict[str, np.ndarray]]
-) -> bytes:
+def _file(inputs: Inputs, results: Sequence[SegmentEstimates]) -> pa.Buffer:
+    columns = Estimates.join([result.estimates for result in results]).columns()
     lengths = [len(result.replications) for result in results]
     arrays = {
         factor: _level_array([result.levels[factor] for result in results], lengths)
         for factor in results[0].levels
     }
-    repetitive = [*arrays, *(key for key in columns[0] if key.startswith(_REPETITIVE))]
-    numbers = [np.arange(r.replications.start, r.replications.stop, dtype="i4") for r in results]
-    arrays["replication"] = _array(np.concatenate(numbers) + 1)
-    for key in columns[0]:
+    repetitive = [*arrays, *(key for key in columns if key.startswith(_REPETITIVE))]
+    arrays["replication"] = _array(_numbers([r.replications for r in results]))
+    for key, values in columns.items():
         name = f"{key}:" if key in arrays else key  # a factor may be called `errors`
-        arrays[name] = _array(np.concatenate([found[key] for found in columns]))
-    table = pa.Table.from_arrays(list(arrays.values()), list(arrays))
-    sink = pa.BufferOutputStream()
+        with np.errstate(over="ignore"):
+            arrays[name] = _array(np.ascontiguousarray(values, _dtype(key)))
+    # A missing number is NaN. Columns that cannot hold nulls are written in half the time.
+    schema = pa.schema(pa.field(name, a.type, a.type == pa.string()) for name, a in arrays.items())
+    sink = pa.BufferOutputStream(_POOL)
     # Compressing random doubles saves a tenth of the room and costs more than drawing them.
     with pq.ParquetWriter(
         sink,
-        table.schema,
+        schema,
         compression=dict.fromkeys(arrays, "none") | dict.fromkeys(repetitive, "zstd"),
+        compression_level=dict.fromkeys(repetitive, _QUICK_ZSTD),
         use_dictionary=[name for name, array in arrays.items() if array.type == pa.string()],
         column_encoding={"replication": "DELTA_BINARY_PACKED"},
         write_statistics=False,
         write_batch_size=8192,
         store_schema=False,
+        memory_pool=_POOL,
     ) as writer:
-        writer.write_table(table)
-        footer = _footer(results, columns[0]) | ({"inputs": inputs} if inputs else {})
+        writer.write_table(pa.Table.from_arrays(list(arrays.values()), schema=schema))
+        footer = _footer(results, columns) | ({"inputs": inputs} if inputs else {})
         writer.add_key_value_metadata({_FOOTER: json.dumps(footer)})
-    return sink.getvalue().to_pybytes()
+    return sink.getvalue()
+
+
+def _numbers(spans: Sequence[range]) -> np.ndarray:
+    """The replications' numbers, counted from 1."""
+    return np.concatenate([np.arange(span.start + 1, span.stop + 1, dtype="i4") for span in spans])
 
 
 def _footer(results: Sequence[SegmentEstimates], columns: Iterable[str]) -> dict[str, Any]:
@@ -148,6 +148,8 @@ def _footer(results: Sequence[SegmentEstimates], columns: Iterable[str]) -> dict
 
 def flagged(status: np.ndarray) -> dict[str, int]:
     """How many replications have each status other than ok."""
+    if not np.count_nonzero(status):
+        return {}
     return {str(Status(code)): int(n) for code, n in enumerate(np.bincount(status)) if code and n}
 
 
@@ -181,11 +183,12 @@ def read_segments(path: Path) -> list[Segment]:
 
 def decode(content: bytes) -> dict[str, np.ndarray]:
     """The `Estimates.columns()` of a whole file."""
-    file = pq.ParquetFile(pa.BufferReader(content))
-    keys = json.loads(file.metadata.metadata[_FOOTER])["columns"]
+    reader = pq.ParquetReader(_POOL)
+    reader.open(pa.BufferReader(content))
+    keys = json.loads(reader.metadata.metadata[_FOOTER])["columns"]
     # They are the last columns. Names would not do, since Arrow reads a dot as nesting.
-    count = file.metadata.num_columns
-    table = file.reader.read_all(range(count - len(keys), count), use_threads=False)
+    count = reader.metadata.num_columns
+    table = reader.read_all(range(count - len(keys), count), use_threads=False)
     return {key: _values(column, key) for key, column in zip(keys, table.columns, strict=True)}
 
 

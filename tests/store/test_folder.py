@@ -265,3 +265,27 @@ def test_a_fresh_clones_summary_is_moved_only_if_the_results_differ(tmp_path, ch
     assert [file.read_bytes() for file in tmp_path.glob("summary-*")] == [before] * kept
     assert len(caught) == kept
     assert (committed.read_bytes() == before) == (not changes)
+
+
+def test_files_with_other_columns_are_read_together_as_missing_there(tmp_path):
+    ones, ok = np.ones((2, 1)), np.zeros(2, "i1")
+    parts = [Estimates((name,), ones, ones, ok) for name in "ab"]
+    results = [parquet.SegmentEstimates("m", {"n": 5}, "f", range(2), part) for part in parts]
+    save(tmp_path, parquet.encode(results))
+    rows = pd.read_parquet(tmp_path / "estimates")
+    [column] = rows.filter(like="estimate:")  # pandas takes the columns of the first file
+    np.testing.assert_equal(rows[column].to_numpy(), [1, 1, np.nan, np.nan])
+
+
+@given(st.lists(st.tuples(st.sets(st.sampled_from("abc")), st.booleans(), st.integers(0, 3))))
+def test_joined_estimates_have_each_parts_columns_and_are_missing_elsewhere(forms):
+    rng, parts = np.random.default_rng(1), []
+    for names, has_more, reps in [({"b"}, False, 2), *forms]:
+        estimate, se, df = rng.random((3, reps, len(names)))
+        tests = {name: ModelTest(*rng.random((2 + has_more, reps))) for name in names}
+        more = {"df": df, "outcomes": {"o": rng.random(reps)}, "level": 0.9} if has_more else {}
+        parts.append(Estimates((*names,), estimate, se, np.zeros(reps, "i1"), tests=tests, **more))
+    joined = pd.DataFrame(Estimates.join(parts).columns())
+    expected = pd.concat([pd.DataFrame(part.columns()) for part in parts], ignore_index=True)
+    pd.testing.assert_frame_equal(joined[expected.columns], expected, check_exact=True)
+    assert joined.drop(columns=expected.columns).isna().all(axis=None)
