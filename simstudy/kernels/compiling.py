@@ -1,55 +1,37 @@
-"""Compile kernels with Numba, and keep the machine code where it is safe to share.
+"""Compile kernels and their parts with Numba.
 
-Numba's own cache misses edits to a callee in another file, mixes processor types and writes
-beside the source. Ours has one folder for each combination of source, processor and versions.
+Left to itself, Numba optimises each function with all that it calls, and makes machine code for
+it, so the innermost ones are compiled once for every caller above them. Here that is done only
+for a whole kernel.
 """
 
-import atexit
-import hashlib
-import inspect
-import os
-import re
-import shutil
-import sys
-import tempfile
+import gc
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from typing import Any
+from functools import cached_property, update_wrapper
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
-import llvmlite.binding as llvm
 import numba
 from numba import types
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-from platformdirs import user_cache_path
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
-_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (simstudy[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+from simstudy.kernels.cache import KernelCache
+
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
-_INNER: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. Give it one signature: fix dtypes and layouts."""
-    compiled = numba.njit(**_FLAGS)(function)
-    users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_folder(Path(inspect.getfile(function))))
-    try:
-        compiled._cache = _Cache(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    compiled = numba.njit(**_FLAGS, pipeline_class=_KernelCompiler)(function)
+    compiled._cache = KernelCache(function)
+    compiled.get_call_template = _refuse_inner_call
     return compiled
 
 
 def subroutine(function: Callable[..., Any], inline: bool = False) -> Any:
     """Compile a function that only kernels call. It may not allocate, and counts no references."""
-    compiled = numba.njit(**_INNER, _nrt=False, forceinline=inline)(function)
-    # Numba would compile it again for each constant that it is called with.
-    template = compiled.get_call_template
-    compiled.get_call_template = lambda args, kws: template(tuple(map(types.unliteral, args)), kws)
-    return compiled
+    return _Part(function, _nrt=False, forceinline=inline)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -59,80 +41,63 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def allocator(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, and that makes arrays for them."""
-    return numba.njit(**_INNER)(function)
+    return _Part(function)
 
 
-class _Cache(FunctionCache):
-    """A cache whose damaged or unwritable files cost a compilation, not the run."""
+def _refuse_inner_call(*_: Any) -> NoReturn:
+    """A cached kernel is machine code alone, which cannot be linked into another."""
+    raise numba.TypingError("only Python calls a kernel; move what both need to a subroutine")
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first import all that it can compile, which machine code has no use for.
-        rtsys.initialize(context)
-        try:
-            compiled = self._load_overload(signature, context)
-        except Exception:  # unpickling a truncated file can raise anything
-            with suppress(OSError):
-                self.flush()
-            compiled = None
-        if compiled is None:
-            _announce()
+
+class _Part:
+    """A function that Numba first hears of when it compiles a kernel that calls it."""
+
+    def __init__(self, function: Callable[..., Any], **flags: bool) -> None:
+        update_wrapper(self, function)
+        self.py_func, self._flags = function, _FLAGS | flags | {"no_cpython_wrapper": True}
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        compiled = numba.njit(**self._flags, pipeline_class=_PartCompiler)(self.py_func)
+        # Numba would compile it again for each constant that it is called with.
+        template = compiled.get_call_template
+        compiled.get_call_template = lambda xs, kws: template(tuple(map(types.unliteral, xs)), kws)
         return compiled
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, compiled)
+    @property
+    def _numba_type_(self) -> Any:
+        return self._dispatcher._numba_type_
 
 
-@cache
-def _announce() -> None:
-    print("Compiling for this processor; later runs reuse the result.", file=sys.stderr)
+class _PartLibrary(JITCodeLibrary):
+    """LLVM's code for one part, simplified by itself but neither inlined nor assembled."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)  # without machine code it has no address
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
 
 
-@cache
-def _read(path: Path) -> tuple[bytes, list[Path]]:
-    """The digest of the file at `path`, and the files of our modules that it imports from."""
-    text = path.read_text(encoding="utf-8")
-    modules = []
-    for origin, names in _IMPORT.findall(text):
-        # Each name may itself be a module, as in `from package import module`.
-        modules += [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
-    imported = [file for module in modules for file in _files_of(module)]
-    return hashlib.sha256(text.encode()).digest(), imported
+class _PartCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _PartLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
-@cache
-def _files_of(module: str) -> list[Path]:
-    name = module.replace(".", "/")
-    return [path for path in (_ROOT / f"{name}.py", _ROOT / name / "__init__.py") if path.exists()]
-
-
-def _sources(path: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
-    """The digest of the file at `path`, and of every module of ours that it depends on."""
-    if path not in found:
-        found[path], imported = _read(path)
-        for other in imported:
-            _sources(other, found)
-    return found
-
-
-@cache
-def _cache_folder(path: Path) -> Path:
-    sources = _sources(path, {}) if path.exists() else {}
-    key = [*sources.values(), numba.__version__, sys.version]
-    key += [llvm.get_host_cpu_name(), bool(numba.config.ENABLE_AVX)]
-    with suppress(RuntimeError):  # on some processors LLVM cannot list the features
-        key.append(llvm.get_host_cpu_features().flatten())
-    return _cache_root() / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
-
-
-@cache
-def _cache_root() -> Path:
-    root = Path(os.environ.get("SIMSTUDY_CACHE") or user_cache_path("simstudy"))
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
-    except OSError:
-        root = Path(tempfile.mkdtemp(prefix="simstudy-"))
-        atexit.register(shutil.rmtree, root, ignore_errors=True)
-        os.environ["SIMSTUDY_CACHE"] = str(root)  # so that our workers share it
-    return root
+class _KernelCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        # Compiling makes millions of objects, which collections would search again and again.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()

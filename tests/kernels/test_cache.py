@@ -5,6 +5,10 @@ import shutil
 import subprocess
 import sys
 
+import numba
+import pytest
+
+from simstudy.kernels.compiling import kernel
 from support import ROOT
 
 _FIT = """
@@ -95,3 +99,18 @@ def test_an_edit_to_any_file_that_a_kernel_calls_recompiles_it(tmp_path):
 def test_a_cache_that_cannot_be_written_costs_only_a_compilation(tmp_path):
     (tmp_path / "file").touch()  # root ignores permissions, but cannot make a folder in a file
     assert run_at_once(1, tmp_path / "file/cache") == 1
+
+
+def test_a_kernel_may_not_call_another_whose_cached_code_it_could_not_link():
+    with pytest.raises(numba.TypingError, match="only Python calls a kernel"):
+        _outer()
+
+
+@kernel
+def _inner():
+    return 1
+
+
+@kernel
+def _outer():
+    return _inner()
