@@ -16,7 +16,7 @@ from simstudy.item_bias.alignment_loss import Simplicity
 from simstudy.item_bias.configural import Configural, Scale, configural
 from simstudy.item_bias.strategy import Findings, Task
 from simstudy.item_bias.units import Unit, Units
-from simstudy.sem.ml.robust import inverse
+from simstudy.sem.dense import inverse
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import THRESHOLD

@@ -20,7 +20,7 @@ from simstudy.kernels.lanes import Lanes, clear, flat, zeros
 from simstudy.kernels.special import exp
 from simstudy.optimiser import Minimum, minimiser, state_for
 from simstudy.optimiser.block_solve import Blocks, blocks_of
-from simstudy.sem.ml.robust import inverse
+from simstudy.sem.dense import inverse
 
 _STIFFNESS = 1e5
 _MOST_ANCHORS = 15  # to start from

@@ -14,7 +14,7 @@ from simstudy.item_bias import matching
 from simstudy.item_bias.matching import Tested
 from simstudy.item_bias.strategy import Findings, Task
 from simstudy.item_bias.units import Units
-from simstudy.sem.ml.robust import inverse
+from simstudy.sem.dense import inverse
 
 if TYPE_CHECKING:
     from simstudy.item_bias import Dif

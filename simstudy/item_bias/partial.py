@@ -11,9 +11,9 @@ from simstudy.core.inference import wald_statistic
 from simstudy.core.sample import Sample
 from simstudy.item_bias.units import Units
 from simstudy.sem.constrained import problem_of
+from simstudy.sem.dense import inverse
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.optimum import is_improper
-from simstudy.sem.ml.robust import inverse
 from simstudy.sem.objective import slots
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved

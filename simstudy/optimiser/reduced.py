@@ -81,6 +81,25 @@ class Reduced:
         inverse[:, a, b] -= self.factors.blocks[:, g[a], slot[a], slot[b]]
         return inverse
 
+    def inverse_parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """G, E and V: the inverse in the slots of groups g and h is [g = h] G_g + E_g V E_h'.
+
+        V is NaN where the information is singular.
+        """
+        is_own, swept = self.partition.place == OWN, self.factors.blocks[..., :-1, :-1]
+        reps, groups, slots = swept.shape[:3]
+        rows = self._moves.reshape(reps, -1, slots)
+        follow = self._in_corner(rows, np.arange(groups).repeat(slots))
+        lost = np.where(self.singular, np.nan, 0)[:, None, None]
+        own = np.where(is_own[..., None] & is_own[..., None, :], lost[:, None] - swept, 0)
+        return own, follow.reshape(reps, groups, slots, -1), self._corner_inverse + lost
+
+    @cached_property
+    def _moves(self) -> np.ndarray:
+        """(reps, groups, slots, slots): how each slot follows those that are not swept out."""
+        is_own, swept = self.partition.place == OWN, self.factors.blocks[..., :-1, :-1]
+        return np.where(is_own[..., None], -swept, np.eye(swept.shape[-1]))
+
     def scores(self, releases: Releases, jointly: bool) -> Scores:
         """A slot with the column h of the reduced information moves the corner by x = -V h."""
         g, slot, constraints, pushed = releases
@@ -131,11 +150,9 @@ class Reduced:
 
     def _adjusted(self, meat: np.ndarray) -> np.ndarray:
         """The covariance of each group's gradient after its own parameters are swept out."""
-        is_own, swept = self.partition.place == OWN, self.factors.blocks[..., :-1, :-1]
         is_used = self.partition.place != UNUSED
         meat = np.where(is_used[..., None] & is_used[..., None, :], meat, 0)
-        moves = np.where(is_own[..., None], -swept, np.eye(swept.shape[-1]))
-        return moves.mT @ meat @ moves
+        return self._moves.mT @ meat @ self._moves
 
     def _along(
         self,

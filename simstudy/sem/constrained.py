@@ -11,6 +11,7 @@ from simstudy.core.expressions import parse
 from simstudy.optimiser import Minimum, Slopes
 from simstudy.optimiser.constrained import Constraints, Problem
 from simstudy.optimiser.quadratic import Partition
+from simstudy.optimiser.reduced import Reduced
 from simstudy.sem.objective import Objective, slots
 from simstudy.sem.quantities import Formula
 from simstudy.sem.slopes import free_parameters
@@ -107,14 +108,13 @@ def minimum(
 
 
 @np.errstate(all="ignore")
-def inverse_within(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
-    """The inverse of a whole `information` (reps, free, free) within the constraints that bind."""
-    constraints, numbers = constraints_of(table), np.arange(table.size)
-    slopes = Slopes(np.zeros(len(theta)), np.zeros_like(theta)[:, None], information[:, None])
-    partition = Partition.of(numbers[None], numbers, constraints.read)
-    problem = Problem(lambda *_: slopes, partition, constraints, constraints.for_all(len(theta)))
-    reduced = problem.reduced(theta, np.arange(len(theta)), slopes)
-    return np.where(reduced.singular[:, None, None], np.nan, reduced.inverse(tuple(numbers)))
+def reduced_at(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Reduced:
+    """The groups' `information` at a solution, within the constraints that bind there."""
+    constraints, reps = constraints_of(table), len(theta)
+    slopes = Slopes(np.zeros(reps), np.zeros(information.shape[:-1]), information)
+    partition = Partition.of(slots(table), np.arange(table.size), constraints.read)
+    problem = Problem(lambda *_: slopes, partition, constraints, constraints.for_all(reps))
+    return problem.reduced(theta, np.arange(reps), slopes)
 
 
 @np.errstate(all="ignore")

@@ -61,6 +61,14 @@ def slots(table: ParameterTable) -> np.ndarray:
     return np.where(is_used, blocks.parameters.astype(int), -1)
 
 
+@lru_cache(maxsize=64)
+def places_of(table: ParameterTable, wanted: tuple[int, ...]) -> np.ndarray:
+    """(2, wanted): a group and a slot for each of these free parameters."""
+    at, homes = slots(table), np.zeros(table.size, int)
+    homes[at[at >= 0]] = np.flatnonzero(at >= 0)
+    return np.array(np.divmod(homes[list(wanted)], at.shape[1]))
+
+
 def in_slots(table: ParameterTable, total: np.ndarray) -> np.ndarray:
     """Split a gradient (reps, free) or a matrix (reps, free, free) of all the groups by group.
 

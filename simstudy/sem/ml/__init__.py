@@ -12,6 +12,7 @@ from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import Need
 from simstudy.core.sample import Sample
 from simstudy.core.settings import AnyCase
+from simstudy.sem.bread import bread_of
 from simstudy.sem.constrained import with_variance_bounds
 from simstudy.sem.defaults import table_revision
 from simstudy.sem.fit_indices import Misfit
@@ -32,6 +33,7 @@ from simstudy.sem.ml.corrections import (
     ScaledAndShifted,
 )
 from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data
+from simstudy.sem.ml.difference import shifted_difference
 from simstudy.sem.ml.fit import INDICES, SolvedML, added_misfit, likelihood_ratio
 from simstudy.sem.ml.moment_space import moment_count
 from simstudy.sem.ml.optimum import Likelihood, is_improper, maximise
@@ -70,7 +72,7 @@ class ML(ComparingMethod):
     def memory_need(self, shape: DataShape) -> Need:
         table = self.table(shape.groups)
         wanted = len(free_parameters(table, self.names_needed(table)))
-        needs = [model_need(table, table.size if self.estimator != "ml" else wanted)]
+        needs = [model_need(table, wanted)]
         if self.missing == "fiml":
             needs.append(patterns_need(table, shape))
         if self.missing == "fiml" and self.estimator == "mlr":
@@ -119,12 +121,15 @@ class ML(ComparingMethod):
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
         p, moments = len(table.layout.observed), moment_count(table)
         patterns = 2 * p**3 if self.missing == "fiml" else 0
+        wanted = len(free_parameters(table, tuple(names))) ** 2
         if self.estimator == "ml":
-            return max(patterns, len(free_parameters(table, tuple(names))) ** 2)
-        if self._correction_kind in (HuberWhite, SatorraBentler):
-            return table.size**2 + table.groups * len(table.positions) ** 2
-        jacobians = table.size if self.estimator == "mlmv" and self.compare else 0
-        return table.size**2 + table.groups * moments * (max(2 * moments, 512) + jacobians)
+            return max(patterns, wanted)
+        entries = len(table.positions)
+        joined = table.size**2 if table.constraints else 0
+        each = 4 * entries**2
+        if self._correction_kind not in (HuberWhite, SatorraBentler):
+            each += moments * (max(2 * moments, 512) + 4 * entries * bool(self.compare))
+        return wanted + joined + table.groups * each
 
     def solve(self, sample: Sample, names: Sequence[str]) -> SolvedML:
         table = self.table(len(sample.groups))
@@ -197,7 +202,8 @@ class ML(ComparingMethod):
         return added_misfit(smaller, larger)
 
     def difference_test(self, smaller: SolvedML, larger: SolvedML, sample: Sample) -> Test:
-        return likelihood_ratio(smaller, larger)
+        test = shifted_difference if self.estimator == "mlmv" else likelihood_ratio
+        return test(smaller, larger)
 
     @property
     def _correction_kind(self) -> Callable[..., Correction]:
@@ -221,7 +227,7 @@ class ML(ComparingMethod):
         correction: Correction | None,
         wanted: tuple[int, ...],
     ) -> SolvedML:
-        needed = tuple(range(table.size)) if correction else wanted
+        needed = () if correction else wanted
         observed = self.uses_observed_information
         found = maximise(table, data.cells, data.moments, needed, self.max_iterations, observed)
         status = np.where(data.singular, np.int8(Status.SINGULAR), found.status)
@@ -231,8 +237,9 @@ class ML(ComparingMethod):
         misfit, covariance = Misfit(chisq, data.df(table)), found.covariance
         if correction:
             with np.errstate(all="ignore"):
-                meat, misfit = correction.corrected(table, found.theta, found.covariance, misfit)
-                covariance = meat.sandwich(found.covariance, wanted)
+                bread = bread_of(table, found.theta, correction.information(table, found.theta))
+                meat, misfit = correction.corrected(table, found.theta, bread, misfit)
+                covariance = meat.sandwich(bread, wanted)
         return SolvedML(
             table,
             found.theta,
@@ -246,5 +253,4 @@ class ML(ComparingMethod):
             scaling=np.broadcast_to(misfit.scaling, chisq.shape),
             shift=np.broadcast_to(misfit.shift, chisq.shape),
             correction=correction,
-            bread=found.covariance if self.estimator == "mlmv" else None,
         )

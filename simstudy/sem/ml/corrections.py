@@ -13,7 +13,9 @@ from typing import ClassVar
 import numpy as np
 
 from simstudy.core.sample import Rows
-from simstudy.sem.constrained import inverse_within
+from simstudy.optimiser import EVALUATE
+from simstudy.sem.bread import Bread, bread_of, diagonal
+from simstudy.sem.dense import inverse
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.data import Data, complete_data
 from simstudy.sem.ml.likelihood import Cells
@@ -31,14 +33,15 @@ from simstudy.sem.ml.robust import (
     Meat,
     chain_of,
     complete_groups,
+    given_slots,
     huber_white,
-    inverse,
     kurtosis_trace,
     on_covariates,
     precisions,
     satorra_bentler,
 )
 from simstudy.sem.ml.row_products import Root, RowProducts, roots, semidefinite_roots
+from simstudy.sem.objective import Slopes
 from simstudy.sem.ram import Implied
 from simstudy.sem.table import ParameterTable
 
@@ -53,13 +56,18 @@ class Correction(ABC):
     means: np.ndarray  # (reps, groups, p) the sample's, even without a mean structure
     observed: bool  # whether the information is the observed one
 
+    def information(self, table: ParameterTable, theta: np.ndarray) -> np.ndarray:
+        """(reps, groups, slots, slots): the lower triangle of each group's."""
+        found = search(table, self.data.cells, theta, (), EVALUATE, self.observed)
+        return Slopes.evaluated(table, found).information
+
     @abstractmethod
     def meat(self, table: ParameterTable, theta: np.ndarray) -> Meat:
         """The covariances of the gradient."""
 
     @abstractmethod
     def corrected(
-        self, table: ParameterTable, theta: np.ndarray, bread: np.ndarray, plain: Misfit
+        self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
     ) -> tuple[Meat, Misfit]:
         """The `meat` and the scaled chi-square, given the inverse information."""
 
@@ -75,7 +83,7 @@ class HuberWhite(Correction):
         return huber_white(table, theta, self.data, self.rows, self.means)
 
     def corrected(
-        self, table: ParameterTable, theta: np.ndarray, bread: np.ndarray, plain: Misfit
+        self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
     ) -> tuple[Meat, Misfit]:
         meat = self.meat(table, theta)
         return meat, Misfit.scaled(plain.chisq, plain.df, self.saturated_trace - meat.trace(bread))
@@ -117,7 +125,7 @@ class IncompleteHuberWhite(HuberWhite):
         e = _inverse(Meat(table, d @ self._information @ d.mT, chain), theta)
         trace = traces - 2 * Meat(table, cross, chain).trace(e)
         c = self._complete.times(d) @ d.mT
-        trace += _product_trace(e, Meat(table, b, chain), Meat(table, c, chain))
+        trace += Meat(table, b, chain).product_trace(e, Meat(table, c, chain))
         # The correction for missing values needs an estimate of every covariance.
         assert self.data.unseen is not None
         usable = ~self.data.unseen.any(axis=(1, 2, 3)) & np.isfinite(scaled.chisq)
@@ -174,7 +182,7 @@ class SatorraBentler(Correction):
         return satorra_bentler(table, theta, self.data, self.rows, self.means)[0]
 
     def corrected(
-        self, table: ParameterTable, theta: np.ndarray, bread: np.ndarray, plain: Misfit
+        self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
     ) -> tuple[Meat, Misfit]:
         meat, saturated_trace = satorra_bentler(table, theta, self.data, self.rows, self.means)
         return meat, Misfit.scaled(plain.chisq, plain.df, saturated_trace - meat.trace(bread))
@@ -201,7 +209,7 @@ class FourthMoments(Correction):
         return Meat(table, b, chain_of(table, implied, given_covariates=True))
 
     def corrected(
-        self, table: ParameterTable, theta: np.ndarray, bread: np.ndarray, plain: Misfit
+        self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
     ) -> tuple[Meat, Misfit]:
         implied = table.ram(theta).implied
         d, w = jacobian(table, implied, self._basis), self._hessian(implied)
@@ -221,7 +229,7 @@ class FourthMoments(Correction):
         if not self.shifts:
             return meat, Misfit.scaled(plain.chisq, plain.df, trace)
         square = squares.sum(axis=1) - 2 * Meat(table, middle, chain).trace(e)
-        square += _product_trace(e, meat, meat)
+        square += meat.product_trace(e, meat)
         return meat, Misfit.scaled_and_shifted(plain.chisq, plain.df, trace, square)
 
     @cached_property
@@ -256,17 +264,7 @@ class ScaledAndShifted(FourthMoments):
     shifts = True
 
 
-def _product_trace(e: np.ndarray, first: Meat, second: Meat) -> np.ndarray:
-    """tr(E A E B). It goes by a root of E, since E A E would lose twice as many digits."""
-    root = semidefinite_roots(e.copy()).mT
-    a = first.sandwich(root)
-    return np.vecdot(a, a if second is first else second.sandwich(root)).sum(axis=1)
-
-
-def _inverse(information: Meat, theta: np.ndarray) -> np.ndarray:
-    """The inverse information of the parameters that it concerns, within the constraints."""
-    table, total = information.table, information.total()
-    if not table.constraints:
-        return solve_where_used(total)
-    unused = (total.diagonal(0, 1, 2) == 0)[:, None] * np.eye(table.size)
-    return inverse_within(table, theta, total + unused) - unused
+def _inverse(information: Meat, theta: np.ndarray) -> Bread:
+    """The inverse information within the constraints. The covariates' moments have none here."""
+    table = information.table
+    return bread_of(table, theta, information.in_slots() + diagonal(given_slots(table)))

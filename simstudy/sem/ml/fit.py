@@ -1,18 +1,15 @@
 """One model's ML fit to a batch, with its test and its indices of fit."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
 from simstudy.core.estimates import Test
 from simstudy.kernels.linalg import log_determinants
-from simstudy.sem.fit_indices import MISFIT_INDICES, Misfit, scaled_difference
+from simstudy.sem.dense import inverse
+from simstudy.sem.fit_indices import MISFIT_INDICES, Misfit
 from simstudy.sem.ml.corrections import Correction
 from simstudy.sem.ml.data import Data
-from simstudy.sem.ml.moment_space import jacobian, moment_count
-from simstudy.sem.ml.robust import chain_of, inverse, of_covariates, satorra_bentler
-from simstudy.sem.objective import slots
 from simstudy.sem.solved import Solved
 
 INDICES = ("loglik", "npar", "aic", "bic", *MISFIT_INDICES, "srmr")
@@ -26,11 +23,6 @@ class SolvedML(Solved):
     scaling: np.ndarray  # (reps,) what a robust test divides it by; else 1
     shift: np.ndarray  # (reps,) what MLMV then adds; else 0
     correction: Correction | None = None
-    bread: np.ndarray | None = None  # (reps, free, free) I^-1, kept for MLMV's difference test
-
-    def reflected(self, signs: np.ndarray) -> Self:
-        bread = None if self.bread is None else self.bread * signs[:, None] * signs[:, :, None]
-        return replace(super().reflected(signs), bread=bread)
 
     @property
     def misfit(self) -> Misfit:
@@ -90,8 +82,6 @@ def _marginal_discrepancy(data: Data, at: list[int]) -> np.ndarray | float:
 def likelihood_ratio(first: SolvedML, second: SolvedML) -> Test:
     """The test between nested models, scaled after MLM or MLR as by Satorra and Bentler (2001)."""
     df = first.table.df - second.table.df
-    if first.bread is not None:
-        return _shifted_difference(*((first, second) if df > 0 else (second, first)))
     scaling = (first.df * first.scaling - second.df * second.scaling) / df
     statistic = added_misfit(first, second) / np.where(scaling > 0, scaling, np.nan)
     return Test(statistic, np.full(len(statistic), float(abs(df))))
@@ -101,48 +91,3 @@ def added_misfit(first: SolvedML, second: SolvedML) -> np.ndarray:
     """The plain chi-square difference. A larger model that fits worse has missed its maximum."""
     difference = np.sign(first.table.df - second.table.df) * (first.chisq - second.chisq)
     return np.where(difference > -1e-6, np.maximum(difference, 0), np.nan)
-
-
-@np.errstate(all="ignore")
-def _shifted_difference(smaller: SolvedML, larger: SolvedML) -> Test:
-    """MLMV's test.
-
-    As in lavaan, H regresses the smaller model's Jacobian on the larger's, and B weighs by the
-    expected information, whichever the bread is.
-    """
-    robust, bread, names = larger.correction, larger.bread, larger.table.layout.observed
-    assert robust is not None
-    assert bread is not None
-    meat = satorra_bentler(larger.table, larger.theta, robust.data, robust.rows, robust.means)[0]
-    are_given = set(smaller.table.covariates) == set(larger.table.covariates)
-    basis, inner = (_free_directions(fit, are_given) for fit in (larger, smaller))
-    q, r = np.linalg.qr(_moment_slopes(larger, names) @ basis)
-    has_rank = abs(r.diagonal(0, 1, 2)).min(axis=1)[:, None, None] > 0
-    projected = np.where(has_rank, q.mT @ _moment_slopes(smaller, names) @ inner, np.nan)
-    nested = np.linalg.solve(np.where(has_rank, r, np.eye(r.shape[1])), projected)
-    df = smaller.table.df - larger.table.df
-    matrices = basis.mT @ bread @ basis, basis.mT @ meat.total() @ basis
-    return scaled_difference(added_misfit(smaller, larger), df, *matrices, nested)
-
-
-def _moment_slopes(fit: SolvedML, names: tuple[str, ...]) -> np.ndarray:
-    """(reps, moments of all groups, free): the Jacobian, with the variables in this order."""
-    table, implied = fit.table, fit.table.ram(fit.theta).implied
-    order = [table.layout.index[name] for name in names]
-    parts = jacobian(table, implied, np.eye(len(order))[:, order]).mT @ chain_of(table, implied)
-    slopes = np.zeros((len(parts), table.groups, moment_count(table), table.size + 1))
-    for g, at in enumerate(slots(table)):
-        slopes[:, g][..., at] = parts[:, g]
-    return slopes[..., :-1].reshape(len(parts), -1, table.size)
-
-
-def _free_directions(fit: SolvedML, covariates_are_given: bool) -> np.ndarray:
-    """(reps, free, directions): an orthonormal basis of the changes that equalities allow."""
-    table = fit.table
-    given = table.free[:, of_covariates(table) & covariates_are_given]
-    basis = np.delete(np.eye(table.size), given[given >= 0], axis=1)
-    equalities = [i for i, constraint in enumerate(table.constraints) if constraint.is_equality]
-    if not equalities:
-        return basis[None]
-    slopes = table.constraint_values(fit.theta)[1].take(equalities, 1) @ basis
-    return basis @ np.linalg.qr(slopes.mT, mode="complete")[0][..., len(equalities) :]

@@ -148,8 +148,8 @@ def information(
     return out
 
 
-def solve_where_used(matrices: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-    """`rows` A^-1, or else A^-1, over the part of A that is not all zero.
+def solve_where_used(matrices: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`rows` A^-1, over the part of A that is not all zero.
 
     It is NaN where that is not positive definite. The `matrices` are overwritten.
     """
@@ -157,7 +157,7 @@ def solve_where_used(matrices: np.ndarray, rows: np.ndarray | None = None) -> np
 
     diagonal = np.arange(matrices.shape[-1])
     is_used = matrices[:, diagonal, diagonal] != 0
-    rows = (np.eye(len(diagonal)) if rows is None else rows) * is_used[:, None]
+    rows = rows * is_used[:, None]
     matrices[:, diagonal, diagonal] += ~is_used
     for matrix, right in zip(matrices, rows, strict=True):
         _, solution, failure = dposv(matrix.T, right.T, overwrite_a=True, overwrite_b=True)

@@ -7,11 +7,12 @@ import numpy as np
 
 from simstudy.core.sample import Rows
 from simstudy.kernels.lanes import indices
-from simstudy.kernels.linalg import log_determinants
+from simstudy.sem.bread import Bread, over_groups, traces
+from simstudy.sem.dense import inverse
 from simstudy.sem.ml.casewise import Entries, Scoring, Sums, add_rows, invert_cells
 from simstudy.sem.ml.data import Data
 from simstudy.sem.ml.likelihood import Cells
-from simstudy.sem.objective import slots
+from simstudy.sem.objective import places_of, slots
 from simstudy.sem.ram import Implied
 from simstudy.sem.table import ParameterTable
 
@@ -33,28 +34,29 @@ class Meat(NamedTuple):
         """(reps, groups, slots, slots): each group's part of B."""
         return self.chain.mT @ self.outer @ self.chain
 
-    def total(self) -> np.ndarray:
-        """(reps, free, free): B."""
-        parts, size = self.in_slots(), self.table.size
-        total = np.zeros((len(parts), size + 1, size + 1))  # unused slots go to the last
-        for g, at in enumerate(slots(self.table)):
-            total[:, at[:, None], at] += parts[:, g]
-        return total[:, :size, :size].copy()
-
-    def trace(self, bread: np.ndarray) -> np.ndarray:
-        """tr(V B) for a symmetric V."""
-        at = np.maximum(slots(self.table), 0)
-        own = bread.reshape(len(bread), -1).take(at[:, :, None] * bread.shape[1] + at[:, None], 1)
-        terms = np.vecdot(self.chain @ own, self.outer @ self.chain)
+    def trace(self, bread: Bread) -> np.ndarray:
+        """tr(V B)."""
+        terms = np.vecdot(self.chain @ bread.within_groups(), self.outer @ self.chain)
         return terms.reshape(len(terms), -1).sum(axis=1)
 
-    def sandwich(self, bread: np.ndarray, wanted: tuple[int, ...] | None = None) -> np.ndarray:
-        """V'B V, for all columns of V or the `wanted` ones."""
-        if wanted is not None and wanted != tuple(range(bread.shape[1])):
-            bread = bread.take(list(wanted), 2)
-        spread = self.chain @ bread.take(slots(self.table), 1)
-        shape = (len(bread), self.table.free.size, bread.shape[2])
-        return spread.reshape(shape).mT @ (self.outer @ spread).reshape(shape)
+    def product_trace(self, bread: Bread, other: "Meat") -> np.ndarray:
+        """tr(V B V A), for the matrix A of `other`, which has the same J."""
+        own, follow = self.chain @ bread.own @ self.chain.mT, self.chain @ bread.follow
+        first, second = self.outer @ follow, other.outer @ follow
+        half = own @ self.outer
+        within = over_groups(traces(half, half if other is self else own @ other.outer))
+        cores = (bread.shared @ over_groups(follow.mT @ pulled) for pulled in (first, second))
+        across = traces(bread.shared, over_groups(first.mT @ own @ second))
+        return within + 2 * across + traces(*cores)
+
+    def sandwich(self, bread: Bread, wanted: tuple[int, ...]) -> np.ndarray:
+        """V B V, for the parameters `wanted`."""
+        if not wanted:
+            return np.empty((len(self.outer), 0, 0))
+        own, follow = self.chain @ bread.own, self.chain @ bread.follow
+        half = own.mT @ self.outer
+        core = bread.shared @ over_groups(follow.mT @ self.outer @ follow)
+        return bread.joined(half @ own, half @ follow, core, places_of(self.table, wanted))
 
 
 def satorra_bentler(
@@ -199,13 +201,14 @@ def _chain_parts(table: ParameterTable, given_covariates: bool) -> tuple[np.ndar
     return 1.0 * gather, shifts
 
 
+def given_slots(table: ParameterTable) -> np.ndarray:
+    """(groups, slots): whether each is a moment of the covariates, and nothing else."""
+    is_given = of_covariates(table)
+    given = np.setdiff1d(table.free[:, is_given], table.free[:, ~is_given])
+    return np.isin(slots(table), given[given >= 0])
+
+
 def of_covariates(table: ParameterTable) -> np.ndarray:
     """(entries,): whether each is a moment of the covariates."""
     (_, row, column), own = table.positions.T, table.covariate_columns
     return np.isin(row, own) & np.isin(column, [*own, table.layout.constant])
-
-
-def inverse(matrices: np.ndarray) -> np.ndarray:
-    """Inverses, with NaN for a matrix that is not positive definite."""
-    bad = np.isnan(log_determinants(matrices))[..., None, None]
-    return np.where(bad, np.nan, np.linalg.inv(np.where(bad, np.eye(matrices.shape[-1]), matrices)))

@@ -10,12 +10,12 @@ from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments, Rows, Sample
 from simstudy.optimiser import Minimum
 from simstudy.sem.constrained import with_variance_bounds
+from simstudy.sem.dense import inverse
 from simstudy.sem.generic import generic_point
 from simstudy.sem.ml.checks import check_identified
 from simstudy.sem.ml.data import Data, complete_data
 from simstudy.sem.ml.likelihood import Cells
 from simstudy.sem.ml.optimum import is_improper, maximise, search
-from simstudy.sem.ml.robust import inverse
 from simstudy.sem.ram import Implied
 from simstudy.sem.sam.parts import Block, Joined, Part, parts_of
 from simstudy.sem.table import ParameterTable

@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
-from simstudy.sem.ml.robust import inverse
+from simstudy.sem.dense import inverse
 from simstudy.sem.wls.discrepancy import DIAGONAL, FULL, NORMAL
 from simstudy.sem.wls.shape import Shape
 from simstudy.sem.wls.statistics import Statistics

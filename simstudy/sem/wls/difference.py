@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.estimates import Test
+from simstudy.sem.bread import Nesting, assembled, bread_of, diagonal, nested_bread, symmetric
+from simstudy.sem.dense import inverse
 from simstudy.sem.fit_indices import Misfit, scaled_difference
-from simstudy.sem.ml.robust import inverse
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.wls.bread import Bread, assembled, bread_of, eliminated, over_groups, symmetric
 from simstudy.sem.wls.optimum import evaluate
 from simstudy.sem.wls.robust import Robust, dense_jacobian
 from simstudy.sem.wls.structure import free_entries, given_entries
@@ -41,33 +41,12 @@ def difference_test(objective: Robust, smaller: Fit, larger: Fit, added: np.ndar
     parts = _Parts(symmetric(found.information), meat, own @ own.mT, own @ other.mT)
     if smaller[0].constraints or larger[0].constraints:
         return scaled_difference(added, df, *_within_equalities(smaller, larger, parts))
-    whole, nested = bread_of(*larger, parts.information), _nested_bread(smaller, larger, parts)
-    _, *traces = whole.less(nested).sandwich(meat, np.zeros((0, 2), np.uint32))
+    g, e, k = bread_of(*larger, parts.gram + diagonal(_is_given(larger[0])))
+    nesting = Nesting(g @ parts.cross, e, parts.cross.mT @ e @ k[:, None])
+    nested = nested_bread(smaller[0], _is_given(smaller[0]), parts.information, nesting)
+    change = bread_of(*larger, parts.information).less(nested)
+    _, *traces = change.sandwich(meat, np.zeros((2, 0), int))
     return Misfit.scaled_and_shifted(added, np.full(len(added), float(df)), *traces).test
-
-
-def _nested_bread(smaller: Fit, larger: Fit, parts: _Parts) -> Bread:
-    """N (N'I N)^-1 N', at a cost in proportion to the number of groups.
-
-    With G, E and K from the unweighted regression, N takes a change x in the smaller model to
-    G C x + E z in each group, where C is `cross` and z = K (the sum of E'C x). So z joins the
-    shared parameters, as do the Lagrange multipliers of its definition.
-    """
-    g, e, k = bread_of(*larger, parts.gram + _filler(larger[0]))
-    local, count = g @ parts.cross, k.shape[1]
-    pulled = local.mT @ parts.information
-    own, follow, corner = eliminated(smaller[0], pulled @ local + _filler(smaller[0]))
-    joins = np.concatenate([pulled @ e, -parts.cross.mT @ e @ k[:, None]], axis=3)
-    further = np.zeros((len(k), 2 * count, 2 * count))
-    further[:, :count, :count] = over_groups(e.mT @ parts.information @ e)
-    further += np.eye(2 * count, k=count) + np.eye(2 * count, k=-count)
-    moved, side = own @ joins, over_groups(follow.mT @ joins)
-    system = np.block([[corner, side], [side.mT, further - over_groups(joins.mT @ moved)]])
-    is_regular = np.isfinite(np.linalg.slogdet(system)[1])[:, None, None]
-    shared = np.linalg.inv(np.where(is_regular, system, np.eye(system.shape[1])))
-    follows = local @ follow, np.concatenate([e, 0 * e], axis=3) - local @ moved
-    shared = np.where(is_regular, shared, np.nan)
-    return Bread(local @ own @ local.mT, np.concatenate(follows, axis=3), shared)
 
 
 def _given(table: ParameterTable) -> np.ndarray:
@@ -76,10 +55,9 @@ def _given(table: ParameterTable) -> np.ndarray:
     return given[given >= 0]
 
 
-def _filler(table: ParameterTable) -> np.ndarray:
-    """(groups, slots, slots): 1 on the diagonal for those, so that matrices can be inverted."""
-    at = slots(table)
-    return np.isin(at, _given(table))[..., None] * np.eye(at.shape[1])
+def _is_given(table: ParameterTable) -> np.ndarray:
+    """(groups, slots): where those stand. They get a 1 on the diagonal of what is inverted."""
+    return np.isin(slots(table), _given(table))
 
 
 def _within_equalities(smaller: Fit, larger: Fit, parts: _Parts) -> tuple[np.ndarray, ...]:

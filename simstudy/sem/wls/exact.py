@@ -8,10 +8,10 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
 from simstudy.sem import constrained
+from simstudy.sem.bread import bread_of
 from simstudy.sem.generic import generic_point
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.wls.bread import bread_of
 from simstudy.sem.wls.data import Data, exact_data
 from simstudy.sem.wls.optimum import LeastSquares, evaluate, minimise, search
 from simstudy.sem.wls.shape import Shape, shape_of

@@ -9,16 +9,16 @@ from typing import Literal
 import numpy as np
 
 from simstudy.core.estimates import Status, Test
+from simstudy.sem.bread import over_groups
 from simstudy.sem.constrained import constraints_of
+from simstudy.sem.dense import inverse
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.data import baseline
 from simstudy.sem.ml.optimum import is_improper
-from simstudy.sem.ml.robust import inverse
 from simstudy.sem.quantities import Quantity
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.wls import data as weighting
-from simstudy.sem.wls.bread import over_groups
 from simstudy.sem.wls.data import Data
 from simstudy.sem.wls.optimum import LeastSquares, evaluate, minimise
 from simstudy.sem.wls.robust import Robust, residual_statistic

@@ -16,8 +16,8 @@ from simstudy.kernels.across import lane_sum
 from simstudy.kernels.compiling import allocator, inlined, subroutine
 from simstudy.kernels.lanes import Lanes, where, zeros
 from simstudy.kernels.special import normal_between, normal_density
+from simstudy.sem.dense import sweep
 from simstudy.sem.wls.bivariate import FAR
-from simstudy.sem.wls.dense import sweep
 
 _NEWTON_STEPS = 20  # more are needed only if the covariates separate the categories
 _TOLERANCE = 1e-12

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.kernels.lanes import indices
-from simstudy.sem.objective import Slopes
+from simstudy.sem.bread import bread_of, over_groups
+from simstudy.sem.objective import Slopes, places_of
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.wls.bread import bread_of, over_groups
 from simstudy.sem.wls.data import Data
 from simstudy.sem.wls.discrepancy import index_of
 from simstudy.sem.wls.optimum import Evaluation, LeastSquares, evaluate
@@ -73,7 +73,7 @@ class Robust(LeastSquares):
         meat, (total, squares, through) = self._sums(
             delta, self.of_all.weights, bread.within_groups()
         )
-        covariance, trace, square = bread.sandwich(meat, _places(table, self.data.shape, wanted))
+        covariance, trace, square = bread.sandwich(meat, places_of(table, wanted))
         covariance *= (self.counts.sum(axis=1) / (self.counts - 1).sum(axis=1))[:, None, None]
         return Sandwich(covariance, total - trace, squares - 2 * through + square)
 
@@ -91,15 +91,6 @@ def _terms(table: ParameterTable, shape: Shape) -> tuple[np.ndarray, np.ndarray]
     for g, count in enumerate(index.counts):
         slot[g, index.entries[g, :count, 1]] = index.entries[g, :count, 0]
     return index.structure.terms, slot.repeat(np.diff(index.structure.ends).astype(int), axis=1)
-
-
-@lru_cache(maxsize=64)
-def _places(table: ParameterTable, shape: Shape, wanted: tuple[int, ...]) -> np.ndarray:
-    """(wanted, 2): a group and a slot for each."""
-    blocks, places = index_of(table, shape, ()).blocks, np.zeros((table.size, 2), int)
-    for g, count in enumerate(blocks.own + blocks.shared):
-        places[blocks.parameters[g, :count]] = [(g, slot) for slot in range(count)]
-    return indices(places[list(wanted)])
 
 
 def dense_jacobian(table: ParameterTable, shape: Shape, found: Evaluation) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.kernels.compiling import inlined, kernel, subroutine
-from simstudy.sem.wls.dense import add_multiple
+from simstudy.sem.dense import add_multiple
 
 
 class Jacobian(NamedTuple):

@@ -10,10 +10,9 @@ import numpy as np
 
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.sem import constrained
-from simstudy.sem.ml.robust import inverse
+from simstudy.sem.dense import add_product, inverse, sweep
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.wls.dense import add_product, sweep
 
 
 def over_groups(parts: np.ndarray) -> np.ndarray:
@@ -29,6 +28,11 @@ def traces(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def symmetric(lower: np.ndarray) -> np.ndarray:
     """Matrices, from their lower triangles."""
     return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.mT)
+
+
+def diagonal(values: np.ndarray) -> np.ndarray:
+    """Matrices with these diagonals."""
+    return values[..., None] * np.eye(values.shape[-1])
 
 
 class Bread(NamedTuple):
@@ -53,42 +57,96 @@ class Bread(NamedTuple):
         tip = over_groups(self.follow.mT @ x)
         return (over_groups(x.mT @ self.own @ x) + tip.mT @ self.shared @ tip)[:, 0, 0]
 
-    def sandwich(self, meat: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
-        """I^-1 B I^-1 for the parameters at `places`, tr(I^-1 B) and tr((I^-1 B)^2).
+    def at(self, places: np.ndarray) -> np.ndarray:
+        """I^-1 for the parameters at `places`, which holds a group and a slot for each."""
+        follow = _rows(self.follow, places)
+        return _with_blocks(follow @ self.shared @ follow.mT, self.own, places)
 
-        `meat` holds the groups' parts of B, and `places` (wanted, 2) a group and slot for each.
-        """
-        group, slot = places.T
-        covariance, own_traces, carried = _own_sandwich(self.own, meat, self.follow, places)
+    def sandwich(self, meat: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
+        """I^-1 B I^-1 at `places`, tr(I^-1 B) and tr((I^-1 B)^2). `meat` has the groups' B."""
+        blocks, own_traces, carried = _own_sandwich(self.own, meat, self.follow)
         trace, square = over_groups(own_traces).T
-        if not self.shared.size:
-            return covariance, trace, square
         pulled = meat @ self.follow
         core = self.shared @ over_groups(self.follow.mT @ pulled)
         trace += core.trace(0, 1, 2)
         square += 2 * traces(self.shared, over_groups(pulled.mT @ carried)) + traces(core, core)
-        follow = np.ascontiguousarray(self.follow[:, group, slot])
-        cross = (carried[:, group, slot] + follow @ core / 2) @ self.shared @ follow.mT
-        return covariance + cross + cross.mT, trace, square
+        return self.joined(blocks, carried, core, places), trace, square
+
+    def joined(
+        self, blocks: np.ndarray, carried: np.ndarray, core: np.ndarray, places: np.ndarray
+    ) -> np.ndarray:
+        """I^-1 B I^-1 at `places`, from each group's G B G and G B E, and K (the sum of E'B E)."""
+        follow = _rows(self.follow, places)
+        half = (_rows(carried, places) + follow @ core / 2) @ self.shared
+        across = np.concatenate([half, follow], 2) @ np.concatenate([follow, half], 2).mT
+        return _with_blocks(across, blocks, places)
+
+
+class Nesting(NamedTuple):
+    """N, which takes a change x in a smaller model to L x + E z in each group of a larger one.
+
+    The change z in the larger model's shared parameters is the sum over groups of P'x.
+    """
+
+    local: np.ndarray  # L (reps, groups, slots, the smaller model's slots)
+    follow: np.ndarray  # E (reps, groups, slots, shared)
+    pulls: np.ndarray  # P (reps, groups, the smaller model's slots, shared)
+
+
+def _rows(parts: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(parts[:, places[0], places[1]])
+
+
+def _with_blocks(matrices: np.ndarray, blocks: np.ndarray, places: np.ndarray) -> np.ndarray:
+    _add_blocks(np.ascontiguousarray(blocks), np.ascontiguousarray(places), matrices)
+    return matrices
 
 
 def bread_of(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Bread:
-    """From the lower triangles of the groups' `information`. It is NaN where that is singular."""
-    if table.constraints:  # they may join any parameters, so all count as shared
-        whole = assembled(table, symmetric(information))
-        follow = 1.0 * (slots(table)[..., None] == np.arange(table.size))
-        follow = follow[None].repeat(len(theta), axis=0)
-        within = constrained.inverse_within(table, theta, whole)
-        return Bread(np.zeros(information.shape), follow, within)
+    """From the lower triangles of the groups' `information`. It is NaN where that is singular.
+
+    The parameters that constraints read count as shared, and the constraints that bind hold.
+    """
+    if table.constraints:
+        return Bread(*constrained.reduced_at(table, theta, information).inverse_parts())
     own, follow, corner = eliminated(table, information)
     return Bread(own, follow, inverse(corner) if corner.size else corner)
 
 
-def eliminated(table: ParameterTable, information: np.ndarray) -> tuple[np.ndarray, ...]:
-    """G, E and K^-1."""
+def own_and_shared(table: ParameterTable) -> tuple[np.ndarray, int]:
+    """How many parameters each group has of its own, and how many the groups share."""
     at = slots(table)
     shared = int(np.count_nonzero(np.bincount(at[at >= 0]) > 1))
-    return _eliminate(information, (at >= 0).sum(axis=1) - shared, shared)
+    return (at >= 0).sum(axis=1) - shared, shared
+
+
+def eliminated(table: ParameterTable, information: np.ndarray) -> tuple[np.ndarray, ...]:
+    """G, E and K^-1."""
+    return _eliminate(np.ascontiguousarray(information), *own_and_shared(table))
+
+
+def nested_bread(
+    table: ParameterTable, is_given: np.ndarray, information: np.ndarray, nesting: Nesting
+) -> Bread:
+    """N (N'I N)^-1 N', for a smaller model's `table` and the larger one's whole `information`.
+
+    z joins the shared parameters, as do the Lagrange multipliers of its definition. `is_given`
+    (groups, slots) marks the smaller model's parameters that change nothing.
+    """
+    (local, e, pulls), count = nesting, nesting.follow.shape[3]
+    pulled = local.mT @ information
+    own, follow, corner = eliminated(table, pulled @ local + diagonal(is_given))
+    joins = np.concatenate([pulled @ e, -pulls], axis=3)
+    further = np.zeros((len(e), 2 * count, 2 * count))
+    further[:, :count, :count] = over_groups(e.mT @ information @ e)
+    further += np.eye(2 * count, k=count) + np.eye(2 * count, k=-count)
+    moved, side = own @ joins, over_groups(follow.mT @ joins)
+    system = np.block([[corner, side], [side.mT, further - over_groups(joins.mT @ moved)]])
+    is_regular = np.isfinite(np.linalg.slogdet(system)[1])[:, None, None]
+    shared = np.linalg.inv(np.where(is_regular, system, np.eye(system.shape[1])))
+    follows = local @ follow, np.concatenate([e, 0 * e], axis=3) - local @ moved
+    shared = np.where(is_regular, shared, np.nan)
+    return Bread(local @ own @ local.mT, np.concatenate(follows, axis=3), shared)
 
 
 def assembled(
@@ -112,33 +170,35 @@ def _own_traces(half: np.ndarray, out: np.ndarray) -> None:
         out[1] += 2 * square + half[a, a] * half[a, a]
 
 
-@subroutine
-def _gather(block: np.ndarray, members: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
-    for a in members:
-        row, found = block[places[a, 1]], out[a]
-        for b in members:
-            found[b] = row[places[b, 1]]
+@kernel
+def _add_blocks(blocks: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """Add each group's block to the rows and columns of the `places` that lie in that group."""
+    group, slot = places[0], places[1]
+    for r in range(len(out)):
+        for a in range(len(group)):
+            row = blocks[r, group[a], slot[a]]
+            for b in range(len(group)):
+                if group[b] == group[a]:
+                    out[r, a, b] += row[slot[b]]
 
 
 @kernel
 def _own_sandwich(
-    own: np.ndarray, meat: np.ndarray, follow: np.ndarray, places: np.ndarray
+    own: np.ndarray, meat: np.ndarray, follow: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """G B G at `places`, each group's tr(G B) and tr((G B)^2), and G B E."""
+    """Each group's G B G, its tr(G B) and tr((G B)^2), and its G B E."""
     reps, groups, size, _ = own.shape
-    covariance, found = np.zeros((reps, len(places), len(places))), np.zeros((reps, groups, 2))
+    blocks, found = np.zeros(own.shape), np.zeros((reps, groups, 2))
     carried = np.zeros(follow.shape)
-    for g in range(groups):
-        members = np.array([np.uint32(a) for a in range(len(places)) if places[a, 0] == g])
-        for r in range(reps):
-            half, block = np.zeros((size, size)), np.zeros((size, size))
+    for r in range(reps):
+        for g in range(groups):
+            half = np.zeros((size, size))
             add_product(own[r, g], meat[r, g], half)
-            add_product(own[r, g], half.T, block)
+            add_product(own[r, g], half.T, blocks[r, g])
             if follow.shape[3]:
                 add_product(half, follow[r, g], carried[r, g])
             _own_traces(half, found[r, g])
-            _gather(block, members, places, covariance[r])
-    return covariance, found, carried
+    return blocks, found, carried
 
 
 @kernel

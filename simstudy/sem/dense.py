@@ -1,9 +1,9 @@
-"""Products and inverses of single matrices that skip zeros, of which ours have many."""
+"""Products and inverses of matrices of plain numbers. Those for kernels skip our many zeros."""
 
 import numpy as np
 
 from simstudy.kernels.compiling import inlined, subroutine
-from simstudy.kernels.linalg import SINGULAR
+from simstudy.kernels.linalg import SINGULAR, log_determinants
 
 
 @inlined
@@ -40,3 +40,9 @@ def sweep(a: np.ndarray, pivots: int, floors: np.ndarray) -> bool:
                 factor, a[i, k] = -a[i, k], 0.0
                 add_multiple(factor, a[k], a[i])
     return True
+
+
+def inverse(matrices: np.ndarray) -> np.ndarray:
+    """Inverses, with NaN for a matrix that is not positive definite."""
+    bad = np.isnan(log_determinants(matrices))[..., None, None]
+    return np.where(bad, np.nan, np.linalg.inv(np.where(bad, np.eye(matrices.shape[-1]), matrices)))
