@@ -88,8 +88,8 @@ def _backward_search(folder: Path) -> Row:
             np.arange(BATCH),
         )
         while len(reps):
-            found = ties.fit(theta, held, reps)
-            theta[reps], statistics = found.theta, np.nan_to_num(found.score_statistics)
+            theta[reps] = ties.fit(theta, held, reps).theta
+            statistics = np.nan_to_num(ties.scorer(theta, held, reps).singly().plain)
             is_significant = statistics.max(axis=1) > 3.841459
             reps = reps[is_significant]
             held[reps, statistics[is_significant].argmax(axis=1)] = False

@@ -1,5 +1,6 @@
 """Partial invariance: fits and tests in which each replication holds its own units equal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -10,11 +11,11 @@ from simstudy.core.estimates import Status, Test
 from simstudy.core.inference import wald_statistic
 from simstudy.core.sample import Sample
 from simstudy.item_bias.units import Units
-from simstudy.sem.constrained import problem_of
+from simstudy.sem.bread import Bread
 from simstudy.sem.dense import inverse
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.optimum import is_improper
-from simstudy.sem.objective import slots
+from simstudy.sem.objective import places_of
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.ties import Ties
@@ -30,7 +31,6 @@ class Fits(NamedTuple):
     theta: np.ndarray
     discrepancy: np.ndarray  # half a chi-square, but for a constant
     status: np.ndarray
-    tie_scores: np.ndarray  # (reps, ties) each one's plain score test
 
     def succeeded(self, reps: np.ndarray) -> np.ndarray:
         """The replications among `reps` whose fits succeeded."""
@@ -51,8 +51,8 @@ class Partial:
         objective = units.start.objective(solved, sample)
         assert objective is not None
         ties = Ties.of(objective, units.release)
-        held, scores = np.ones((reps, len(units)), bool), np.zeros((reps, len(units.unit_of_tie)))
-        start = Fits(held, ties.larger.theta(solved.theta), np.zeros(reps), solved.status, scores)
+        held = np.ones((reps, len(units)), bool)
+        start = Fits(held, ties.larger.theta(solved.theta), np.zeros(reps), solved.status)
         partial = cls(units, ties, start)
         return replace(partial, start=partial.refit(start, held, np.arange(reps)))
 
@@ -80,8 +80,6 @@ class Partial:
             most = getattr(self.units.start, "max_iterations", 200)
             found = self.ties.fit(fits.theta, self._ties(new), reps, most, _TOLERANCE)
             new.theta[reps], new.discrepancy[reps], new.status[reps] = found[:3]
-            with np.errstate(all="ignore"):
-                new.tie_scores[reps] = found.score_statistics
         return new
 
     def _ties(self, fits: Fits) -> np.ndarray:
@@ -106,41 +104,33 @@ class Partial:
         in small samples, so theirs is the plain one with Satterthwaite's adjustment.
         """
         tests, reps, of_tie = self.no_tests(), fits.succeeded(reps), self.units.unit_of_tie
-        if len(of_tie) == self.units.is_tested.sum() and not self.is_robust:
-            tests.statistic[np.ix_(reps, of_tie)], tests.df[:] = fits.tie_scores[reps], 1
-        elif len(reps):
-            scorer = self.ties.scorer(fits.theta, self._ties(fits), reps)
-            for u in np.flatnonzero(self.units.is_tested):
-                joint = scorer.part(np.flatnonzero(of_tie == u).tolist()).jointly()
-                test = joint.adjusted if self.units.table.categories else joint.robust
-                tests.statistic[reps, u], tests.df[reps, u] = test[:2]
+        if not len(reps):
+            return tests
+        scorer = self.ties.scorer(fits.theta, self._ties(fits), reps)
+        if len(of_tie) == self.units.is_tested.sum() and scorer.reduced.meat is None:
+            tests.statistic[np.ix_(reps, of_tie)], tests.df[:] = scorer.singly().plain, 1
+            return tests
+        for u in np.flatnonzero(self.units.is_tested):
+            joint = scorer.part(np.flatnonzero(of_tie == u).tolist()).jointly()
+            test = joint.adjusted if self.units.table.categories else joint.robust
+            tests.statistic[reps, u], tests.df[reps, u] = test[:2]
         return tests
 
     @np.errstate(all="ignore")
-    def covariances(
-        self, fits: Fits, reps: np.ndarray, wanted: tuple[int, ...]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def covariances(self, fits: Fits, reps: np.ndarray) -> tuple[Bread, Bread]:
         """For `reps` alone: the inverse information V within the ties, and V B V if robust."""
-        objective, table = self.ties.objective, self.units.wide
-        problem = problem_of(objective, table, self.ties.constraints, self._ties(fits))
-        theta = fits.theta[reps]
-        reduced = problem.reduced(theta, reps, objective.at(table, theta, reps, True))
-        lost = np.where(reduced.singular, np.nan, 0)[:, None, None]
-        if (meat := self._meat(fits)) is None:
-            return (plain := reduced.inverse(wanted) + lost), plain
-        rows = reduced.inverse(tuple(range(table.size))).take(wanted, 1) + lost
-        sandwich = np.zeros((len(reps), len(wanted), len(wanted)))
-        for g, at in enumerate(slots(table)):
-            own, count = rows.take(at[at >= 0], 2), (at >= 0).sum()
-            sandwich += own @ meat[reps, g, :count, :count] @ own.mT
-        return rows.take(wanted, 2), sandwich
+        plain, meat = self.ties.inverse(fits.theta, self._ties(fits), reps), self._meat(fits)
+        return plain, plain if meat is None else plain.sandwich(meat[reps])[0]
 
-    def differences(self, fits: Fits, reps: np.ndarray) -> list[np.ndarray]:
-        """For `reps` alone: each tie's later group less its first, and their two `covariances`."""
-        constraints = self.ties.constraints
-        values, slopes = constraints.at(fits.theta[reps], reps)
-        both = self.covariances(fits, reps, tuple(constraints.read.tolist()))
-        return [values, *(slopes @ matrix @ slopes.mT for matrix in both)]
+    def differences(self, fits: Fits, reps: np.ndarray) -> Callable[[int], list[np.ndarray]]:
+        """For `reps` alone: a unit's later groups less its first, and their two `covariances`."""
+        values, both = self.ties.differences(fits.theta[reps]), self.covariances(fits, reps)
+
+        def of_unit(unit: int) -> list[np.ndarray]:
+            ties = np.flatnonzero(self.units.unit_of_tie == unit)
+            return [values.take(ties, 1), *(self.ties.covariances(v, ties) for v in both)]
+
+        return of_unit
 
     def solution(self, fits: Fits, names: tuple[str, ...]) -> Solved:
         """With the covariances that the quantities `names` need. They ignore the selection."""
@@ -148,17 +138,11 @@ class Partial:
         wanted, reps = free_parameters(table, names), fits.succeeded(np.arange(len(status)))
         covariance = np.full((len(status), len(wanted), len(wanted)), np.nan)
         if wanted and len(reps):
-            covariance[reps] = self.covariances(fits, reps, wanted)[1]
+            covariance[reps] = self.covariances(fits, reps)[1].at(places_of(table, wanted))
             status[reps[np.isnan(covariance[reps]).any(axis=(1, 2))]] = Status.SINGULAR
         with np.errstate(all="ignore"):
             status[(status == Status.OK) & is_improper(table, fits.theta)] = Status.IMPROPER
         return Solved(table, fits.theta, wanted, covariance[:, None], status)
-
-
-def unit_part(differences: list[np.ndarray], ties: np.ndarray) -> list[np.ndarray]:
-    """The part of `Partial.differences` that concerns these ties."""
-    values, *matrices = differences
-    return [values.take(ties, 1), *(matrix.take(ties, 1).take(ties, 2) for matrix in matrices)]
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,6 @@ from simstudy.item_bias.partial import (
     Partial,
     added_misfit,
     scaled_difference,
-    unit_part,
     wald,
 )
 from simstudy.item_bias.strategy import Findings, Task, adjusted, significance
@@ -65,11 +64,10 @@ def wald_tests(task: Task) -> Findings:
         shared = partial.differences(base, reps)
 
         def of_unit(u: int) -> np.ndarray:
-            ties = np.flatnonzero(task.units.unit_of_tie == u)
-            values, _, covariance = unit_part(shared, ties)
+            values, _, covariance = shared(u)
             if (is_anchor := base.held[reps, u]).any():
                 larger = _switched(partial, base, u, reps[is_anchor])
-                own = unit_part(partial.differences(larger, reps[is_anchor]), ties)
+                own = partial.differences(larger, reps[is_anchor])(u)
                 lost = np.where(larger.status[reps[is_anchor], None] > Status.IMPROPER, np.nan, 0)
                 values[is_anchor], covariance[is_anchor] = own[0] + lost, own[2]
             return wald(values, covariance)
@@ -90,8 +88,7 @@ def likelihood_ratio_tests(task: Task) -> Findings:
             added[other.status[reps] > Status.IMPROPER] = np.nan
             if not partial.is_robust:
                 return added
-            ties = np.flatnonzero(task.units.unit_of_tie == u)
-            return scaled_difference(added, *unit_part(partial.differences(larger, reps), ties)[1:])
+            return scaled_difference(added, *partial.differences(larger, reps)(u)[1:])
 
         return of_unit
 

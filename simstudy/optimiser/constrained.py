@@ -2,7 +2,7 @@
 
 This is Fisher scoring on a feasible path. Each step solves a quadratic program, and is then
 brought back to the constraints, so that F alone judges it. Replications may differ in which
-constraints apply.
+constraints apply, and in which slots are tied.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from simstudy.core.estimates import Status
 from simstudy.kernels.lanes import flat
 from simstudy.optimiser import SHORTEST_STEP, TOLERANCE, Slopes, advance, is_no_higher
 from simstudy.optimiser.quadratic import Answer, Partition, Program, solve
-from simstudy.optimiser.reduced import TESTABLE, Reduced
+from simstudy.optimiser.reduced import Reduced
 
 _FEASIBLE = 1e-10  # in standard errors
 _ROUNDING = 1e-13  # of the terms of a constraint
@@ -36,18 +36,13 @@ class Constraints(NamedTuple):
     at: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
     read: np.ndarray
     is_equality: np.ndarray
-    is_linear: bool = False
 
     @classmethod
-    def linear(cls, matrix: np.ndarray, target: np.ndarray | float = 0.0) -> "Constraints":
-        """matrix @ theta == target."""
-        read = np.flatnonzero(matrix.any(axis=0))
-        slopes = np.array(matrix[None, :, read], float, order="C")
-
+    def none(cls) -> "Constraints":
         def at(theta: np.ndarray, _reps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return (slopes @ theta.take(read, 1)[..., None])[..., 0] - target, slopes
+            return np.zeros((len(theta), 0)), np.zeros((1, 0, 0))
 
-        return cls(at, read, np.ones(len(matrix), bool), is_linear=True)
+        return cls(at, np.arange(0), np.zeros(0, bool))
 
     def for_all(self, reps: int) -> np.ndarray:
         """As `Problem.applies`: each of `reps` replications has every constraint."""
@@ -59,12 +54,6 @@ class Optimum(NamedTuple):
     discrepancy: np.ndarray  # (reps,)
     status: np.ndarray  # (reps,)
     multipliers: np.ndarray  # (reps, constraints) as in `quadratic.Answer`; 0 where inactive
-    curvatures: np.ndarray  # (reps, constraints) NaN where its release would not be identified
-
-    @property
-    def score_statistics(self) -> np.ndarray:
-        """Each active constraint's plain score test, on 1 df; NaN for the others."""
-        return self.multipliers**2 / self.curvatures
 
 
 class _Point(NamedTuple):
@@ -83,6 +72,7 @@ class Problem:
     partition: Partition
     constraints: Constraints
     applies: np.ndarray  # (all replications, constraints)
+    loose: np.ndarray | None = None  # (all replications, groups, slots) as in `Program`
 
     @np.errstate(all="ignore")
     def minimum(
@@ -90,7 +80,7 @@ class Problem:
     ) -> Optimum:
         """Iterate from `start`, which need not be feasible, until d'H d is below `tolerance`."""
         status, shape = np.full(len(reps), Status.NOT_CONVERGED, np.int8), self.applies[reps].shape
-        found = Optimum(start.copy(), np.full(len(reps), np.inf), status, *np.zeros((2, *shape)))
+        found = Optimum(start.copy(), np.full(len(reps), np.inf), status, np.zeros(shape))
         at, search = self._first(start, reps)
         for iteration in range(max_iterations + 1):
             if iteration:
@@ -98,13 +88,11 @@ class Problem:
             converged = search.move(tolerance)
             ended = converged | (search.length < SHORTEST_STEP) | (iteration == max_iterations)
             ending = np.where(search.answer.singular, Status.SINGULAR, Status.OK)
-            curvatures, units = search.answer.curvatures, search.answer.units
             results = (
                 search.iterates[:, 0],
                 search.best,
                 np.where(converged, ending, Status.NOT_CONVERGED),
                 search.answer.multipliers,
-                np.where(curvatures * units**2 > TESTABLE, curvatures, np.nan),
             )
             for whole, part in zip(found, results, strict=True):
                 whole[at[ended]] = part[ended]
@@ -135,7 +123,9 @@ class Problem:
         return _Point(values, jacobian, _ROUNDING * terms[..., 0])
 
     def program(self, slopes: Slopes, point: _Point, reps: np.ndarray) -> Program:
-        return Program(*slopes[1:], *point[:2], self.constraints.is_equality, self.applies[reps])
+        loose = None if self.loose is None else self.loose[reps]
+        is_equality = self.constraints.is_equality
+        return Program(*slopes[1:], *point[:2], is_equality, self.applies[reps], loose)
 
     def violation(self, point: _Point, reps: np.ndarray, units: np.ndarray) -> np.ndarray:
         """(reps,): the sum of squares in `units`. It is 0 if feasible, and NaN if undefined."""
@@ -218,9 +208,8 @@ class _Search:
         self.active, self.was_settled = point.values <= 0, np.zeros(len(reps), bool)
         self._solve(problem, slopes, point, reps)
         self.first_point, self.units = point, self.answer.units
-        # Steps do not leave linear equalities, so those need no metric to return by.
-        stays = problem.constraints.is_linear and problem.constraints.is_equality.all()
-        self.metric = None if stays else slopes.information
+        # Without constraints, steps need no metric to return by.
+        self.metric = slopes.information if point.values.size else None
 
     def evaluate(self, problem: Problem, reps: np.ndarray) -> None:
         theta, is_feasible = self.iterates[:, 0], np.ones(len(reps), bool)

@@ -51,6 +51,13 @@ class Program(NamedTuple):
     jacobian: np.ndarray  # (reps or 1, constraints, read) J, by the first places in the corner
     is_equality: np.ndarray  # (constraints,)
     applies: np.ndarray  # (reps, constraints) the others are ignored
+    loose: np.ndarray | None = None  # (reps, groups, slots) these are OWN, whatever their place
+
+    def places(self, partition: Partition) -> np.ndarray:
+        """(reps or 1, groups, slots): each replication's own `partition.place`."""
+        if self.loose is None:
+            return partition.place[None]
+        return np.where(self.loose, OWN, partition.place)
 
 
 class Answer(NamedTuple):
@@ -58,7 +65,6 @@ class Answer(NamedTuple):
     gradient: np.ndarray  # (reps, parameters) that of the Lagrangian, g - J' multipliers
     active: np.ndarray  # (reps, constraints) in: a guess
     multipliers: np.ndarray  # (reps, constraints) the minimum's slope in each constraint's value
-    curvatures: np.ndarray  # (reps, constraints) and its second derivative
     units: np.ndarray  # (reps, constraints) about a standard error of each, given all else
     singular: np.ndarray  # (reps,) whether d is not unique, or no active set was found
 
@@ -97,14 +103,15 @@ def _solved(
     (reps, c), (groups, slots), k = guess.shape, partition.place.shape, len(partition.corner)
     active = np.array((guess | program.is_equality) & program.applies, order="C")
     step, gradient = np.zeros((2, reps, partition.size))
-    multipliers, curvatures, units = np.zeros((3, reps, c))
-    answer = Answer(step, gradient, active, multipliers, curvatures, units, np.zeros(reps, bool))
+    multipliers, units = np.zeros((2, reps, c))
+    answer = Answer(step, gradient, active, multipliers, units, np.zeros(reps, bool))
     blocks, corner = np.empty((kept, groups, slots + 1, slots + 1)), np.empty((kept, k + 1, k + 1))
     factors = Factors(blocks, corner, np.empty((kept, k, k)), np.empty((kept, k), int))
     vectors = (np.empty(size) for size in (k, k, k + 1, k + 1, k))
     scratch = _Scratch(np.empty((k + 1, k + 1)), *vectors)
-    program = Program(*(np.require(array, None, ["C", "W"]) for array in program))
-    _solve_all(partition, program, answer, factors, scratch)
+    places = program.places(partition)
+    program = Program(*(np.require(array, None, ["C", "W"]) for array in program[:-1]))
+    _solve_all(partition, places, program, answer, factors, scratch)
     return answer, factors
 
 
@@ -246,7 +253,7 @@ def _solve_corner(
     s, basis, stands_for = factors.corner[at], factors.basis[at], factors.stands_for[at]
     k = len(basis)
     for c in range(len(values)):
-        answer.multipliers[r, c] = answer.curvatures[r, c] = 0.0
+        answer.multipliers[r, c] = 0.0
     for i in range(k):
         z[i], work.row[i] = 0.0 if stands_for[i] < 0 else -values[stands_for[i]], s[k, i]
     for j in range(k):
@@ -258,7 +265,6 @@ def _solve_corner(
             z[i] = -work.row[i]
         else:
             answer.multipliers[r, stands_for[i]] = work.row[i]
-            answer.curvatures[r, stands_for[i]] = s[i, i]
     for i in range(k):
         total = 0.0
         for j in range(k):
@@ -311,6 +317,7 @@ def _make_room(
 @subroutine
 def _finish(
     partition: Partition,
+    places: np.ndarray,
     program: Program,
     answer: Answer,
     blocks: np.ndarray,
@@ -326,10 +333,12 @@ def _finish(
     for i in range(len(d)):
         step[partition.corner[i]] = d[i]
     for g in range(len(blocks)):
-        place, parameters, block = partition.place[g], partition.parameters[g], blocks[g]
+        place, parameters, block = places[g], partition.parameters[g], blocks[g]
         for i in range(len(place)):
             if parameters[i] >= 0:
                 gradient[parameters[i]] += program.gradient[r, g, i]
+            if place[i] >= 0:
+                step[parameters[i]] = d[place[i]]
             if place[i] == OWN:
                 total = block[i, len(place)]
                 for j in range(len(place)):
@@ -358,16 +367,22 @@ def _set_units(jacobian: np.ndarray, diagonal: np.ndarray, units: np.ndarray) ->
 
 @kernel
 def _solve_all(
-    partition: Partition, program: Program, answer: Answer, factors: Factors, work: _Scratch
+    partition: Partition,
+    places: np.ndarray,
+    program: Program,
+    answer: Answer,
+    factors: Factors,
+    work: _Scratch,
 ) -> None:
     constraints = len(program.is_equality)
     for r in range(len(program.values)):
         blocks, is_regular = factors.blocks[r % len(factors.blocks)], True
+        place = places[r % len(places)]
         work.total.fill(0.0)
         work.diagonal.fill(0.0)
         for g in range(len(blocks)):
             gradient, h = program.gradient[r, g], program.information[r, g]
-            is_regular &= _sweep_group(partition.place[g], gradient, h, blocks[g], work)
+            is_regular &= _sweep_group(place[g], gradient, h, blocks[g], work)
         _set_units(program.jacobian[r % len(program.jacobian)], work.diagonal, answer.units[r])
         # Changing all at once is quick but can cycle; changing only the first cannot (criss-cross).
         changes, newest, is_unique = 1, -1, True
@@ -380,5 +395,5 @@ def _solve_all(
                 break
             if changes == 1 and newest >= 0:
                 _make_room(program, answer, factors, r, newest, work)
-        _finish(partition, program, answer, blocks, r, work.d)
+        _finish(partition, place, program, answer, blocks, r, work.d)
         answer.singular[r] = changes > 0 or not (is_regular and is_unique)

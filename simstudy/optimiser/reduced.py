@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from simstudy.kernels.compiling import kernel
 from simstudy.optimiser.quadratic import OWN, UNUSED, Factors, Partition, Program, factored
 
 TESTABLE = 1e-8
@@ -28,7 +29,7 @@ class Scores(NamedTuple):
     """
 
     slope: np.ndarray  # (reps, releases)
-    size: np.ndarray  # (reps, releases) about the curvature if nothing adjusted
+    size: np.ndarray  # (reps, releases) about the curvature if nothing adjusted; NaN if free
     curvature: np.ndarray
     covariance: np.ndarray  # of the slopes
     response: np.ndarray  # (reps, releases, corner) how the corner's parameters adjust
@@ -39,6 +40,7 @@ class Reduced:
     """A batch's information, with the groups' own parameters swept out."""
 
     partition: Partition
+    places: np.ndarray  # (reps or 1, groups, slots) each replication's own
     factors: Factors
     singular: np.ndarray  # (reps,)
     sizes: np.ndarray  # (reps, groups, slots) the information's diagonal
@@ -49,7 +51,15 @@ class Reduced:
     def of(cls, partition: Partition, program: Program, meat: np.ndarray | None = None) -> Self:
         answer, factors = factored(partition, program)
         sizes = program.information.diagonal(0, 2, 3)
-        return cls(partition, factors, answer.singular, sizes, answer.units, meat)
+        return cls(
+            partition,
+            program.places(partition),
+            factors,
+            answer.singular,
+            sizes,
+            answer.units,
+            meat,
+        )
 
     @cached_property
     def _corner_inverse(self) -> np.ndarray:
@@ -57,81 +67,75 @@ class Reduced:
         free = self.factors.basis * (self.factors.stands_for < 0)[:, None]
         return -(free @ self.factors.corner[:, :-1, :-1] @ free.mT)
 
-    def _in_corner(self, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """Rows (reps, k, slots) of these `groups`, added up by place in the corner."""
-        place = self.partition.place[groups]
-        found = np.zeros((len(rows), len(groups), len(self.partition.corner)))
-        for slot in np.flatnonzero((place >= 0).any(axis=0)):
-            at = np.flatnonzero(place[:, slot] >= 0)
-            found[:, at, place[at, slot]] += rows[:, at, slot]
+    def _in_corner(self, blocks: np.ndarray, g: np.ndarray, slot: np.ndarray) -> np.ndarray:
+        """(reps, k, corner): these rows of the groups' `blocks`, added up by place."""
+        found = np.zeros((len(blocks), len(g), len(self.partition.corner)))
+        _add_rows(blocks, self.places, np.array([g, slot], np.int64), found)
+        return found
+
+    def _follow(self, g: np.ndarray, slot: np.ndarray) -> np.ndarray:
+        """(reps, k, corner): how these slots' parameters move with the corner's."""
+        place, found = self.places[:, g, slot, None], self._in_corner(self.factors.blocks, g, slot)
+        found *= -1.0 * (place == OWN)
+        found += place == np.arange(found.shape[2])
         return found
 
     def inverse(self, wanted: tuple[int, ...]) -> np.ndarray:
         """The inverse information of the `wanted` parameters: (reps, wanted, wanted)."""
-        parameters, place = self.partition[:2]
+        parameters = self.partition.parameters
         homes = np.zeros(self.partition.size, int)
         homes[parameters[parameters >= 0]] = np.flatnonzero(parameters >= 0)
-        g, slot = np.divmod(homes[list(wanted)], place.shape[1])
-        is_own = place[g, slot] == OWN
-        rows = -self.factors.blocks[:, g, slot, :-1]
-        rows[:, ~is_own] = np.eye(place.shape[1])[slot[~is_own]]
-        moves = self._in_corner(rows, g)
-        inverse = moves @ self._corner_inverse @ moves.mT
-        a, b = np.nonzero((g[:, None] == g) & is_own[:, None] & is_own)
-        inverse[:, a, b] -= self.factors.blocks[:, g[a], slot[a], slot[b]]
+        g, slot = np.divmod(homes[list(wanted)], parameters.shape[1])
+        follow, is_own = self._follow(g, slot), self.places[:, g, slot] == OWN
+        inverse = follow @ self._corner_inverse @ follow.mT
+        a, b = np.nonzero(g[:, None] == g)
+        own = self.factors.blocks[:, g[a], slot[a], slot[b]]
+        inverse[:, a, b] -= own * (is_own[:, a] & is_own[:, b])
         return inverse
 
     def inverse_parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """G, E and V: the inverse in the slots of groups g and h is [g = h] G_g + E_g V E_h'.
 
-        V is NaN where the information is singular.
+        G and V are NaN where the information is singular.
         """
-        is_own, swept = self.partition.place == OWN, self.factors.blocks[..., :-1, :-1]
-        reps, groups, slots = swept.shape[:3]
-        rows = self._moves.reshape(reps, -1, slots)
-        follow = self._in_corner(rows, np.arange(groups).repeat(slots))
-        lost = np.where(self.singular, np.nan, 0)[:, None, None]
-        own = np.where(is_own[..., None] & is_own[..., None, :], lost[:, None] - swept, 0)
-        return own, follow.reshape(reps, groups, slots, -1), self._corner_inverse + lost
-
-    @cached_property
-    def _moves(self) -> np.ndarray:
-        """(reps, groups, slots, slots): how each slot follows those that are not swept out."""
-        is_own, swept = self.partition.place == OWN, self.factors.blocks[..., :-1, :-1]
-        return np.where(is_own[..., None], -swept, np.eye(swept.shape[-1]))
+        follow = self._follow(*np.indices(self.sizes.shape[1:]).reshape(2, -1))
+        lost, is_own = np.where(self.singular, np.nan, 1)[:, None, None], self.places == OWN
+        own = self.factors.blocks[..., :-1, :-1] * (-lost * is_own)[..., None]
+        own *= is_own[..., None, :]
+        return own, follow.reshape(*self.sizes.shape, -1), self._corner_inverse * lost
 
     def scores(self, releases: Releases, jointly: bool) -> Scores:
         """A slot with the column h of the reduced information moves the corner by x = -V h."""
         g, slot, constraints, pushed = releases
         blocks = self.factors.blocks
-        pulled = -self._in_corner(blocks[:, g, slot, :-1], g) @ self._corner_inverse
+        pulled = -self._in_corner(blocks, g, slot) @ self._corner_inverse
         if pushed is not None:  # the corner also undoes the slot's effect on the constraints
             pulled -= pushed @ self._responses(np.arange(pushed.shape[2]))
         x = np.concatenate([pulled, self._responses(constraints)], axis=1)
         slope = np.vecdot(x, self._gradient)
         slope[:, : len(g)] += blocks[:, g, slot, -1]
-        size = np.hstack([self.sizes[:, g, slot], self.units[:, constraints] ** -2.0])
+        sizes = np.where(self.places[:, g, slot] == OWN, np.nan, self.sizes[:, g, slot])
+        size = np.hstack([sizes, self.units[:, constraints] ** -2.0])
         forms = [self._along(*form, releases, x, jointly) for form in self._forms]
         return Scores(slope, size, forms[0], forms[-1], x)
 
     @cached_property
     def _gradient(self) -> np.ndarray:
-        return self._total(self.factors.blocks[:, :, None, -1, :-1])
+        _, groups, last = self.sizes.shape
+        each = self._in_corner(self.factors.blocks, np.arange(groups), np.full(groups, last))
+        return each.cumsum(axis=1)[:, -1:]
 
     @cached_property
     def _forms(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The reduced information and any meat: each by group, and added up in the corner."""
-        each = [self.factors.blocks[..., :-1, :-1]]
+        each = [self.factors.blocks]
         if self.meat is not None:
             each.append(self._adjusted(self.meat))
         return [(blocks, self._corner_sum(blocks)) for blocks in each]
 
     def _corner_sum(self, blocks: np.ndarray) -> np.ndarray:
-        place, size = self.partition.place, len(self.partition.corner)
-        g, slot = np.nonzero(place >= 0)
-        rows, total = self._in_corner(blocks[:, g, slot], g), np.zeros((len(blocks), size, size))
-        for i, row in enumerate(place[g, slot]):
-            total[:, row] += rows[:, i]
+        total = np.zeros((len(blocks), *[len(self.partition.corner)] * 2))
+        _add_blocks(blocks, self.places, total)
         return total
 
     def _responses(self, constraints: np.ndarray) -> np.ndarray:
@@ -141,18 +145,13 @@ class Reduced:
         z -= z @ self.factors.corner[:, :-1, :-1] * (stands_for < 0)
         return z @ self.factors.basis.mT
 
-    def _total(self, rows: np.ndarray) -> np.ndarray:
-        """Rows (reps, groups, k, slots), added up over groups by place in the corner."""
-        found = np.zeros((len(rows), rows.shape[2], len(self.partition.corner)))
-        for g, slot in np.argwhere(self.partition.place >= 0):
-            found[:, :, self.partition.place[g, slot]] += rows[:, g, :, slot]
-        return found
-
     def _adjusted(self, meat: np.ndarray) -> np.ndarray:
         """The covariance of each group's gradient after its own parameters are swept out."""
         is_used = self.partition.place != UNUSED
         meat = np.where(is_used[..., None] & is_used[..., None, :], meat, 0)
-        return self._moves.mT @ meat @ self._moves
+        swept = self.factors.blocks[..., :-1, :-1]
+        moves = np.where((self.places == OWN)[..., None], -swept, np.eye(swept.shape[-1]))
+        return moves.mT @ meat @ moves
 
     def _along(
         self,
@@ -165,7 +164,7 @@ class Reduced:
         """The quadratic form of `blocks` in the releases, each with the corner's response x."""
         g, slot = releases.groups, releases.slots
         half = x @ corner / 2
-        half[:, : len(g)] += self._in_corner(blocks[:, g, slot], g)
+        half[:, : len(g)] += self._in_corner(blocks, g, slot)
         if not jointly:
             form = 2 * np.vecdot(half, x)
             form[:, : len(g)] += blocks[:, g, slot, slot]
@@ -175,3 +174,23 @@ class Reduced:
             g[:, None] == g
         )
         return form
+
+
+@kernel
+def _add_rows(blocks: np.ndarray, places: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for r in range(len(blocks)):
+        for k in range(rows.shape[1]):
+            g, slot = rows[0, k], rows[1, k]
+            for j, place in enumerate(places[r % len(places), g]):
+                if place >= 0:
+                    out[r, k, place] += blocks[r, g, slot, j]
+
+
+@kernel
+def _add_blocks(blocks: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    for r in range(len(blocks)):
+        for g, own in enumerate(places[r % len(places)]):
+            for i, row in enumerate(own):
+                for j, column in enumerate(own):
+                    if min(row, column) >= 0:
+                        out[r, row, column] += blocks[r, g, i, j]

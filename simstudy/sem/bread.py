@@ -4,13 +4,15 @@ In the slots of groups g and h it is [g = h] G_g + E_g K E_h'. G_g inverts the b
 own parameters. K is the covariance matrix of the shared ones, and E_g says how the others follow.
 """
 
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.kernels.compiling import kernel, subroutine
+from simstudy.kernels.linalg import SINGULAR
 from simstudy.sem import constrained
-from simstudy.sem.dense import add_product, inverse, sweep
+from simstudy.sem.dense import add_multiple, add_product, inverse
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 
@@ -58,28 +60,29 @@ class Bread(NamedTuple):
         return (over_groups(x.mT @ self.own @ x) + tip.mT @ self.shared @ tip)[:, 0, 0]
 
     def at(self, places: np.ndarray) -> np.ndarray:
-        """I^-1 for the parameters at `places`, which holds a group and a slot for each."""
-        follow = _rows(self.follow, places)
-        return _with_blocks(follow @ self.shared @ follow.mT, self.own, places)
+        """The matrix for the parameters at `places`, which holds a group and a slot for each."""
+        follow = np.ascontiguousarray(self.follow[:, places[0], places[1]])
+        found = follow @ self.shared @ follow.mT
+        _add_blocks(np.ascontiguousarray(self.own), np.ascontiguousarray(places), found)
+        return found
 
-    def sandwich(self, meat: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
-        """I^-1 B I^-1 at `places`, tr(I^-1 B) and tr((I^-1 B)^2). `meat` has the groups' B."""
+    def sandwich(self, meat: np.ndarray) -> tuple["Bread", np.ndarray, np.ndarray]:
+        """I^-1 B I^-1, tr(I^-1 B) and tr((I^-1 B)^2). `meat` holds the groups' parts of B."""
         blocks, own_traces, carried = _own_sandwich(self.own, meat, self.follow)
         trace, square = over_groups(own_traces).T
         pulled = meat @ self.follow
         core = self.shared @ over_groups(self.follow.mT @ pulled)
         trace += core.trace(0, 1, 2)
         square += 2 * traces(self.shared, over_groups(pulled.mT @ carried)) + traces(core, core)
-        return self.joined(blocks, carried, core, places), trace, square
+        return self.around(blocks, carried, core), trace, square
 
-    def joined(
-        self, blocks: np.ndarray, carried: np.ndarray, core: np.ndarray, places: np.ndarray
-    ) -> np.ndarray:
-        """I^-1 B I^-1 at `places`, from each group's G B G and G B E, and K (the sum of E'B E)."""
-        follow = _rows(self.follow, places)
-        half = (_rows(carried, places) + follow @ core / 2) @ self.shared
-        across = np.concatenate([half, follow], 2) @ np.concatenate([follow, half], 2).mT
-        return _with_blocks(across, blocks, places)
+    def around(self, blocks: np.ndarray, carried: np.ndarray, core: np.ndarray) -> "Bread":
+        """I^-1 B I^-1, from each group's G B G and G B E, and K times the sum of E'B E."""
+        k, count = self.shared, self.shared.shape[1]
+        shared = np.zeros((len(k), 2 * count, 2 * count))
+        shared[:, :count, :count] = core @ k
+        shared[:, :count, count:] = shared[:, count:, :count] = k
+        return Bread(blocks, np.concatenate([self.follow, carried], 3), shared)
 
 
 class Nesting(NamedTuple):
@@ -91,15 +94,6 @@ class Nesting(NamedTuple):
     local: np.ndarray  # L (reps, groups, slots, the smaller model's slots)
     follow: np.ndarray  # E (reps, groups, slots, shared)
     pulls: np.ndarray  # P (reps, groups, the smaller model's slots, shared)
-
-
-def _rows(parts: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(parts[:, places[0], places[1]])
-
-
-def _with_blocks(matrices: np.ndarray, blocks: np.ndarray, places: np.ndarray) -> np.ndarray:
-    _add_blocks(np.ascontiguousarray(blocks), np.ascontiguousarray(places), matrices)
-    return matrices
 
 
 def bread_of(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Bread:
@@ -201,6 +195,37 @@ def _own_sandwich(
     return blocks, found, carried
 
 
+@subroutine
+def _factor(a: np.ndarray, pivots: int, floors: np.ndarray) -> bool:
+    """Cholesky's method on the A of [[A, B], [B', C]]. Returns whether A is positive definite.
+
+    For A = L L', it leaves L^-1 in A's lower triangle, and [-B'A^-1, C - B'A^-1 B] below A.
+    A sweep would be shorter, but loses too much where A is nearly singular.
+    """
+    for k in range(pivots):
+        floors[k] = SINGULAR * a[k, k]
+    for k in range(pivots):
+        if not a[k, k] > floors[k]:
+            return False
+        scale, a[k, k] = 1 / sqrt(a[k, k]), 1.0
+        for j in range(len(a)):
+            a[k, j] *= scale
+        for i in range(k + 1, len(a)):
+            a[i, k] = 0.0
+            if a[k, i] != 0:
+                add_multiple(-a[k, i], a[k], a[i])
+    return True
+
+
+@subroutine
+def _add_square(lower: np.ndarray, count: int, out: np.ndarray) -> None:
+    """out += M'M, for the triangular M in the first `count` rows of `lower`."""
+    for k in range(count):
+        for i in range(k + 1):
+            if lower[k, i] != 0:
+                add_multiple(lower[k, i], lower[k], out[i, : k + 1])
+
+
 @kernel
 def _eliminate(
     information: np.ndarray, counts: np.ndarray, shared: int
@@ -209,20 +234,19 @@ def _eliminate(
     reps, groups, size, _ = information.shape
     own, follow = np.zeros(information.shape), np.zeros((reps, groups, size, shared))
     corner, floors = np.zeros((reps, shared, shared)), np.empty(size)
-    for r in range(reps):
-        for g, count in enumerate(counts):
-            a = own[r, g]
-            for i in range(count + shared):
+    for g, count in enumerate(counts):
+        a = np.empty((count + shared, count + shared))
+        for r in range(reps):
+            for i in range(len(a)):
                 for j in range(i + 1):
                     a[i, j] = a[j, i] = information[r, g, i, j]
-            if not sweep(a, count, floors):
-                a[:] = np.nan
+            if not _factor(a, count, floors):
+                a.fill(np.nan)
+            _add_square(a, count, own[r, g])
             for j in range(shared):
                 follow[r, g, count + j, j] = 1.0
                 for i in range(count):
-                    follow[r, g, i, j] = -a[i, count + j]
-                    a[i, count + j] = a[count + j, i] = 0.0
+                    follow[r, g, i, j] = a[count + j, i]
                 for i in range(shared):
-                    corner[r, i, j] += a[count + i, count + j]
-                    a[count + i, count + j] = 0.0
+                    corner[r, j, i] += a[count + j, count + i]
     return own, follow, corner

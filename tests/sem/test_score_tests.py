@@ -147,9 +147,14 @@ def test_each_replication_can_hold_other_ties():
     ties = Ties.of(method.objective(solved, sample), release)
     held = np.array([[1, 1, 1], [0, 1, 1], [1, 0, 0], [0, 0, 0]], bool)
     fit = ties.fit(ties.larger.theta(solved.theta), held, reps)
-    again = ties.scorer(fit.theta, held, reps).singly().plain
-    assert (np.isnan(fit.score_statistics) == ~held).all()
-    assert_close(again[held], fit.score_statistics[held], atol=1e-3)
+    scorer = ties.scorer(fit.theta, held, reps)
+    again = scorer.singly().plain
+    jointly = np.column_stack([scorer.part([i]).jointly().plain.statistic for i in range(3)])
+    assert (np.isnan(jointly) == ~held).all()
+    assert_close(again[held], jointly[held], atol=1e-3)
+    # A start at which the ties do not hold leads to the same fits.
+    free = ties.fit(fit.theta, held & False, reps).theta
+    assert_close(ties.fit(free, held, reps).theta, fit.theta, atol=1e-4)
     for r, mask in enumerate(held):
         score = {name: [f"{name}.g2"] for name in np.compress(mask, loadings).tolist()}
         partial = np.compress(~mask, loadings).tolist()

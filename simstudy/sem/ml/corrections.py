@@ -15,7 +15,7 @@ import numpy as np
 from simstudy.core.sample import Rows
 from simstudy.optimiser import EVALUATE
 from simstudy.sem.bread import Bread, bread_of, diagonal
-from simstudy.sem.dense import inverse
+from simstudy.sem.dense import inverse, semidefinite_roots
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.data import Data, complete_data
 from simstudy.sem.ml.likelihood import Cells
@@ -40,7 +40,7 @@ from simstudy.sem.ml.robust import (
     precisions,
     satorra_bentler,
 )
-from simstudy.sem.ml.row_products import Root, RowProducts, roots, semidefinite_roots
+from simstudy.sem.ml.row_products import Root, RowProducts, roots
 from simstudy.sem.objective import Slopes
 from simstudy.sem.ram import Implied
 from simstudy.sem.table import ParameterTable
@@ -236,8 +236,7 @@ class FourthMoments(Correction):
     def _basis(self) -> np.ndarray:
         """(reps, groups, p, p): the variables x @ basis are uncorrelated in the sample."""
         s = self.data.moments.covariances
-        k = precisions(self.data.cells, s).reshape(-1, *s.shape[2:])
-        return semidefinite_roots(k).reshape(s.shape).mT.copy()
+        return semidefinite_roots(precisions(self.data.cells, s)[:, :, 0]).mT.copy()
 
     def _hessian(self, implied: Implied) -> Hessian:
         (n, means, s), basis, p = self.data.moments, self._basis, self.means.shape[-1]

@@ -61,7 +61,7 @@ def shifted_difference(smaller: SolvedML, larger: SolvedML) -> Test:
         return scaled_difference(added, df, *matrices, nested)
     nesting = _regression(inner, outer)
     change = bread.less(nested_bread(inner.table, inner.is_given, symmetric(information), nesting))
-    traces = meat.trace(change), meat.product_trace(change, meat)
+    _, *traces = change.sandwich(meat.in_slots())
     return Misfit.scaled_and_shifted(added, np.full(len(added), float(df)), *traces).test
 
 

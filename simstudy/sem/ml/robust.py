@@ -7,8 +7,8 @@ import numpy as np
 
 from simstudy.core.sample import Rows
 from simstudy.kernels.lanes import indices
-from simstudy.sem.bread import Bread, over_groups, traces
-from simstudy.sem.dense import inverse
+from simstudy.sem.bread import Bread, over_groups
+from simstudy.sem.dense import inverse, semidefinite_roots
 from simstudy.sem.ml.casewise import Entries, Scoring, Sums, add_rows, invert_cells
 from simstudy.sem.ml.data import Data
 from simstudy.sem.ml.likelihood import Cells
@@ -40,14 +40,21 @@ class Meat(NamedTuple):
         return terms.reshape(len(terms), -1).sum(axis=1)
 
     def product_trace(self, bread: Bread, other: "Meat") -> np.ndarray:
-        """tr(V B V A), for the matrix A of `other`, which has the same J."""
-        own, follow = self.chain @ bread.own @ self.chain.mT, self.chain @ bread.follow
-        first, second = self.outer @ follow, other.outer @ follow
-        half = own @ self.outer
-        within = over_groups(traces(half, half if other is self else own @ other.outer))
-        cores = (bread.shared @ over_groups(follow.mT @ pulled) for pulled in (first, second))
-        across = traces(bread.shared, over_groups(first.mT @ own @ second))
-        return within + 2 * across + traces(*cores)
+        """tr(V B V A), for the matrix A of `other`, which has the same J.
+
+        It is the inner product of R'B R and R'A R, for V = R R'. V B V would lose twice the digits.
+        """
+        own = self.chain @ semidefinite_roots(bread.own.copy()).mT
+        follow = self.chain @ bread.follow @ semidefinite_roots(bread.shared.copy()).mT[:, None]
+
+        def blocks(outer: np.ndarray) -> list[np.ndarray]:
+            half = own.mT @ outer
+            return [half @ own, half @ follow, over_groups(follow.mT @ outer @ follow)[:, None]]
+
+        first = blocks(self.outer)
+        pairs = zip(first, first if other is self else blocks(other.outer), strict=True)
+        within, across, shared = (over_groups(np.vecdot(a, b).sum(axis=2)) for a, b in pairs)
+        return within + 2 * across + shared
 
     def sandwich(self, bread: Bread, wanted: tuple[int, ...]) -> np.ndarray:
         """V B V, for the parameters `wanted`."""
@@ -56,7 +63,7 @@ class Meat(NamedTuple):
         own, follow = self.chain @ bread.own, self.chain @ bread.follow
         half = own.mT @ self.outer
         core = bread.shared @ over_groups(follow.mT @ self.outer @ follow)
-        return bread.joined(half @ own, half @ follow, core, places_of(self.table, wanted))
+        return bread.around(half @ own, half @ follow, core).at(places_of(self.table, wanted))
 
 
 def satorra_bentler(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.kernels.compiling import inlined, kernel, subroutine
+from simstudy.sem.dense import semidefinite_roots
 from simstudy.sem.ml.casewise import row_times
 
 # Sums over rows are matrix products in runs of these lengths, padded with zeros. Their shapes then
@@ -102,22 +103,3 @@ def roots(data: RowProducts, group: np.ndarray, moments: int) -> Iterator[Root]:
             for x in runs:
                 total += x.mT @ x
             yield Root((r, g), semidefinite_roots(total))
-
-
-def semidefinite_roots(matrices: np.ndarray) -> np.ndarray:
-    """F with F'F = A, by Cholesky's method with pivoting, which allows for any rank.
-
-    The `matrices` are overwritten.
-    """
-    from scipy.linalg.lapack import dpstrf
-
-    scales = np.sqrt(np.maximum(matrices.diagonal(0, 1, 2), 0))[:, None]
-    divisors = np.where(scales > 0, scales, 1)
-    is_upper = ~np.tri(matrices.shape[1], k=-1, dtype=bool)
-    matrices /= divisors
-    matrices /= divisors.mT
-    for matrix in matrices:
-        factor, pivots, rank, _ = dpstrf(matrix)
-        factor[rank:] = 0
-        matrix[:, pivots - 1] = factor * is_upper
-    return matrices * scales

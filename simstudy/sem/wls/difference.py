@@ -45,7 +45,7 @@ def difference_test(objective: Robust, smaller: Fit, larger: Fit, added: np.ndar
     nesting = Nesting(g @ parts.cross, e, parts.cross.mT @ e @ k[:, None])
     nested = nested_bread(smaller[0], _is_given(smaller[0]), parts.information, nesting)
     change = bread_of(*larger, parts.information).less(nested)
-    _, *traces = change.sandwich(meat, np.zeros((2, 0), int))
+    _, *traces = change.sandwich(meat)
     return Misfit.scaled_and_shifted(added, np.full(len(added), float(df)), *traces).test
 
 

@@ -73,7 +73,8 @@ class Robust(LeastSquares):
         meat, (total, squares, through) = self._sums(
             delta, self.of_all.weights, bread.within_groups()
         )
-        covariance, trace, square = bread.sandwich(meat, places_of(table, wanted))
+        sandwich, trace, square = bread.sandwich(meat)
+        covariance = sandwich.at(places_of(table, wanted))
         covariance *= (self.counts.sum(axis=1) / (self.counts - 1).sum(axis=1))[:, None, None]
         return Sandwich(covariance, total - trace, squares - 2 * through + square)
 
