@@ -66,8 +66,22 @@ def _variates(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Part of a block's N(0, 1) variates, and of its chi-square(2 * shapes) / 2 variates."""
     groups, p = shapes.shape
-    gammas = rng.standard_gamma(shapes.ravel(), (BLOCK, groups * p))
-    return rng.standard_normal((part.stop, groups * p * (p + 1) // 2))[part], gammas[part]
+    normals, gammas = np.empty((part.stop, groups * p * (p + 1) // 2)), np.empty((BLOCK, groups * p))
+    _fill(rng, shapes.ravel(), normals, gammas)
+    return normals[part], gammas[part]
+
+
+@kernel
+def _fill(
+    rng: np.random.Generator, shapes: np.ndarray, normals: np.ndarray, gammas: np.ndarray
+) -> None:
+    """Numba gives the numbers that NumPy would, in half the time."""
+    for r in range(len(gammas)):
+        for i in range(len(shapes)):
+            gammas[r, i] = rng.standard_gamma(shapes[i])
+    for r in range(len(normals)):
+        for i in range(normals.shape[1]):
+            normals[r, i] = rng.standard_normal()
 
 
 @subroutine
