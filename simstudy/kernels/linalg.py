@@ -20,9 +20,15 @@ _ODD_RECIPROCALS = 1 / np.arange(21.0, 0, -2)
 
 
 @inlined
+def span(start: int, stop: int) -> range:
+    """A range of indices that are known not to count from the end, which spares each a test."""
+    return range(np.uint64(start), np.uint64(stop))
+
+
+@inlined
 def dot(x: Lanes, y: Lanes, start: int, stop: int) -> Lanes:
     total = 0.0
-    for k in range(start, stop):
+    for k in span(start, stop):
         total += x[k] * y[k]
     return total
 
@@ -31,7 +37,7 @@ def dot(x: Lanes, y: Lanes, start: int, stop: int) -> Lanes:
 def two_dots(x: Lanes, y: Lanes, z: Lanes, start: int, stop: int) -> tuple[Lanes, Lanes]:
     """x'y and x'z, in less time than two `dot`s, since x is read once."""
     with_y, with_z = 0.0, 0.0
-    for k in range(start, stop):
+    for k in span(start, stop):
         with_y += x[k] * y[k]
         with_z += x[k] * z[k]
     return with_y, with_z
