@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from bs4.dammit import UnicodeDammit
 from pyarrow import csv as arrow_csv
 
 from simstudy.core.errors import InputError
@@ -51,8 +50,10 @@ class _HeadShape(NamedTuple):
 
 def decoded(content: bytes, encoding: str | None = None) -> str:
     """In the given encoding; by default in that of a byte-order mark, UTF-8 or Windows-1252."""
-    if encoding or not content:  # for no content, the library would log a false alarm
-        return content.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")
+    if encoding or content.isascii():
+        return content.decode(encoding or "ascii", "replace").removeprefix("\ufeff")
+    from bs4.dammit import UnicodeDammit  # slow to import
+
     usual = ["utf-8", "windows-1252", "latin-1"]  # the last has a character for every byte
     return UnicodeDammit(content, user_encodings=usual).unicode_markup or ""
 
