@@ -6,9 +6,7 @@ beside the source. Ours has one folder for each combination of source, processor
 
 import atexit
 import hashlib
-import inspect
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -26,8 +24,7 @@ from numba.core.compiler import compile_result
 from numba.core.runtime import _nrt_python
 from platformdirs import user_cache_path
 
-_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"\nfrom (simstudy[\w.]*) import (\([^)]*\)|.*)")
+from simstudy.kernels.sources import digest
 
 
 class _Loaded(JITCodeLibrary):
@@ -78,10 +75,10 @@ class KernelCache(FunctionCache):
 
     _impl_class = _MachineCode
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        # The sources are read now, since they may have been edited by the time of the first call.
+    def __init__(self, function: Callable[..., Any], sources: bytes) -> None:
+        key = hashlib.sha256(sources + _platform().encode()).hexdigest()[:20]
         users_folder = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(_cache_folder(inspect.getfile(function)))
+        numba.config.CACHE_DIR = str(_cache_root() / key)
         try:
             super().__init__(function)
         finally:
@@ -110,43 +107,10 @@ def _announce() -> None:
 
 
 @cache
-def _read(path: Path) -> tuple[bytes, list[Path]]:
-    """The digest of the file at `path`, and the files of our modules that it imports from."""
-    text = path.read_text(encoding="utf-8")
-    imported = []
-    for origin, names in _IMPORT.findall(f"\n{text}"):
-        imported += _files_of(origin)
-        if all(file.stem == "__init__" for file in _files_of(origin)):  # names may be its modules
-            for name in re.findall(r"\w+", names):
-                imported += _files_of(f"{origin}.{name}")
-    return hashlib.sha256(text.encode()).digest(), imported
-
-
-@cache
-def _files_of(module: str) -> list[Path]:
-    name = module.replace(".", "/")
-    return [path for path in (_ROOT / f"{name}.py", _ROOT / name / "__init__.py") if path.exists()]
-
-
-def _sources(path: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
-    """The digest of the file at `path`, and of every module of ours that it depends on."""
-    if path not in found:
-        found[path], imported = _read(path)
-        for other in imported:
-            _sources(other, found)
-    return found
-
-
-@cache
-def _cache_folder(file: str) -> Path:
-    sources = _sources(path, {}) if (path := Path(file)).exists() else {}
-    key = b"".join([*sources.values(), _platform().encode()])
-    return _cache_root() / hashlib.sha256(key).hexdigest()[:20]
-
-
-@cache
 def _platform() -> str:
-    key = [numba.__version__, sys.version, llvm.get_host_cpu_name(), bool(numba.config.ENABLE_AVX)]
+    """What decides the machine code, besides a kernel's own sources."""
+    key = [digest(str(Path(__file__).with_name("compiler.py"))), numba.__version__, sys.version]
+    key += [llvm.get_host_cpu_name(), bool(numba.config.ENABLE_AVX)]
     with suppress(RuntimeError):  # on some processors LLVM cannot list the features
         key.append(llvm.get_host_cpu_features().flatten())
     return repr(key)

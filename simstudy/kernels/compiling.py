@@ -1,103 +1,73 @@
-"""Compile kernels and their parts with Numba.
+"""Declare kernels and their parts. Numba, which is slow to import, waits for the first call."""
 
-Left to itself, Numba optimises each function with all that it calls, and makes machine code for
-it, so the innermost ones are compiled once for every caller above them. Here that is done only
-for a whole kernel.
-"""
-
-import gc
+import inspect
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
-from types import SimpleNamespace
-from typing import Any, NoReturn
+from functools import cache, cached_property, update_wrapper, wraps
+from typing import Any
 
-import numba
-from numba import types
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-
-from simstudy.kernels.cache import KernelCache
-
-_FLAGS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+from simstudy.kernels.sources import digest
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls. Give it one signature: fix dtypes and layouts."""
-    compiled = numba.njit(**_FLAGS, pipeline_class=_KernelCompiler)(function)
-    compiled._cache = KernelCache(function)
-    compiled.get_call_template = _refuse_inner_call
-    return compiled
+    """Compile a function that only Python calls. Give it one signature: fix dtypes and layouts."""
+    sources = digest(inspect.getfile(function))  # now, since they may be edited before the call
+
+    @cache
+    def compiled() -> Any:
+        from simstudy.kernels.compiler import compiled_kernel
+
+        return compiled_kernel(function, sources)
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return compiled()(*args, **kwargs)
+
+    return call
 
 
-def subroutine(function: Callable[..., Any], inline: bool = False) -> Any:
+def subroutine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It may not allocate, and counts no references."""
-    return _Part(function, _nrt=False, forceinline=inline)
+    return _Part(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A subroutine that is too small to be worth a call."""
-    return subroutine(function, inline=True)
+    return _Part(function, inline=True)
 
 
 def allocator(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, and that makes arrays for them."""
-    return _Part(function)
+    return _Part(function, allocates=True)
 
 
-def _refuse_inner_call(*_: Any) -> NoReturn:
-    """A cached kernel is machine code alone, which cannot be linked into another."""
-    raise numba.TypingError("only Python calls a kernel; move what both need to a subroutine")
+def instruction(declaration: Callable[..., Any]) -> Any:
+    """A function without a body, for which the module `instructions` has one of the same name."""
+    return _Instruction(declaration.__name__.lstrip("_"))
 
 
 class _Part:
-    """A function that Numba first hears of when it compiles a kernel that calls it."""
+    """Numba asks for `_numba_type_` when it meets an object in the code that it compiles."""
 
-    def __init__(self, function: Callable[..., Any], **flags: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], allocates: bool = False, inline: bool = False
+    ) -> None:
+        self.py_func, self._allocates, self._inline = function, allocates, inline
         update_wrapper(self, function)
-        self.py_func, self._flags = function, _FLAGS | flags | {"no_cpython_wrapper": True}
 
     @cached_property
-    def _dispatcher(self) -> Any:
-        compiled = numba.njit(**self._flags, pipeline_class=_PartCompiler)(self.py_func)
-        # Numba would compile it again for each constant that it is called with.
-        template = compiled.get_call_template
-        compiled.get_call_template = lambda xs, kws: template(tuple(map(types.unliteral, xs)), kws)
-        return compiled
-
-    @property
     def _numba_type_(self) -> Any:
-        return self._dispatcher._numba_type_
+        from simstudy.kernels.compiler import compiled_part
+
+        self._compiled = compiled_part(self.py_func, self._allocates, self._inline)  # kept alive
+        return self._compiled._numba_type_
 
 
-class _PartLibrary(JITCodeLibrary):
-    """LLVM's code for one part, simplified by itself but neither inlined nor assembled."""
+class _Instruction:
+    def __init__(self, name: str) -> None:
+        self._name = name
 
-    codegen = SimpleNamespace(set_env=lambda *_: None)  # without machine code it has no address
+    @cached_property
+    def _numba_type_(self) -> Any:
+        from simstudy.kernels.compiler import type_of_instruction
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    def get_pointer_to_function(self, name: str) -> int:
-        self._ensure_finalized()
-        return 0
-
-
-class _PartCompiler(Compiler):
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _PartLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
-
-
-class _KernelCompiler(Compiler):
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        # Compiling makes millions of objects, which collections would search again and again.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(function)
-        finally:
-            if was_collecting:
-                gc.enable()
+        return type_of_instruction(self._name)

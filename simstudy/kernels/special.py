@@ -4,14 +4,11 @@ Processors have no such instructions, and the C library would be called once for
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import extending
 
-from simstudy.kernels.compiling import inlined, subroutine
-from simstudy.kernels.lanes import WIDTH, Lanes, where
+from simstudy.kernels.compiling import inlined, instruction, subroutine
+from simstudy.kernels.lanes import Lanes, where
 
 _LEAST_EXPONENT = -300.0  # the product of two results is still a normal number, and so is fast
 _ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves an integer, plus the bias, in the last bits
@@ -21,16 +18,9 @@ _BEND = 5.0  # maps x >= 0 to t = _BEND / (_BEND + x), where the Mills ratio is 
 _FARTHEST = 25.0
 
 
-@extending.intrinsic
-def _power_of_two(_typing: Any, rounded: Any) -> Any:
+@instruction
+def _power_of_two(rounded: Lanes) -> Lanes:
     """2^k, given k + _ROUNDER."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, xs: Any) -> Any:
-        integers = ir.VectorType(ir.IntType(64), WIDTH)
-        exponent = builder.shl(builder.bitcast(xs[0], integers), integers([52] * WIDTH))
-        return builder.bitcast(exponent, xs[0].type)
-
-    return rounded(rounded), emit
 
 
 @inlined

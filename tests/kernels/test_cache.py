@@ -5,10 +5,6 @@ import shutil
 import subprocess
 import sys
 
-import numba
-import pytest
-
-from simstudy.kernels.compiling import kernel
 from support import ROOT
 
 _FIT = """
@@ -94,23 +90,11 @@ def test_an_edit_to_any_file_that_a_kernel_calls_recompiles_it(tmp_path):
     assert run_after_editing("indirect.py") == (112, True)
     assert run_after_editing("by_module.py") == (122, True)
     assert run_after_editing("package/__init__.py") == (222, True)
+    with (package / "kernels/instructions.py").open("a") as file:  # which no kernel imports
+        file.write("# edited\n")
+    assert run_after_editing("unused.py") == (222, True)
 
 
 def test_a_cache_that_cannot_be_written_costs_only_a_compilation(tmp_path):
     (tmp_path / "file").touch()  # root ignores permissions, but cannot make a folder in a file
     assert run_at_once(1, tmp_path / "file/cache") == 1
-
-
-def test_a_kernel_may_not_call_another_whose_cached_code_it_could_not_link():
-    with pytest.raises(numba.TypingError, match="only Python calls a kernel"):
-        _outer()
-
-
-@kernel
-def _inner():
-    return 1
-
-
-@kernel
-def _outer():
-    return _inner()

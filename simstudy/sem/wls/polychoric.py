@@ -13,13 +13,12 @@ depends on the case's cell alone.
 """
 
 from math import sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import extending
 
 from simstudy.kernels.across import lane_sum
-from simstudy.kernels.compiling import allocator, inlined, kernel, subroutine
+from simstudy.kernels.compiling import allocator, inlined, instruction, kernel, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, clear, load, load_lane, store, where, zeros
 from simstudy.kernels.special import normal_density
 from simstudy.sem.wls.bivariate import (
@@ -92,10 +91,9 @@ def item_by_item(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return out
 
 
-@extending.intrinsic
-def _ones(_typing: Any, word: Any) -> Any:
+@instruction
+def _ones(word: int) -> int:
     """How many of its bits are set."""
-    return word(word), lambda _context, builder, _signature, xs: builder.ctpop(xs[0])
 
 
 @subroutine
