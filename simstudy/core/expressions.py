@@ -162,6 +162,7 @@ class Expression:
         """The value, given a number, text or array for each name. May be NaN or infinite."""
         return self.differentiate(values, {})[0]
 
+    @np.errstate(all="ignore")
     def differentiate(
         self, values: Mapping[str, Any], gradients: Mapping[str, dict[Any, Any]]
     ) -> tuple[Any, dict[Any, Any]]:
@@ -195,12 +196,11 @@ class Expression:
         # NumPy would compute on truth values in half precision, and on huge integers not at all.
         values = tuple(v if isinstance(v, str | float) else 1.0 * v for v in values)
         gradient: dict[Any, Any] = {}
-        with np.errstate(all="ignore"):
-            if function.slopes and any(gradients):
-                for slope, inner in zip(function.slopes(*values), gradients, strict=True):
-                    for key, partial in inner.items():
-                        gradient[key] = gradient.get(key, 0.0) + slope * partial
-            return function.apply(*values), gradient
+        if function.slopes and any(gradients):
+            for slope, inner in zip(function.slopes(*values), gradients, strict=True):
+                for key, partial in inner.items():
+                    gradient[key] = gradient.get(key, 0.0) + slope * partial
+        return function.apply(*values), gradient
 
     def _fail(self, message: str, step: Step) -> NoReturn:
         raise InputError(pointing(message, self.text, step.start, step.end))

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -146,6 +146,13 @@ def derivation_order(derived: Mapping[str, Any], factors: Iterable[str]) -> list
 
 def derive(setting: Level, values: Mapping[str, Level]) -> Level:
     """One derived value. Whole numbers become integers, so that they can count things."""
+    names = parse(setting).names if isinstance(setting, str) else ()
+    return _derived(setting, **{name: values[name] for name in names if name in values})
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _derived(setting: Level, /, **values: Level) -> Level:
+    """A formula reads few of the factors, so that most conditions share its value."""
     value = _plain(parse(setting)(values)) if isinstance(setting, str) else setting
     if isinstance(value, bool | str):
         return value

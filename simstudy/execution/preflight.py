@@ -77,8 +77,8 @@ def rough_size(
 
 
 def check_size(
-    path: Path,
     design: Design,
+    path: Path,
     replications: int,
     first: Condition | None,
     summary_memory: float | None = None,

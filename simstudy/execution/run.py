@@ -75,10 +75,10 @@ def run(
         if first and not Folder.has_requests(path):
             pool.expect(size, first)
         if scheduler is None:
-            need = memory_needs.of_design(design, only, path)
+            need = pool.delegated(memory_needs.of_design, only, path)
             pool.slots = memory_needs.workers_that_fit(need, pool.slots)
         # A shard's estimates may be summarised on another machine.
-        check_size(path, design, size, first, math.inf if parts > 1 else None)
+        pool.delegated(check_size, path, size, first, math.inf if parts > 1 else None)
         folder, wanted = open_request(pool, path, only, by_condition, replace)
         if parts > 1:
             wanted = shards.deal(design, wanted, parts)[number - 1]

@@ -24,14 +24,14 @@ from simstudy.execution.workers import Workers
 from simstudy.store.folder import Folder, save
 from simstudy.store.parquet import Inputs
 
-_MOST_REPLICATIONS = 50_000
+_MOST_REPLICATIONS = 100_000
 _LEAST_SECONDS = 0.2  # so that a run does not end in many tiny files
 _SECONDS = 2.0, 45.0  # a task's time: short while a run is young, and never near a minute
 _PARTS = 8
 _IN_A_ROW = 6  # fatal replications, after which a method is given up in that condition
 _IN_A_ROW_AFTER_SUCCESS = 20
 _CONDITIONS_GIVEN_UP = 3
-_PILOT_SECONDS = 0.1
+_PILOT_SECONDS = 0.05
 _TRIAL_REPLICATIONS = 10
 _WORTH_WORKERS_SECONDS = 2.0  # of work; starting them takes about half of that
 

@@ -120,7 +120,7 @@ def submit(
     path = results_path(design, out)
     need = memory_needs.of_design(design, only, path)
     need.require(asked.memory_limit)
-    check_size(path, design, *rough_size(design, only or {}, 1), asked.memory_limit)
+    check_size(design, path, *rough_size(design, only or {}, 1), asked.memory_limit)
     with local_workers(design) as workers:
         folder, wanted = open_request(workers, path, only, {}, replace)
     todo = still_missing(folder, wanted)

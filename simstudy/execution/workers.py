@@ -72,6 +72,10 @@ class Workers:
         """Like the built-in, for work on the results folder."""
         return map(function, *lists)
 
+    def delegated(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `function` with the design and `arguments`: in a worker, if one has started."""
+        return function(self.design, *arguments)
+
     def shared_out(self, function: Callable[..., list[Any]], items: list[Any]) -> list[Any]:
         """Call `function` with the design and `items`, or with a part of them in each worker."""
         return function(self.design, items)
@@ -162,6 +166,11 @@ class Processes(Workers):
         if self.slots == 1 or len(items) < (2 if self.started else _BATCHES_WORTH_PROCESSES):
             return super().map(function, *lists)
         return self._spread(function, items)
+
+    def delegated(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not self.started or self.own_code:
+            return super().delegated(function, *arguments)
+        return next(self._spread(self.pickled.call, [(function, *arguments)]))
 
     def shared_out(self, function: Callable[..., list[Any]], items: list[Any]) -> list[Any]:
         size = max(_ITEMS_WORTH_A_PROCESS, math.ceil(len(items) / self.slots))

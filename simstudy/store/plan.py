@@ -60,7 +60,7 @@ class Plan:
             name: sorted((design.built_population.names() | method.names()) & {*design.derived})
             for name, method in design.built_methods.items()
         }
-        stems = {m: json.dumps([identity, m, methods[m]], sort_keys=True) for m in methods}
+        stems = {m: _stem([identity, m, methods[m]]) for m in methods}
         conditions = {
             c.key: PlannedCondition(
                 c.key,
@@ -98,9 +98,11 @@ class Plan:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         del fields["conditions"]
         lines = [json.dumps({"format": FORMAT} | fields)]
+        shared = {id(planned.estimands): planned.estimands for planned in self.conditions.values()}
+        estimands = {key: _each_estimand(e, _estimand_to_json) for key, e in shared.items()}
         for planned in self.conditions.values():
-            estimands = _each_estimand(planned.estimands, _estimand_to_json)
-            lines.append(json.dumps(planned._asdict() | {"estimands": estimands}))
+            own = {"estimands": estimands[id(planned.estimands)]}
+            lines.append(json.dumps(planned._asdict() | own))
         return "\n".join([*lines, ""]).encode()
 
     @classmethod
@@ -139,9 +141,14 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
+def _stem(identity: Any) -> str:
+    """The first item of a fingerprint's JSON list, which is long and is the same throughout."""
+    return json.dumps(json.dumps(identity, sort_keys=True))
+
+
 def _fingerprint(stem: str, condition: Condition, reads: list[str]) -> str:
-    derived = [level_key(condition.derived[name]) for name in reads]
-    return xxh3_64_hexdigest(json.dumps([stem, condition.key, derived]).encode())
+    derived = json.dumps([level_key(condition.derived[name]) for name in reads])
+    return xxh3_64_hexdigest(f'[{stem}, "{condition.key}", {derived}]'.encode())
 
 
 def _each_estimand(by_method: dict[str, dict[str, Any]], convert: Any) -> dict[str, dict[str, Any]]:
