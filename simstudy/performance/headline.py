@@ -9,6 +9,7 @@ from simstudy.design.displays import DisplayOptions, TableOptions
 from simstudy.display.displayed import Part
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
+from simstudy.performance import captions
 from simstudy.performance.columns import COUNTS, LOSSES
 from simstudy.performance.rows import first_estimands, is_undeclared_test, one_per_fit, with_unread
 from simstudy.performance.summary_data import SummaryData
@@ -96,7 +97,7 @@ def _fitted_to_screen(view: View) -> tuple[View, TableOptions]:
     return view.where(view.rows.estimand.isin(shown)), TableOptions(
         rows=rows if side_by_side else [*method, *rows] if by_method else [*rows, *method],
         mcse=False,
-        title=title + view.about(["method"]),
+        title=title + captions.about(view, ["method"]),
         note=f"{left_out:,} more estimands are not shown." if left_out else "",
     )
 

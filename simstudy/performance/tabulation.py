@@ -11,6 +11,8 @@ from simstudy.core.errors import InputError
 from simstudy.design.displays import NAMED_RATES, TableOptions
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
+from simstudy.performance import captions
+from simstudy.performance.band import Band
 from simstudy.performance.columns import RATES
 from simstudy.performance.prose import listed, span, uncapitalised
 from simstudy.performance.rows import has_meaning
@@ -131,7 +133,8 @@ def _cells(view: View, by: list[str], band: float) -> pd.DataFrame:
 
 def _outside(view: View, measure: str, cells: pd.DataFrame, band: float) -> pd.Series:
     judged = cells.hypothesis == "null" if measure == "rejection_rate" else "coverage" in measure
-    return judged & (measure in RATES) & (view.beyond_band(cells[measure], band) > 0)
+    beyond = Band.of(measure, view.summary.alpha, band).beyond(cells[measure])
+    return judged & (measure in RATES) & (beyond > 0)
 
 
 def _grid(
@@ -190,16 +193,18 @@ def _digits(measure: str, cells: pd.DataFrame, with_mcse: bool) -> int:
 
 def _title(view: View, rows: list[str], columns: list[str]) -> str:
     by = [view.heading(name) for name in rows + columns if name in view.summary.all_factors]
-    return view.subject(rows + columns) + (f", by {listed(by)}" if by else "")
+    return captions.subject(view, rows + columns) + (f", by {listed(by)}" if by else "")
 
 
 def _notes(view: View, cells: pd.DataFrame, placed: list[str], chosen: TableOptions) -> list[str]:
     notes = [" ".join(chosen.note.split())] if chosen.note else []
     named = "measure" in placed or ("hypothesis" in placed and view.measure == "rejection_rate")
     if chosen.title and not named and view.measure_name().lower() not in chosen.title.lower():
-        notes += [f"Entries give the {uncapitalised(view.subject(placed))}."]
-    notes += view.fixed_note(placed)
-    notes += view.averaging_note([name for name in placed if name != "measure"], cells, "entry")
+        notes += [f"Entries give the {uncapitalised(captions.subject(view, placed))}."]
+    notes += captions.fixed_note(view, placed)
+    notes += captions.averaging_note(
+        view, [name for name in placed if name != "measure"], cells, "entry"
+    )
     if chosen.rows is not None and (added := view.mixing_factors(chosen.placed())):
         notes += [
             f"Rates are not averaged over {listed(map(view.heading, added))}, because the design's "
@@ -213,13 +218,13 @@ def _notes(view: View, cells: pd.DataFrame, placed: list[str], chosen: TableOpti
         notes += [f"The largest Monte Carlo standard error is {_two_digits(cells.mcse.max())}."]
     if view.summary.design.get("common_random_numbers") and cells.n_conditions.max() > 1:
         notes += ["Conditions share their random numbers, so the SE of a mean is an upper bound."]
-    return notes + view.summary_notes
+    return notes + captions.summary_notes(view)
 
 
 def _footnotes(view: View, cells: pd.DataFrame, placed: list[str], band: float) -> dict[str, str]:
     footnotes = {}
     if measures := cells.measure[cells.marks.str.contains(OUTSIDE, regex=False)].unique().tolist():
-        limits = sorted({view.band_text(measure, band) for measure in measures})
+        limits = sorted({str(Band.of(measure, view.summary.alpha, band)) for measure in measures})
         footnotes[OUTSIDE] = f"Outside Bradley's (1978) band, {listed(limits, 'or')}."
     if cells.n_lost.any():
         worst = cells.loc[(cells.n_lost / cells.n_attempted).idxmax()]
@@ -235,7 +240,7 @@ def _footnotes(view: View, cells: pd.DataFrame, placed: list[str], band: float) 
             "square, net of Monte Carlo error."
         )
     if cells.marks.str.contains(UNEVEN).any():
-        footnotes[UNEVEN] = view.uneven_note(placed)[0]
+        footnotes[UNEVEN] = captions.uneven_note(view, placed)[0]
     return footnotes
 
 

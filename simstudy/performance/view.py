@@ -1,7 +1,6 @@
 """The part of a summary that one table or plot shows, with the order and names of things."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,7 +28,7 @@ from simstudy.performance.columns import (
     is_logical,
     measures_in,
 )
-from simstudy.performance.prose import listed, series_of, span
+from simstudy.performance.prose import listed, series_of
 from simstudy.performance.rows import (
     NOT_NULL,
     UNREAD,
@@ -50,9 +49,8 @@ HYPOTHESES = {"null": "Null", "alternative": "Non-null", "unknown": "Truth unkno
 RATE_NAMES = {"null": "Type I error", "alternative": "Power", "unknown": "Rejection rate"}
 _RATE_LABELS = {name: RATE_NAMES[h] for name, h in NAMED_RATES.items()}
 _ALWAYS = ("method", "estimand", "kind", "true", "null", *COUNTS)
-_NEVER_AVERAGED = ("method", "estimand", "hypothesis")
+NEVER_AVERAGED = ("method", "estimand", "hypothesis")
 _FEW_TRUTHS = 12
-_UNNAMED = ("", "estimate", "test")
 _HEADINGS = {
     "method": "Method",
     "estimand": "Estimand",
@@ -158,7 +156,7 @@ class View:
         """With a method's rows at every level of those of `names` that it does not read."""
         rows = self.rows
         for name in self.summary.analysis_factors:
-            if name in names and (levels := self._read_levels(name)):
+            if name in names and (levels := self.read_levels(name)):
                 unread = rows[name] == UNREAD
                 copies = [rows[unread].assign(**{name: level}) for level in levels]
                 rows = pd.concat([rows[~unread], *copies], ignore_index=True)
@@ -182,12 +180,12 @@ class View:
         rows = self.rows.assign(method=frame.method)
         return View(plain, rows, self.measures, {**self.labels, **labels})
 
-    def _read_levels(self, name: str) -> list[Any]:
+    def read_levels(self, name: str) -> list[Any]:
         return [level for level in self.levels(name) if level != UNREAD]
 
     def varies(self, name: str) -> bool:
         if name in self.summary.analysis_factors:
-            return len(self._read_levels(name)) > 1
+            return len(self.read_levels(name)) > 1
         return self.rows[name].nunique(dropna=False) > 1
 
     def count(self, names: Iterable[str]) -> int:
@@ -263,7 +261,7 @@ class View:
         Where `<measure>_unsigned` is true, a mean would cancel, and this is a root mean square.
         Where `is uneven` is true, the mean is over fewer conditions than those beside it.
         """
-        by = list(dict.fromkeys([*by, *_NEVER_AVERAGED]))
+        by = list(dict.fromkeys([*by, *NEVER_AVERAGED]))
         cells = average(self.summary, by, list(self.measures), self.rows)
         cells["is uneven"] = pd.Series(self.uneven(by)).groupby(numbered(self.rows, by)).any()
         for measure in self.measures:
@@ -309,11 +307,11 @@ class View:
         """The factors over which a mean of rejection rates might mix Type I error with power."""
         rates = self.rows[[name for name in self.measures if name in OF_REJECTIONS]]
         blind = self.where(rates.notna().any(axis="columns") & (self.rows.hypothesis == "unknown"))
-        return [f for f in blind.factors if not blind.settles([*placed, *_NEVER_AVERAGED], f)]
+        return [f for f in blind.factors if not blind.settles([*placed, *NEVER_AVERAGED], f)]
 
     def can_average(self, placed: Sequence[str]) -> bool:
         """Whether plain means over all but `placed` would neither cancel nor mix hypotheses."""
-        by = list(dict.fromkeys([*placed, *_NEVER_AVERAGED]))
+        by = list(dict.fromkeys([*placed, *NEVER_AVERAGED]))
         return not self.mixing_factors(placed) and not np.any(self._cancels(by, self.measure))
 
     def heading(self, name: str) -> str:
@@ -358,78 +356,6 @@ class View:
     def described(self, names: Iterable[str], levels: Iterable[Any]) -> str:
         pairs = zip(names, levels, strict=True)
         return ", ".join(self.named(name, level) for name, level in pairs if level != UNREAD)
-
-    def subject(self, placed: Sequence[str]) -> str:
-        """The measure, and the estimand and method where the layout does not name them."""
-        return series_of(map(self.measure_name, self.measures)) + self.about(placed)
-
-    def about(self, placed: Sequence[str]) -> str:
-        text = ""
-        for word, name in (("for", "estimand"), ("with", "method")):
-            level = self.rows[name].iloc[0]
-            if name not in placed and not self.varies(name) and level not in _UNNAMED:
-                text += f" {word} {self.text(name, level)}"
-        return text
-
-    def fixed_note(self, placed: Sequence[str]) -> list[str]:
-        """A sentence giving the factors that have one level here, if the layout does not."""
-        fixed = [f for f in self.summary.all_factors if f not in placed and not self.varies(f)]
-        levels = [
-            f"{self.heading(f)} = {self.text(f, level)}"
-            for f in fixed
-            for level in self._read_levels(f)
-        ]
-        return [f"Throughout, {listed(levels)}."] if levels else []
-
-    def averaging_note(self, placed: Sequence[str], cells: pd.DataFrame, what: str) -> list[str]:
-        """Sentences saying what each of `cells`, from `averaged`, is a mean over."""
-        kept, notes = [*placed, *_NEVER_AVERAGED], []
-        if cells.n_conditions.max() > 1:
-            factors = [f for f in self.summary.factors if self.varies(f)]
-            over = [self.heading(f) for f in factors if not self.settles(kept, f)]
-            differ = "" if len(over) == len(factors) > 3 else f" that differ in {listed(over)}"
-            notes += [f"Each {what} is a mean over {span(cells.n_conditions)} conditions{differ}."]
-        if shared := [self.heading(f) for f in self.analysis_factors if not self.settles(kept, f)]:
-            notes += [
-                f"Results are averaged over {listed(shared)}, whose levels share their data sets, "
-                "so the SE of a mean is an upper bound."
-            ]
-        return notes
-
-    def uneven_note(self, placed: Sequence[str]) -> list[str]:
-        """A sentence on means that cannot be compared, since they are over other conditions."""
-        if not self.uneven(placed).any():
-            return []
-        by = [self.heading(f) for f in self.deciding_factors() if f not in placed]
-        return [
-            "Some methods or estimands exist in only some of the conditions, so their results "
-            f"compare with the others' only at fixed {listed(by) or 'levels'}."
-        ]
-
-    @property
-    def summary_notes(self) -> list[str]:
-        """Those that apply here. The first, on alpha, would make outcomes look like tests."""
-        notes = self.summary.notes
-        if not self.only_outcomes:
-            return notes
-        formulas = " ".join((self.summary.design.get("outcomes") or {}).values())
-        level = f"Outcomes read {100 * (1 - self.summary.alpha):g}% intervals."
-        return [level, *notes[1:]] if re.search(r"\b(lower|upper)\s*\(", formulas) else notes[1:]
-
-    def band(self, measure: str, width: float = 0.5) -> tuple[float, float, float]:
-        """Bradley's band for a Type I error rate or a coverage: lower, nominal and upper."""
-        alpha = self.summary.alpha
-        nominal = alpha if measure == "rejection_rate" else 1 - alpha
-        return round(nominal - width * alpha, 12), nominal, round(nominal + width * alpha, 12)
-
-    def beyond_band(self, rates: pd.Series, width: float = 0.5) -> pd.Series:
-        """How far each rate is outside the band of the measure that it is named for."""
-        lower, _, upper = self.band(str(rates.name), width)
-        return (rates.clip(lower, upper) - rates).abs().round(12)
-
-    def band_text(self, measure: str, width: float = 0.5) -> str:
-        lower, _, upper = self.band(measure, width)
-        return f"{lower:g} to {upper:g}".replace("0.", ".")
 
 
 def _measures(rows: pd.DataFrame, asked: Sequence[str]) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from simstudy.core.errors import InputError
 from simstudy.design.displays import DisplayOptions
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
+from simstudy.performance import captions
 from simstudy.performance.averages import numbered
 from simstudy.performance.rows import first_estimands
 from simstudy.performance.summary import Summary
@@ -79,13 +80,13 @@ def anova(results: Summary | str | Path, measure: str | None = None, **options: 
     else:
         columns, rows = _side_by_side(view, effects, terms, placed or ["method"])
         note = "Entries are η², each term's share of the variance."
-    notes = [_verdict(frame), note + left_out, *view.fixed_note([]), _METHOD]
+    notes = [_verdict(frame), note + left_out, *captions.fixed_note(view, []), _METHOD]
     notes += [f"{more:,} more estimands are not shown."] if more else []
-    notes += view.uneven_note([]) + ([_SHARED] if view.analysis_factors else [])
+    notes += captions.uneven_note(view, []) + ([_SHARED] if view.analysis_factors else [])
     if summary.design.get("common_random_numbers"):
         notes += ["Conditions share their random numbers, so Monte Carlo error may be overstated."]
-    title = chosen.title or f"{view.subject(placed)}: variance explained by the factors"
-    return Table(title, columns, rows, notes=notes + view.summary_notes, frame=frame)
+    title = chosen.title or f"{captions.subject(view, placed)}: variance explained by the factors"
+    return Table(title, columns, rows, notes=notes + captions.summary_notes(view), frame=frame)
 
 
 _METHOD = (

@@ -17,6 +17,7 @@ from scipy.special import ndtri
 from simstudy.core.errors import InputError
 from simstudy.design.displays import DisplayOptions
 from simstudy.performance.averages import numbered
+from simstudy.performance.band import Band
 from simstudy.performance.columns import RATES
 from simstudy.performance.measures import SummaryChoices
 from simstudy.performance.rows import first_estimands, is_model_test
@@ -183,7 +184,8 @@ def _may_be_liberal(power: View, among: pd.Series) -> pd.Series:
     nearby, anywhere = (
         rates.groupby(numbered(rows, by)).transform("max") for by in (test + kept, test)
     )
-    return ~(nearby.fillna(anywhere)[power.rows.index] <= every.band("rejection_rate")[2])
+    band = Band.of("rejection_rate", power.summary.alpha)
+    return ~(nearby.fillna(anywhere)[power.rows.index] <= band.upper)
 
 
 def limit_for(compared: list[Criterion]) -> float:

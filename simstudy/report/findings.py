@@ -9,6 +9,7 @@ import pandas as pd
 from simstudy.design.displays import DisplayOptions
 from simstudy.display.formats.typography import typeset
 from simstudy.display.layout import Number
+from simstudy.performance.band import Band
 from simstudy.performance.columns import RATES
 from simstudy.performance.rows import is_model_test
 from simstudy.performance.summary import Summary
@@ -76,8 +77,9 @@ def _clearly(found: pd.Series, clear: pd.Series) -> str:
 
 def _against_band(view: View) -> str:
     rates, tested = view.rows[view.measure], view.rows[RATES[view.measure]]
-    beyond = view.beyond_band(rates)
-    edge = rates.clip(*view.band(view.measure)[::2])
+    band = Band.of(view.measure, view.summary.alpha)
+    beyond = band.beyond(rates)
+    edge = rates.clip(band.lower, band.upper)
     clear = beyond > 2 * (edge * (1 - edge) / tested) ** 0.5
     text = f"{_range(rates)}, and is outside Bradley's band {_clearly(beyond > 0, clear)}."
     if beyond.any() and len(rates) > 1:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from simstudy.display.formats.typography import typeset
 from simstudy.display.layout import Number
+from simstudy.performance.band import Band
 from simstudy.performance.prose import listed, uncapitalised
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import View
@@ -142,7 +143,7 @@ def _figures(criterion: Criterion, result: pd.Series, sign: int) -> str:
 
 def _left_out(criterion: Criterion) -> Iterator[str]:
     view, cells = criterion.view, criterion.cells
-    upper = Number(view.band("rejection_rate")[2], bounded=True)
+    upper = Number(Band.of("rejection_rate", view.summary.alpha).upper, bounded=True)
     reasons = {
         f"the Type I error in matching conditions is unknown or above {upper}": cells.liberal,
         f"over {contrasts.TOLERATED_LOSS:.0%} of replications gave no figure": cells.lost,

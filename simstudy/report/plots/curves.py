@@ -11,6 +11,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from simstudy.design.displays import PlotOptions
 from simstudy.display.formats.typography import typeset
+from simstudy.performance import captions
 from simstudy.performance.prose import listed
 from simstudy.performance.rows import NOT_NULL
 from simstudy.performance.summary import Summary
@@ -85,7 +86,9 @@ def _curves(view: View, layout: Arrangement, options: PlotOptions) -> style.Plot
     cells = view.averaged(layout.placed)
     joined = _is_scale(view, layout.x)
     figure, notes = _draw(view, cells, layout, options, _band if joined else _bars)
-    notes += view.averaging_note(layout.placed, cells, "point") + view.uneven_note(layout.placed)
+    notes += captions.averaging_note(view, layout.placed, cells, "point") + captions.uneven_note(
+        view, layout.placed
+    )
     notes += [_BARS.replace("Bars", "Bands") if joined else _BARS]
     figure.caption = caption(view, layout.placed, _subject(view, layout), notes)
     return figure
@@ -97,7 +100,7 @@ def _repeated(view: View, layout: Arrangement) -> View:
 
 
 def _subject(view: View, layout: Arrangement) -> str:
-    return f"{view.subject(layout.placed)}, by {view.heading(layout.x)}"
+    return f"{captions.subject(view, layout.placed)}, by {view.heading(layout.x)}"
 
 
 def _is_scale(view: View, name: str) -> bool:

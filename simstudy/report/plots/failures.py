@@ -11,6 +11,7 @@ from matplotlib.colors import PowerNorm
 from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
 from simstudy.display.formats.typography import typeset
+from simstudy.performance import captions
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import FIT_RATES, View
 from simstudy.report.plots import style
@@ -77,8 +78,10 @@ def _draw(axes: Axes, percent: np.ndarray) -> None:
 
 def _caption(view: View, placed: list[str], cells: pd.DataFrame, troubled: pd.DataFrame) -> str:
     notes = ["Percentage of fits that failed or were improper; each panel has its own shading."]
-    notes += view.fixed_note(placed) + view.averaging_note(placed, cells, "cell")
-    notes += view.uneven_note(placed)
+    notes += captions.fixed_note(view, placed) + captions.averaging_note(
+        view, placed, cells, "cell"
+    )
+    notes += captions.uneven_note(view, placed)
     if troubled.any(axis=None) and not troubled.all(axis=None):
         notes += ["A panel that would be all zeros is left out."]
     return " ".join(notes + view.summary.notes[1:])

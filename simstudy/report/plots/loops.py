@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from simstudy.design.displays import PlotOptions
 from simstudy.display.formats.typography import typeset
+from simstudy.performance import captions
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import NothingToShow, View
 from simstudy.report.plots import style
@@ -48,8 +49,8 @@ def nested_loop(summary: Summary, options: PlotOptions) -> style.Plot:
     _draw_loops(below, view, steps)
     style.legend(figure)
     notes += [f"The steps below give the levels in each of {len(steps):,} combinations."]
-    notes += view.averaging_note(loops, cells, "step") + view.uneven_note(loops)
-    first = f"{view.subject([*apart, *loops])}, in a nested-loop plot"
+    notes += captions.averaging_note(view, loops, cells, "step") + captions.uneven_note(view, loops)
+    first = f"{captions.subject(view, [*apart, *loops])}, in a nested-loop plot"
     figure.caption = caption(view, loops, first, notes)
     return figure
 

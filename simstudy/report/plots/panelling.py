@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 
 from simstudy.core.errors import InputError
 from simstudy.display.formats.typography import symbol_and_rest, typeset
+from simstudy.performance import captions
+from simstudy.performance.band import Band
 from simstudy.performance.rows import UNREAD
 from simstudy.performance.view import View
 from simstudy.report.plots import style
@@ -83,10 +85,10 @@ def draw_target(axes: Axes, view: View, band: float) -> list[str]:
     """Mark where the measure should lie, if anywhere. Returns sentences for the caption."""
     null = view.measure == "rejection_rate" and view.levels("hypothesis") == ["null"]
     if null or view.measure in ("coverage", "bias_eliminated_coverage"):
-        lower, nominal, upper = view.band(view.measure, band)
+        lower, nominal, upper = shown = Band.of(view.measure, view.summary.alpha, band)
         axes.axhspan(lower, upper, color=style.PALE, linewidth=0, zorder=0)
         axes.axhline(nominal, color=style.GREY, linewidth=0.7, zorder=4)
-        return [f"The grey area is Bradley's (1978) band, {view.band_text(view.measure, band)}."]
+        return [f"The grey area is Bradley's (1978) band, {shown}."]
     if any(word in view.measure for word in ("bias", "difference", "relative")):
         axes.axhline(0, color=style.GREY, linewidth=0.7, zorder=4)
     return []
@@ -94,4 +96,12 @@ def draw_target(axes: Axes, view: View, band: float) -> list[str]:
 
 def caption(view: View, placed: Sequence[str], first: str, notes: Sequence[str]) -> str:
     failed = ["Failed replications are left out."] if view.rows.n_failed.any() else []
-    return " ".join([f"{first}.", *view.fixed_note(placed), *notes, *failed, *view.summary_notes])
+    return " ".join(
+        [
+            f"{first}.",
+            *captions.fixed_note(view, placed),
+            *notes,
+            *failed,
+            *captions.summary_notes(view),
+        ]
+    )

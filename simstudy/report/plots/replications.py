@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
 from simstudy.design.factors import Condition
+from simstudy.performance import captions
 from simstudy.performance.measures import used_in
 from simstudy.performance.replications import Choices
 from simstudy.performance.rows import first_estimands
@@ -107,7 +108,9 @@ def zip_plot(replications: OneCondition) -> style.Plot:
         "With nominal coverage, the misses start at the dashed line. The most extreme limits are "
         "beyond the axis.",
     ]
-    figure.caption = caption(view, [], f"{view.subject(by)}, in a zip plot", [*why, *notes])
+    figure.caption = caption(
+        view, [], f"{captions.subject(view, by)}, in a zip plot", [*why, *notes]
+    )
     return figure
 
 

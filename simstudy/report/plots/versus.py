@@ -8,6 +8,7 @@ import pandas as pd
 
 from simstudy.core.errors import InputError
 from simstudy.design.displays import PlotOptions
+from simstudy.performance import captions
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import NothingToShow, View
 from simstudy.report.plots import style
@@ -47,7 +48,7 @@ def measures(summary: Summary, options: PlotOptions) -> style.Plot:
         for levels, part in view.parts(view.rows, by)
     }
     figure = _scatter(view, by, paired, trimmed=False)
-    first = f"{view.subject(by)}, one method against another"
+    first = f"{captions.subject(view, by)}, one method against another"
     figure.caption = caption(view, [], first, ["Each dot is a condition; the line is equality."])
     return figure
 
