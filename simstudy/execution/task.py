@@ -10,9 +10,9 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from simstudy.core.allocation import reuse_memory
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Estimates, Status
 from simstudy.core.streams import BLOCK
@@ -111,7 +111,7 @@ class TaskResult:
 
 def compute(design: Design, task: Task, folder: Path | None) -> TaskResult:
     """Work on `task`. Store the results in `folder`, or else return their files."""
-    _reuse_memory()
+    reuse_memory()
     with _thread_pools(len(sys.modules)).limit(limits=1):
         segments, result = _compute(design, task)
     result.inputs = _unchanged_inputs(design, task.inputs or {})
@@ -145,14 +145,6 @@ def _unchanged_inputs(design: Design, known: Inputs) -> Inputs:
 def _thread_pools(_modules: int) -> ThreadpoolController:
     """Those of the loaded libraries. The search is slow, and is repeated only after an import."""
     return ThreadpoolController()
-
-
-def _reuse_memory() -> None:
-    """Have glibc keep freed arrays for the next batch, which spares a page fault per 4 kB.
-
-    It raises its thresholds to the largest block that it has seen freed, up to 32 MB.
-    """
-    np.empty(32_000_000, np.uint8)
 
 
 def _compute(design: Design, task: Task) -> tuple[list[parquet.SegmentEstimates], TaskResult]:

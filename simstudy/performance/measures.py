@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -24,6 +26,7 @@ class SummaryChoices(Choices):
 
     quantiles: tuple[Annotated[float, Field(ge=1e-9, le=1 - 1e-9)], ...] = ()
     references: dict[str, str] = {}
+    only_differences: bool = False  # with the means and two counts, and nothing else
 
     def completed(
         self, methods: Mapping[str, Variant], quantiles: Iterable[float] = ()
@@ -35,17 +38,22 @@ class SummaryChoices(Choices):
 
     def recorded(self) -> dict[str, Any]:
         """Those that a summary keeps as fields. Its columns show the rest."""
-        return self.model_dump(exclude={"quantiles", "references"})
+        return self.model_dump(exclude={"quantiles", "references", "only_differences"})
 
 
-class Scored(NamedTuple):
-    """Replications, with the replications that are used and what they inferred."""
+@dataclass(frozen=True)
+class Scored:
+    """Replications, with the replications that are used and what they inferred at `alpha`."""
 
     results: Replications
     used: np.ndarray
-    inference: Inference
+    alpha: float
 
-    @property
+    @cached_property
+    def inference(self) -> Inference:
+        return self.results.inference(self.alpha)
+
+    @cached_property
     def estimated(self) -> np.ndarray:
         return self.used & np.isfinite(self.results.estimate)
 
@@ -70,7 +78,7 @@ def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Co
     used = used_in(stack, choices)
 
     def scored(key: Key) -> Scored:
-        return Scored(stack[key], used[key], stack[key].inference(choices.alpha))
+        return Scored(stack[key], used[key], choices.alpha)
 
     measured = {}
     for key, results in stack.items():
@@ -83,11 +91,9 @@ def measure(stack: Mapping[Key, Replications], choices: Choices) -> dict[Key, Co
             )
         with np.errstate(all="ignore"):
             own, reference = scored(key), choices.references.get(key.method)
-            figures = _counts(own) | _losses(results)
-            figures |= _performance(own, choices.normal_theory)
-            figures |= _quantiles(own, choices.quantiles)
+            figures = _identifying(own) if choices.only_differences else _unpaired(own, choices)
             if reference is not None and (other := key._replace(method=reference)) in stack:
-                figures |= _paired(own, scored(other), choices.normal_theory)
+                figures |= _paired(own, scored(other), choices)
         measured[key] = {"true": results.shown_true, "null": results.null[:, 0]} | _flat(figures)
     return measured
 
@@ -108,6 +114,20 @@ def _in_every_method(usable: dict[Key, np.ndarray]) -> dict[Key, np.ndarray]:
         by_estimand[key[1:]] = (mask | never) & by_estimand.get(key[1:], True)
     every = np.logical_and.reduce(list(by_method.values()))
     return {key: mask & every & by_estimand[key[1:]] for key, mask in usable.items()}
+
+
+def _identifying(own: Scored) -> _Figures:
+    """Enough to tell whether another summary is of the same estimates."""
+    return {
+        "n_attempted": count(own.results.status != ABSENT),
+        "n_used": count(own.used),
+        "mean": Among(own.estimated).average(own.results.estimate),
+    }
+
+
+def _unpaired(own: Scored, choices: SummaryChoices) -> _Figures:
+    figures = _counts(own) | _losses(own.results) | _performance(own, choices.normal_theory)
+    return figures | _quantiles(own, choices.quantiles)
 
 
 def _counts(own: Scored) -> _Figures:
@@ -222,9 +242,9 @@ def _intervals(own: Scored, unbiased: np.ndarray) -> _Figures:
     }
 
 
-def _paired(own: Scored, other: Scored, normal_theory: bool) -> _Figures:
+def _paired(own: Scored, other: Scored, choices: SummaryChoices) -> _Figures:
     """This method less the reference, over the replications in which both have the quantity."""
-    rejections = 1.0 * own.inference.rejected - other.inference.rejected
+    rejections = _difference(own.inference.rejected, other.inference.rejected)
     compared = own.tested & other.tested & ~_opposite_hypotheses(own.results, other.results)
     both = Among(own.estimated & other.estimated)
     x, y = own.results, other.results
@@ -236,14 +256,23 @@ def _paired(own: Scored, other: Scored, normal_theory: bool) -> _Figures:
     if own.results.kind != "estimate":
         return figures
     error, other_error = x.estimate - x.true, y.estimate - y.true
-    covers = 1.0 * own.covers(x.true) - other.covers(y.true) + 0 * (x.true + y.true)
-    spreads = [both.spread(z.estimate - z.true_deviations) for z in (x, y)]
-    return figures | {
+    covers = _difference(own.covers(x.true), other.covers(y.true))
+    if np.isnan(unknown := 0 * (x.true + y.true)).any():
+        covers = covers + unknown
+    figures |= {
         "bias_difference": both.mean(error - other_error),
         "mse_difference": both.mean(error**2 - other_error**2),
         "coverage_difference": Among(own.with_interval & other.with_interval).mean(covers),
-        "relative_precision": _relative_precision(both, spreads[0], spreads[1], normal_theory),
     }
+    if choices.only_differences:
+        return figures
+    spreads = [both.spread(z.estimate - z.true_deviations) for z in (x, y)]
+    precision = _relative_precision(both, spreads[0], spreads[1], choices.normal_theory)
+    return figures | {"relative_precision": precision}
+
+
+def _difference(events: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.subtract(events, others, dtype=np.int8)
 
 
 def _opposite_hypotheses(x: Replications, y: Replications) -> np.ndarray:

@@ -80,7 +80,7 @@ class Replications:
         if self.true.shape[1] == 1:
             return self.true[:, 0]
         with np.errstate(all="ignore"):
-            return Among(self.succeeded).mean(self.true).value
+            return Among(self.succeeded).average(self.true)
 
     @property
     def true_deviations(self) -> np.ndarray:

@@ -51,7 +51,7 @@ def measure_with_sets(
     used = used_in(stack, choices) if sets else {}
 
     def scored(key: Key) -> Scored:
-        return Scored(stack[key], used[key], stack[key].inference(choices.alpha))
+        return Scored(stack[key], used[key], choices.alpha)
 
     def member_of(key: Key) -> _Member:
         reference = key._replace(method=choices.references.get(key.method, ""))

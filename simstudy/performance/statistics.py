@@ -65,6 +65,10 @@ class Among:
         filled.put(self._gaps, filler)
         return filled
 
+    def average(self, values: np.ndarray) -> np.ndarray:
+        """The mean, without its standard error."""
+        return self._filled(values, 0.0).sum(axis=1) / self.n
+
     def _centred(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean, and a new array of the deviations from it."""
         deviations = self._filled(values, 0.0)

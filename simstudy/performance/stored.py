@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.core.allocation import reuse_memory
 from simstudy.core.errors import located
 from simstudy.core.estimates import Estimates
 from simstudy.design.outcomes import Declared
@@ -52,6 +53,7 @@ def measure_batch(
     batch: Batch, start: int, choices: SummaryChoices, declared: Declared
 ) -> list[Packed]:
     """The columns for the conditions of `batch`, with their positions, counted from `start`."""
+    reuse_memory()
     parts: list[Packed] = []
     alike: dict[Hashable, list[_Condition]] = defaultdict(list)
     for position, (planned, stored) in enumerate(batch, start):

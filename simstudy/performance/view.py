@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -186,15 +187,30 @@ class View:
     def varies(self, name: str) -> bool:
         if name in self.summary.analysis_factors:
             return len(self.read_levels(name)) > 1
-        return self.rows[name].nunique(dropna=False) > 1
+        return self.count([name]) > 1
 
     def count(self, names: Iterable[str]) -> int:
         """How many combinations of these dimensions there are."""
-        combined = np.zeros(len(self.rows), int)
-        for name in set(names):
-            codes, levels = pd.factorize(self.rows[name], use_na_sentinel=False)
-            combined = pd.factorize(combined * len(levels) + codes)[0]
-        return int(combined.max(initial=0)) + 1
+        return int(self.numbered(names).max(initial=0)) + 1
+
+    def numbered(self, names: Iterable[str]) -> np.ndarray:
+        """Each row's combination of these dimensions, numbered in order of appearance."""
+        return self._numbered(tuple(dict.fromkeys(names)))
+
+    def _numbered(self, names: tuple[str, ...]) -> np.ndarray:
+        """A layout asks about many lists of dimensions that begin alike."""
+        if names not in self._numbers:
+            if len(names) == 1:
+                numbers = pd.factorize(self.rows[names[0]], use_na_sentinel=False)[0]
+            else:
+                first, last = self._numbered(names[:-1]), self._numbered(names[-1:])
+                numbers = pd.factorize(first * np.int64(len(last)) + last)[0]
+            self._numbers[names] = numbers.astype(np.int32)
+        return self._numbers[names]
+
+    @cached_property
+    def _numbers(self) -> dict[tuple[str, ...], np.ndarray]:
+        return {(): np.zeros(len(self.rows), np.int32)}
 
     def settles(self, names: Sequence[str], other: str) -> bool:
         """Whether the levels of the dimensions `names` determine that of `other`."""
@@ -243,7 +259,9 @@ class View:
     def in_order(self, frame: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
         def rank(column: pd.Series) -> pd.Series:
             ranks = {level: i for i, level in enumerate(self._known(str(column.name)))}
-            return column.astype(object).map(ranks)
+            codes, levels = pd.factorize(column, use_na_sentinel=False)
+            places = np.array([ranks.get(level, np.nan) for level in levels], float)
+            return pd.Series(places[codes], column.index)
 
         return frame.sort_values(list(by), key=rank, kind="stable").reset_index(drop=True)
 
@@ -263,7 +281,7 @@ class View:
         """
         by = list(dict.fromkeys([*by, *NEVER_AVERAGED]))
         cells = average(self.summary, by, list(self.measures), self.rows)
-        cells["is uneven"] = pd.Series(self.uneven(by)).groupby(numbered(self.rows, by)).any()
+        cells["is uneven"] = pd.Series(self.uneven(by)).groupby(self.numbered(by)).any()
         for measure in self.measures:
             cells[f"{measure}_unsigned"] = unsigned = self._cancels(by, measure)
             if np.any(unsigned):

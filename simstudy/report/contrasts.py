@@ -96,7 +96,8 @@ class Pairing:
         if isinstance(self.results, Summary):
             return None
         kept = ("alpha", "drop_improper", "all_succeeded", "normal_theory")
-        choices = SummaryChoices(reference=reference, **{k: getattr(self.summary, k) for k in kept})
+        chosen = {key: getattr(self.summary, key) for key in kept}
+        choices = SummaryChoices(reference=reference, only_differences=True, **chosen)
         # The folder may hold only a summary, whose warnings were given when it was made.
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
             frame = summarize_folder(folder_of(self.results), choices).frame
