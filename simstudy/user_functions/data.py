@@ -2,9 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,24 @@ def in_python(data: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class Stacked(Sequence[Attempt]):
+    """One successful call of a batched generator. Its data sets are taken apart only on demand."""
+
+    arrays: Any  # an array, or a dict or tuple of them, with replications along the first axis
+    length: int
+    warnings: str | None = None
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, at: Any) -> Any:
+        kept, part = range(self.length)[at], _each_array(self.arrays, itemgetter(at))
+        if isinstance(kept, range):
+            return Stacked(part, len(kept), self.warnings)
+        return Attempt(part, None, self.warnings)
+
+
+@dataclass(frozen=True)
 class OwnSample(Sample):
     """What a user's generator returned, or how it failed, in each replication."""
 
@@ -40,6 +60,13 @@ class OwnSample(Sample):
     def _part(self, at: slice) -> Sample:
         true = {name: values[at] for name, values in self.true.items()}
         return replace(self, replications=self.replications[at], drawn=self.drawn[at], true=true)
+
+    @property
+    def mishaps(self) -> dict[int, Attempt]:
+        """The draws that failed or warned, by position."""
+        if isinstance(self.drawn, Stacked) and not self.drawn.warnings:
+            return {}
+        return {at: draw for at, draw in enumerate(self.drawn) if draw.error or draw.warnings}
 
     def frame(self, position: int) -> Any:
         import pandas as pd
@@ -71,17 +98,16 @@ def with_true(data: Any, /, **true: Any) -> WithTrue:
     return WithTrue(data, true)
 
 
-def separated(returned: Any, reps: int) -> list[WithTrue]:
-    """A copy of each data set that a generator returned, with its true values.
+def checked(returned: Any, reps: int) -> tuple[Any, dict[str, np.ndarray]]:
+    """A copy of the data that a generator returned, and each replication's true values.
 
     `reps` is 0 unless the generator is batched.
     """
     given = returned if isinstance(returned, WithTrue) else WithTrue(returned, {})
     if given.data is None:
         raise InputError("the generator returned nothing")
-    sets = _unstacked(given.data, reps) if reps else [copied(given.data)]
-    true = {name: _true_values(name, value, reps) for name, value in given.true.items()}
-    return [WithTrue(data, {n: true[n][i] for n in true}) for i, data in enumerate(sets)]
+    data = _each_array(given.data, partial(_batch_copy, reps=reps)) if reps else copied(given.data)
+    return data, {name: _true_values(name, value, reps) for name, value in given.true.items()}
 
 
 def _true_values(name: str, value: Any, reps: int) -> np.ndarray:
@@ -126,8 +152,10 @@ def data_set(sample: Sample, position: int) -> Any:
     return sample.frame(position)
 
 
-def data_sets(sample: Sample, positions: list[int]) -> Any:
+def data_sets(sample: Sample, positions: np.ndarray) -> Any:
     """Several replications' data for a batched method. A table becomes a dict of arrays."""
+    if isinstance(sample, OwnSample) and isinstance(sample.drawn, Stacked):
+        return _each_array(sample.drawn.arrays, itemgetter(positions))
     if isinstance(sample, OwnSample):
         return _stacked([in_python(sample.drawn[position].value) for position in positions])
     values, group = sample.rows(sample.variables)
@@ -145,15 +173,19 @@ def _stacked(sets: Sequence[Any]) -> Any:
     return np.array(sets)
 
 
-def _unstacked(data: Any, reps: int) -> list[Any]:
-    """A copy of each data set in a batch: an array, or a dict or tuple of arrays."""
-    if isinstance(data, Mapping):
-        return [dict(zip(data, row, strict=True)) for row in _unstacked((*data.values(),), reps)]
-    if isinstance(data, tuple):
-        return list(zip(*(_unstacked(part, reps) for part in data), strict=True))
+def _each_array(batch: Any, change: Callable[[Any], Any]) -> Any:
+    """A batch is an array, or a dict or tuple of batches."""
+    if isinstance(batch, Mapping):
+        return {name: _each_array(part, change) for name, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_each_array(part, change) for part in batch)
+    return change(batch)
+
+
+def _batch_copy(data: Any, reps: int) -> np.ndarray:
     if is_table(data) or np.shape(data)[:1] != (reps,):
         raise InputError(
             f"a batched generator returns arrays whose first axis has length reps = {reps}, "
             f"not a {type(data).__name__} of shape {np.shape(data)}"
         )
-    return list(np.array(data))
+    return np.array(data, order="C")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -48,32 +47,40 @@ class OwnMethod(OwnPart, Method):
 
     def _attempts(self, caller: Caller, sample: Sample) -> Iterator[tuple[Any, Attempt]]:
         """The result of each call, with the positions that it is for."""
-        fit = partial(self._fit, caller, self.call.bound(sample.values), sample)
-        drawn = sample.drawn if isinstance(sample, OwnSample) else [Attempt(None)] * len(sample)
-        positions = [position for position, attempt in enumerate(drawn) if not attempt.error]
-        if self.call.batch and positions:
-            attempt = fit(positions)
-            # After an error or a warning, fit each replication alone to find its source.
+        function = self.call.bound(sample.values)
+        failed = [at for at, draw in _mishaps(sample).items() if draw.error]
+        positions = np.delete(np.arange(len(sample)), failed)
+        if not self.call.batch:
+            for at in positions.tolist():
+                yield at, self._fit_one(caller, function, sample, at)
+        elif len(positions):
+            attempt = self._fit_batch(caller, function, sample, positions)
             if not attempt.error and not attempt.warnings:
                 yield positions, attempt
                 return
-        for position in positions:
-            yield [position] if self.call.batch else position, fit([position])
+            for alone in positions[:, None]:  # to find the source of the error or warning
+                yield alone, self._fit_batch(caller, function, sample, alone)
 
-    def _fit(
-        self, caller: Caller, function: Callable[..., Any], sample: Sample, at: list[int]
+    def _fit_one(
+        self, caller: Caller, function: Callable[..., Any], sample: Sample, at: int
     ) -> Attempt:
-        span = sample.replications[at[0] : at[-1] + 1]
-        if not self.call.batch:
-            rng, data = sample.rng(at[0], "method"), self.call.function.data(sample, at[0])
-            one = {"rng": rng} if self.call.asks else {}
-            return caller.attempt(lambda: returned.columns(function(data, **one), None), rng, span)
-        each = {"rngs": [sample.rng(i, "method") for i in at]} if self.call.asks else {}
+        rng, data = sample.rng(at, "method"), self.call.function.data(sample, at)
+        one, span = {"rng": rng} if self.call.asks else {}, sample.replications[at : at + 1]
+        return caller.attempt(lambda: returned.columns(function(data, **one), None), rng, span)
+
+    def _fit_batch(
+        self, caller: Caller, function: Callable[..., Any], sample: Sample, at: np.ndarray
+    ) -> Attempt:
+        each = {"rngs": [sample.rng(i, "method") for i in at.tolist()]} if self.call.asks else {}
         return caller.attempt(
             lambda: returned.columns(function(data_sets(sample, at), **each), len(at)),
             sample.rng(at[0], "global"),
-            span,
+            sample.replications[at[0] : at[-1] + 1],
         )
+
+
+def _mishaps(sample: Sample) -> dict[int, Attempt]:
+    return sample.mishaps if isinstance(sample, OwnSample) else {}
 
 
 def _collected(attempts: Iterator[tuple[Any, Attempt]], reps: int) -> Estimates:
@@ -83,6 +90,8 @@ def _collected(attempts: Iterator[tuple[Any, Attempt]], reps: int) -> Estimates:
             if key not in columns:
                 columns[key] = np.full(reps, None if key in TEXTS else np.nan)
             columns[key][at] = value
+        if not error and not warned:
+            continue
         for key, text in (("errors", error), ("warnings", warned)):
             if text:
                 texts = columns.setdefault(key, np.full(reps, None))
@@ -97,14 +106,14 @@ def _joined(*texts: str | None) -> str | None:
 
 def with_mishaps(estimates: Estimates, sample: Sample) -> Estimates:
     """A method's results, with the errors and warnings of a user's generator added."""
-    if not isinstance(sample, OwnSample) or not any(o.error or o.warnings for o in sample.drawn):
+    if not (mishaps := _mishaps(sample)):
         return estimates
     status = estimates.status.copy()
     errors, warnings = (
         np.full(len(sample), None) if texts is None else texts.copy()
         for texts in (estimates.errors, estimates.warnings)
     )
-    for position, (_, error, warned) in enumerate(sample.drawn):
+    for position, (_, error, warned) in mishaps.items():
         if error:
             status[position], errors[position] = Status.ERROR, error
         warnings[position] = _joined(warned, warnings[position])

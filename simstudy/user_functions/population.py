@@ -1,9 +1,10 @@
 """A population given by a user's function."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,18 @@ from simstudy.user_functions import watching
 from simstudy.user_functions.calling import Attempt
 from simstudy.user_functions.data import (
     OwnSample,
-    WithTrue,
+    Stacked,
+    checked,
     columns_of,
     in_python,
     is_table,
     numbers_in,
-    separated,
 )
 from simstudy.user_functions.function import OwnPart
 
 _NUMBERS_AT_ONCE = 2_000_000
 _TRIALS = 50
 _PROBE = Streams(0)
-_NOTHING = WithTrue(None, {})
 
 
 class OwnPopulation(OwnPart, Population):
@@ -53,11 +53,7 @@ class OwnGenerator(Generator):
         vars(self)["true"] = {}
 
     def draw(self, streams: Streams, replications: range) -> Sample:
-        attempts = self._attempts(streams, replications)
-        drawn = [Attempt(made.data, error, warned) for made, error, warned in attempts]
-        each = [attempt.value.true for attempt in attempts]
-        names = dict.fromkeys(name for given in each for name in given)
-        true = {name: np.array([given.get(name, np.nan) for given in each]) for name in names}
+        drawn, true = self._drawn(streams, replications)
         return _Sample(
             replications=replications, streams=streams, drawn=drawn, true=true, generator=self
         )
@@ -68,31 +64,40 @@ class OwnGenerator(Generator):
             known[key] = find()
         return known[key]
 
-    def _attempts(self, streams: Streams, replications: range) -> list[Attempt]:
-        """The value of each is a `WithTrue`."""
+    def _drawn(
+        self, streams: Streams, replications: range
+    ) -> tuple[Sequence[Attempt], dict[str, np.ndarray]]:
+        """Each replication's data set, and its true values."""
         size = self.call.batch or 1
-        attempts: list[Attempt] = []
+        # Batches are drawn whole, so a replication never depends on which others are wanted.
+        indices = range(replications.start // size, -(-replications.stop // size))
+        calls: list[Sequence[Attempt]] = []
+        true: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(indices) * size, np.nan))
         is_probe = streams is _PROBE  # one that crashes is then skipped in every condition
         with self.population.calls({} if is_probe else self.values, is_probe) as caller:
             function = self.call.bound(self.values)
-            # Batches are drawn whole, so a replication never depends on which others are wanted.
-            for index in range(replications.start // size, -(-replications.stop // size)):
+            for turn, index in enumerate(indices):
                 rng = streams.rng("data", index)
                 span = range(index * size, (index + 1) * size)
-                sets, error, warned = caller.attempt(
-                    partial(self._data_sets, function, rng), rng, span
-                )
-                attempts += [Attempt(made, error, warned) for made in sets or [_NOTHING] * size]
-        return attempts[replications.start % size :][: len(replications)]
+                made, error, warned = caller.attempt(partial(self._made, function, rng), rng, span)
+                data, given = made or (None, {})
+                if self.call.batch and not error:
+                    calls.append(Stacked(data, size, warned))
+                else:
+                    calls.append([Attempt(data, error, warned)] * size)
+                for name, values in given.items():
+                    true[name][turn * size : (turn + 1) * size] = values
+        drawn = calls[0] if len(calls) == 1 else list(chain.from_iterable(calls))
+        wanted = slice(first := replications.start % size, first + len(replications))
+        return drawn[wanted], {name: values[wanted] for name, values in true.items()}
 
-    def _data_sets(self, function: Callable[..., Any], rng: np.random.Generator) -> list[Any]:
+    def _made(self, function: Callable[..., Any], rng: np.random.Generator) -> tuple[Any, Any]:
         offered = {"rng": rng, "reps": self.call.batch}
         returned = function(**{name: offered[name] for name in self.call.asks})
-        return separated(returned, self.call.batch)
+        return checked(returned, self.call.batch)
 
     def _try(self, replication: int) -> Attempt:
-        [attempt] = self._attempts(_PROBE, range(replication, replication + 1))
-        return attempt._replace(value=attempt.value.data)
+        return self._drawn(_PROBE, range(replication, replication + 1))[0][0]
 
     @cached_property
     def batch(self) -> int:
