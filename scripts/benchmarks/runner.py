@@ -98,7 +98,8 @@ def _long_condition(out: Path) -> Row:
 def _summarising(out: Path, what: str, run: Usage, limit: int) -> Row:
     (out / "summary.parquet").unlink()
     used = process(*SIMSTUDY, "summarize", out)
-    note = f"{used.megabytes:.0f} MB; the target is well under {limit:,}"
+    note = f"{used.megabytes:.0f} MB, and {run.megabytes:.0f} MB for the whole run; "
+    note += f"the target is well under {limit:,}"
     return Row(f"`summarize` of {what}", used.cpu, "their run", run.cpu, note=note)
 
 

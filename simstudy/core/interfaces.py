@@ -193,6 +193,6 @@ class Fitter:
         """Those that differ between replications, by estimand."""
         return sample.true
 
-    def limits(self) -> dict[str, float]:
-        """What its estimates tend to as the samples grow, where that is known."""
-        return {}
+    def in_the_limit(self) -> "tuple[Fitter, Sample] | None":
+        """A fitter and an exact data set that give what its estimates tend to, if that is known."""
+        return None

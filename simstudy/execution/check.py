@@ -1,7 +1,7 @@
 """Check a design, and foresee the time and disk space that running it would take."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
@@ -18,6 +18,7 @@ from simstudy.design.study import Study
 from simstudy.design.varying import Varying
 from simstudy.display.displayed import ROWS, Displayed, counted
 from simstudy.execution import disk_space, inputs, memory_needs
+from simstudy.execution.limits import limits_at
 from simstudy.execution.preflight import prepare
 from simstudy.execution.scheduler import WorkersKeepDying, refuse_if_always_raising
 from simstudy.execution.shards import cost
@@ -25,6 +26,7 @@ from simstudy.execution.simulate import sharing_resamples
 from simstudy.execution.task import Chunk, Task, TaskResult, compute
 from simstudy.execution.workers import Workers, local_workers, usable_cpus
 from simstudy.performance.columns import apart, hypothesis
+from simstudy.store import parquet
 
 _TIMED_CONDITIONS = 5
 _SECONDS_EACH = 0.1
@@ -49,6 +51,7 @@ class Forecast(Displayed):
     methods: list[str]
     models: dict[str, str]  # the expanded ones, each under its place and the values that it reads
     resamples: int = 0  # those to be fitted in all, besides a jackknife's
+    random: frozenset[tuple[str, str]] = frozenset()  # methods' estimands whose true values vary
 
     def _parts(self) -> list[str | pd.DataFrame]:
         design, cpus, free = self.design, usable_cpus(), disk_space.free_bytes(Path.cwd())
@@ -64,10 +67,12 @@ class Forecast(Displayed):
         parts += _shown(self.models)
         by = ["method", "estimand"]
         if not (estimates := self.true[self.true.kind == "estimate"]).empty:
-            values = estimates.groupby(by, sort=False)[["true", "limit", "null"]]
+            values = estimates.groupby(by, sort=False)[["true", "limit", "null"]].agg(_listed)
+            is_random = values.index.isin(self.random)
+            values.loc[is_random, "true"] = values.true[is_random].str.replace("unknown", "random")
             parts += [
                 "True values, the methods' limits in large samples, and the tests' null values:",
-                values.agg(_listed).reset_index(),
+                values.reset_index(),
             ]
         if not (tests := self.true[self.true.kind == "test"]).empty:
             states = tests.assign(state=hypothesis(tests)).groupby(by, sort=False)
@@ -100,8 +105,8 @@ def check(
     with local_workers(design) as workers:
         study = prepare(workers, only)
         resamples = workers.tolerating(_resamples, study.conditions, only)
-        seconds, size = _measured(study, workers, bool(resamples))
-        limits = workers.tolerating(_limits, study.conditions)
+        seconds, size, tried = _measured(study, workers, bool(resamples))
+        limits = workers.tolerating(limits_at, study.conditions)
         models = workers.tolerating(_models, study.conditions, only)
     true = [
         [
@@ -110,7 +115,7 @@ def check(
             name,
             "test" if estimand.is_test else "estimate",
             estimand.true,
-            limit[method].get(name, np.nan),
+            limit.get(method, {}).get(name, np.nan),
             estimand.null,
         ]
         for condition, found, limit in zip(study.conditions, study.estimands, limits, strict=True)
@@ -128,7 +133,18 @@ def check(
         list(dict.fromkeys(method for found in study.estimands for method in found)),
         models,
         resamples,
+        frozenset(_with_random_truths(design, tried)),
     )
+
+
+def _with_random_truths(design: Design, tried: list[TaskResult]) -> Iterator[tuple[str, str]]:
+    """The methods and estimands whose trial replications came with true values of their own."""
+    methods = {parquet.method_folder(name): name for name in design.variants}
+    for path, content in (file for result in tried for file in result.files.items()):
+        for column, values in parquet.decode(content).items():
+            key, _, estimand = column.partition(":")
+            if key == "true" and not np.isnan(values).all():
+                yield methods[path.rpartition("/")[0]], estimand
 
 
 def _resamples(design: Design, conditions: list[Condition], only: Mapping[str, Any] | None) -> int:
@@ -173,18 +189,10 @@ def _shown(models: dict[str, str]) -> list[str]:
     return parts
 
 
-def _limits(design: Design, conditions: list[Condition]) -> list[dict[str, dict[str, float]]]:
-    """What each method's estimates tend to in each condition."""
-    limits = []
-    for condition in conditions:
-        values, methods = condition.values, design.built_methods
-        generator, names = design.built_population.at(values), design.methods_at(condition)
-        limits.append({name: methods[name].at(values, generator).limits() for name in names})
-    return limits
-
-
-def _measured(study: Study, workers: Workers, resamples: bool) -> tuple[float, float]:
-    """Seconds and bytes in all, from conditions that range from the cheapest to the most costly."""
+def _measured(
+    study: Study, workers: Workers, resamples: bool
+) -> tuple[float, float, list[TaskResult]]:
+    """Seconds and bytes in all, and their trials, from the cheapest condition to the dearest."""
     design = study.design
     chunks = [
         Chunk(condition, range(design.replications), dict.fromkeys(methods, ""))
@@ -203,7 +211,8 @@ def _measured(study: Study, workers: Workers, resamples: bool) -> tuple[float, f
     known, group = np.unique(costs[timed], return_inverse=True)
     by_cost = np.bincount(group, paces) / np.bincount(group)
     size = np.mean([sum(result.bytes_each.values()) for result in results]) * len(chunks)
-    return np.interp(costs, known, by_cost).sum() * design.replications, size * design.replications
+    seconds = np.interp(costs, known, by_cost).sum()
+    return seconds * design.replications, size * design.replications, results
 
 
 def _tried(workers: Workers, chunk: Chunk, pace: float | None) -> TaskResult:

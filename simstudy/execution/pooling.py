@@ -45,10 +45,13 @@ def simulate_pooled(
             break
         first, methods = form, own
         samples.append(draw(design, condition, replications, generator))
-    return _fitted(methods, samples) if samples else []
+    return fitted_together(methods, samples) if samples else []
 
 
-def _fitted(methods: dict[str, Method], samples: list[Sample]) -> list[dict[str, Estimates]]:
+def fitted_together(
+    methods: dict[str, Method], samples: list[Sample]
+) -> list[dict[str, Estimates]]:
+    """Each sample's results, by methods that read only moments."""
     edges = list(accumulate(map(len, samples), initial=0))
     moments = zip(*(sample.moments(sample.variables) for sample in samples), strict=True)
     pool = Sample(

@@ -357,12 +357,11 @@ class SemFitter(Fitter):
     def true_values(self, sample: Sample) -> Mapping[str, np.ndarray]:
         return self._truths(sample)[0]
 
-    def limits(self) -> dict[str, float]:
+    def in_the_limit(self) -> tuple[Fitter, Sample] | None:
         if not self.generator.keeps_moments:
-            return {}
-        fit = replace(self, method=self.method.on_moments())
-        estimates = fit(exact_sample(self.generator.with_error(), np.array(self.generator.sizes)))
-        return dict(zip(estimates.names, estimates.estimate[0].tolist(), strict=True))
+            return None
+        sample = exact_sample(self.generator.with_error(), np.array(self.generator.sizes))
+        return replace(self, method=self.method.on_moments()), sample
 
 
 def abridged(names: Sequence[str]) -> str:
