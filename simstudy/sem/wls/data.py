@@ -1,11 +1,13 @@
 """Sample statistics with their weights, as the discrepancy reads them."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
+from simstudy.kernels.linalg import SINGULAR
 from simstudy.sem.dense import inverse
 from simstudy.sem.wls.discrepancy import DIAGONAL, FULL, NORMAL
 from simstudy.sem.wls.shape import Shape
@@ -62,18 +64,23 @@ def unweighted(statistics: Statistics, unit: np.ndarray | float) -> Data:
     return _data(statistics, DIAGONAL, weights[..., None].repeat(statistics.shape.size, axis=2))
 
 
-def sampling_covariances(statistics: Statistics, size: int) -> np.ndarray:
-    """Gamma / (n - 1) for the first `size` statistics, or 0 if too few cases make it singular."""
-    found = np.zeros((*statistics.counts.shape, size, size))
+def best_weights(statistics: Statistics, size: int) -> np.ndarray:
+    """(n - 1) Gamma^-1 for the first `size` statistics, or NaN where Gamma is singular.
+
+    These matrices are large, so each is factored by itself and not in lanes.
+    """
+    found = np.full((*statistics.counts.shape, size, size), np.nan)
     for place, spread in statistics.spreads.items():
         if (n := statistics.counts[place]) > size:
-            found[place] = spread.matrix[:size, :size] * n / (n - 1)
+            v = spread.matrix[:size, :size]
+            with suppress(np.linalg.LinAlgError):
+                if (np.linalg.cholesky(v).diagonal() ** 2 > SINGULAR * v.diagonal()).all():
+                    found[place] = np.linalg.inv(v) * ((n - 1) / n)
     return found
 
 
 def fully_weighted(statistics: Statistics) -> Data:
-    """The weights are NaN where Gamma is singular."""
-    weights = inverse(sampling_covariances(statistics, statistics.shape.size))
+    weights = best_weights(statistics, statistics.shape.size)
     return _data(statistics, FULL, weights.reshape(*statistics.counts.shape, -1))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.kernels.compiling import allocator, inlined, subroutine
+from simstudy.kernels.compiling import allocator, subroutine
 from simstudy.kernels.lanes import Lanes, clear, indices, zeros
 from simstudy.optimiser.block_solve import Blocks, blocks_of
 from simstudy.sem.index import entries_by_slot
@@ -56,53 +56,81 @@ class Model(NamedTuple):
     sample: Lanes  # (groups, statistics)
     weights: Lanes  # (groups, any)
     work: Any
+    every: np.ndarray  # (statistics,) their numbers
+    residuals: Lanes  # (statistics,)
     pulled: Lanes  # (statistics,) W times the residuals, or times one slot's derivatives
+    # The rest is for `_pull_normally`.
+    half: Lanes  # (variables, variables) H P
+    means: Lanes  # (variables,) P x
+    uses: np.ndarray  # (variables,)
+    is_filled: np.ndarray  # (variables,)
 
 
 @allocator
 def model_for(index: Index, form: int, weights: int) -> Model:
     """`weights` is how many numbers hold one group's W."""
     groups, size = len(index.counts), len(index.structure.statistics)
+    p, every = len(index.structure.columns), np.empty(size, index.structure.terms.dtype)
+    for m in range(size):
+        every[m] = m
     data = zeros((groups, size)), zeros((groups, weights))
-    return Model(index, form, data[0], data[1], workspace(index.structure), zeros((size,)))
+    vectors = every, zeros((size,)), zeros((size,))
+    normal = zeros((p, p)), zeros((p,)), np.empty(p, np.int64), np.empty(p, np.bool_)
+    return Model(index, form, *data, workspace(index.structure), *vectors, *normal)
 
 
 @subroutine
-def _add_normal_column(
-    statistics: np.ndarray, p: int, weights: Lanes, m: int, factor: Lanes, out: Lanes
-) -> None:
-    """With P = S^-1, means have the weights P[i, k], and covariances P_ik P_jl + P_il P_jk.
+def _pull_normally(model: Model, g: int, terms: np.ndarray, values: Lanes) -> None:
+    """With P = S^-1, W takes means x to P x, and covariances X to P X P, less half its diagonal.
 
-    A variance stands once in S where a covariance stands twice, so its weights are halved.
+    X is H + H', where each term goes to the row of H that more terms could go to. The derivatives
+    by one parameter then fill few rows, and only those are multiplied.
     """
-    kind, i, j = statistics[m, 0], 1 + p * statistics[m, 1], 1 + p * statistics[m, 2]
-    factor *= weights[0] * (0.5 if kind == COVARIANCE and i == j else 1.0)
-    for n in range(len(out)):
-        a, b = statistics[n, 1], statistics[n, 2]
-        if statistics[n, 0] == kind == COVARIANCE:
-            both = weights[i + a] * weights[j + b] + weights[i + b] * weights[j + a]
-            out[n] += factor * both * (0.5 if a == b else 1.0)
-        elif statistics[n, 0] == kind:
-            out[n] += factor * weights[i + a]
+    statistics, weights = model.tables.structure.statistics, model.weights[g]
+    half, means, uses, p = model.half, model.means, model.uses, len(model.uses)
+    uses.fill(0)
+    for m in terms:
+        if statistics[m, 0] == COVARIANCE:
+            uses[statistics[m, 1]] += 1
+            uses[statistics[m, 2]] += 1
+    is_filled = model.is_filled
+    is_filled.fill(False)
+    clear(means)
+    for n, m in enumerate(terms):
+        i, j, target, value = statistics[m, 1], statistics[m, 2], means, values[n]
+        if statistics[m, 0] == COVARIANCE:
+            row, i = (i, j) if uses[i] >= uses[j] else (j, i)
+            target, value = half[row], value * (0.5 if row == i else 1.0)
+            if not is_filled[row]:
+                is_filled[row] = True
+                clear(target)
+        for b in range(p):
+            target[b] += value * weights[1 + p * i + b]
+    for m in range(len(statistics)):
+        if statistics[m, 0] != COVARIANCE:
+            model.pulled[m] = weights[0] * means[statistics[m, 1]]
+    for row in range(p):
+        for m in range(len(statistics) if is_filled[row] else 0):
+            if statistics[m, 0] == COVARIANCE:
+                a, b, own = statistics[m, 1], statistics[m, 2], 1 + p * row
+                both = weights[own + a] * half[row, b] + weights[own + b] * half[row, a]
+                model.pulled[m] += weights[0] * both * (0.5 if a == b else 1.0)
 
 
 @subroutine
-def _add_column(model: Model, g: int, m: int, factor: Lanes) -> None:
-    """Add `factor` times column m of a W that is not diagonal to `pulled`."""
-    structure, weights, out = model.tables.structure, model.weights[g], model.pulled
-    if model.form == NORMAL:
-        _add_normal_column(structure.statistics, len(structure.columns), weights, m, factor, out)
-    else:
-        for n in range(len(out)):
-            out[n] += factor * weights[m * len(out) + n]
-
-
-@inlined
-def _pull(model: Model, g: int, m: int, factor: Lanes) -> None:
+def _pull(model: Model, g: int, terms: np.ndarray, values: Lanes) -> None:
+    """Write W x to `pulled`, which holds zeros. x has these `values` at the statistics `terms`."""
+    weights, out = model.weights[g], model.pulled
     if model.form == DIAGONAL:
-        model.pulled[m] += factor * model.weights[g, m]
+        for n, m in enumerate(terms):
+            out[m] += values[n] * weights[m]
+    elif model.form == NORMAL:
+        _pull_normally(model, g, terms, values)
     else:
-        _add_column(model, g, m, factor)
+        for n, m in enumerate(terms):
+            value, column = values[n], weights[m * len(out) : (m + 1) * len(out)]
+            for k in range(len(out)):
+                out[k] += value * column[k]
 
 
 @subroutine
@@ -132,10 +160,11 @@ def group_discrepancy(
 
     clear(pulled)
     for m in range(len(pulled)):
-        _pull(model, g, m, work.implied[m] - model.sample[g, m])
+        model.residuals[m] = work.implied[m] - model.sample[g, m]
+    _pull(model, g, model.every, model.residuals)
     value = 0.0
     for m in range(len(pulled)):
-        value += (work.implied[m] - model.sample[g, m]) * pulled[m]
+        value += model.residuals[m] * pulled[m]
     clear(gradient)
     _add_by_slot(model, entries, len(gradient), gradient)
 
@@ -144,12 +173,12 @@ def group_discrepancy(
         clear(information[slot, : slot + 1])
     for a in range(len(entries)):
         slot, e = entries[a, 0], entries[a, 1]
-        for n in range(structure.ends[e], structure.ends[e + 1]):
-            _pull(model, g, structure.terms[n], work.derivatives[n])
+        first, last = structure.ends[e], structure.ends[e + 1]
+        _pull(model, g, structure.terms[first:last], work.derivatives[first:last])
         _add_by_slot(model, entries, slot, information[slot])
         information[slot, slot] += _KNOWN * entries[a, 2]
         if model.form == DIAGONAL:
-            for n in range(structure.ends[e], structure.ends[e + 1]):
+            for n in range(first, last):
                 pulled[structure.terms[n]] = 0.0
         else:
             clear(pulled)

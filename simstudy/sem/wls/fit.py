@@ -11,7 +11,6 @@ import numpy as np
 from simstudy.core.estimates import Status, Test
 from simstudy.sem.bread import over_groups
 from simstudy.sem.constrained import constraints_of
-from simstudy.sem.dense import inverse
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.data import baseline
 from simstudy.sem.ml.optimum import is_improper
@@ -139,7 +138,7 @@ class Problem:
         objective, pairs = self.objective, self.statistics.shape.pairs
         s, df = self.data.values[..., :pairs], np.full(len(self.data.values), table.groups * pairs)
         if not isinstance(objective, Robust):
-            weights = inverse(weighting.sampling_covariances(self.statistics, pairs))
+            weights = weighting.best_weights(self.statistics, pairs)
             return Misfit(over_groups(np.vecdot(s, (weights @ s[..., None])[..., 0])), 1.0 * df)
         chisq = over_groups(np.vecdot(s, self.data.weights[..., :pairs] * s))
         plain = Misfit(chisq * self.unit, 1.0 * df)

@@ -50,8 +50,11 @@ class Robust(LeastSquares):
         return meat, over_groups(traces).T
 
     def meat_at(self, table: ParameterTable, found: Evaluation) -> np.ndarray:
-        delta = Jacobian(*_terms(table, self.data.shape), found.derivatives)
-        return self._sums(delta, self.of_all.weights, np.zeros(found.information.shape))[0]
+        (statistic, slot), meat = _terms(table, self.data.shape), np.zeros(found.information.shape)
+        for place, spread in self.spreads.items():
+            own = Jacobian(statistic, slot[place[1]], found.derivatives[place])
+            meat[place] = spread.meat(own, self.of_all.weights[place], meat.shape[2])
+        return meat
 
     def leading_traces(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """tr(W V) and tr((W V)^2) for the first `count` statistics."""

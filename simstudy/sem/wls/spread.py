@@ -31,10 +31,15 @@ class Covariances(NamedTuple):
         matrix[old[:, None], old] = self.matrix
         return Covariances(matrix)
 
+    def meat(self, delta: Jacobian, weights: np.ndarray, slots: int) -> np.ndarray:
+        """Delta'W V W Delta, for a diagonal W."""
+        half = _projected(self.matrix, *delta, weights, slots)
+        return _projected(half.T.copy(), *delta, weights, slots)
+
     def sandwiched(
         self, delta: Jacobian, weights: np.ndarray, bread: np.ndarray, meat: np.ndarray
     ) -> tuple[float, float, float]:
-        """Write Delta'W V W Delta to `meat`, which holds zeros. W is diagonal.
+        """Write the `meat` to that array, which holds zeros.
 
         Returns tr(W V), tr((W V)^2) and tr(bread Delta'W V W V W Delta).
         """
@@ -60,10 +65,14 @@ class Influences(NamedTuple):
         z[new, cases + np.arange(len(new))] = np.sqrt(variance)
         return Influences(z)
 
+    def meat(self, delta: Jacobian, weights: np.ndarray, slots: int) -> np.ndarray:
+        scores = _projected(self.z, *delta, weights, slots)
+        return scores @ scores.T
+
     def sandwiched(
         self, delta: Jacobian, weights: np.ndarray, bread: np.ndarray, meat: np.ndarray
     ) -> tuple[float, float, float]:
-        scores = _projected(self.z, delta, weights, len(meat))
+        scores = _projected(self.z, *delta, weights, len(meat))
         weighted = self.z * np.sqrt(weights)[:, None]
         meat[:], cases = scores @ scores.T, weighted.T @ weighted
         return cases.trace(), np.vdot(cases, cases), np.vdot(bread @ scores, scores @ cases)
@@ -90,9 +99,16 @@ def _project(x: np.ndarray, delta: Jacobian, weights: np.ndarray, out: np.ndarra
 
 
 @kernel
-def _projected(x: np.ndarray, delta: Jacobian, weights: np.ndarray, slots: int) -> np.ndarray:
+def _projected(
+    x: np.ndarray,
+    statistic: np.ndarray,
+    slot: np.ndarray,
+    value: np.ndarray,
+    weights: np.ndarray,
+    slots: int,
+) -> np.ndarray:
     out = np.zeros((slots, x.shape[1]))
-    _project(x, delta, weights, out)
+    _project(x, Jacobian(statistic, slot, value), weights, out)
     return out
 
 

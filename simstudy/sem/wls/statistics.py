@@ -9,7 +9,10 @@ import numpy as np
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments, Rows
 from simstudy.sem.wls.shape import COVARIANCE, MEAN, Shape
-from simstudy.sem.wls.spread import Covariances, Spread, spread_of
+from simstudy.sem.wls.spread import Covariances, Influences, Spread, has_few_cases
+
+_CASES_AT_ONCE = 2048
+_ROWS_AT_ONCE = 256
 
 Place = tuple[int, int]
 """A replication and a group."""
@@ -71,19 +74,31 @@ def of_continuous(shape: Shape, moments: Moments, rows: Rows | None) -> Statisti
     if rows is not None:
         group = np.where(np.isnan(rows.values).any(axis=2), -1, rows.group)
         for place, own in rows_by_group(group, counts, status == Status.OK):
-            spreads[place] = _fourth_moments(shape, rows.values[place[0], own] - means[place])
+            deviations = rows.values[place[0], own] - means[place]
+            spreads[place] = _fourth_moments(shape, deviations, s[place])
     covariates = no_covariates(counts)
     return Statistics(shape, counts, values, covariates, status.astype(np.int8), spreads, findings)
 
 
-def _fourth_moments(shape: Shape, deviations: np.ndarray) -> Spread:
+def _fourth_moments(shape: Shape, deviations: np.ndarray, covariances: np.ndarray) -> Spread:
     """A case's influence is its deviation, or a product of two less their covariance, over n."""
     (n, p), (kind, i, j) = deviations.shape, shape.statistics.T
-    factors = np.vstack([deviations.T, np.ones(n)])
-    z = factors[i]
-    z *= factors[np.where(kind == MEAN, p, j)]
-    z -= z.mean(axis=1, keepdims=True)
-    return spread_of(np.divide(z, n, out=z))
+    is_mean, expected = kind == MEAN, np.where(kind == MEAN, 0, covariances[i, j])[:, None]
+
+    def influences(cases: np.ndarray) -> np.ndarray:
+        factors = np.vstack([cases.T, np.ones(len(cases))])
+        z = factors[i]
+        z *= factors[np.where(is_mean, p, j)]
+        z -= expected
+        return np.divide(z, n, out=z)
+
+    if has_few_cases(n, shape.size):
+        return Influences(influences(deviations))
+    matrix, run = np.zeros((shape.size, shape.size)), max(_CASES_AT_ONCE, shape.size // 2)
+    for first in range(0, n, run):
+        z = influences(deviations[first : first + run])
+        matrix += z @ z.T
+    return Covariances(matrix)
 
 
 def with_normal_spreads(statistics: Statistics) -> Statistics:
@@ -95,7 +110,10 @@ def with_normal_spreads(statistics: Statistics) -> Statistics:
     for (r, g), n in np.ndenumerate(statistics.counts):
         if statistics.status[r] == Status.OK:
             c, v = matrices[r, g], np.zeros((shape.size, shape.size))
-            v[np.ix_(at, at)] = c[i][:, i] * c[j][:, j] + c[i][:, j] * c[j][:, i]
+            of_i, of_j = c[:, i], c[:, j]
+            for first in range(0, len(at), _ROWS_AT_ONCE):
+                own, a, b = (x[first : first + _ROWS_AT_ONCE] for x in (at, i, j))
+                v[own[:, None], at] = of_i[a] * of_j[b] + of_j[a] * of_i[b]
             v[np.ix_(means, means)] = c[np.ix_(k, k)]
-            spreads[r, g] = Covariances(v / n)
+            spreads[r, g] = Covariances(np.divide(v, n, out=v))
     return replace(statistics, spreads=spreads)
