@@ -82,16 +82,27 @@ class Reduced:
 
     def inverse(self, wanted: tuple[int, ...]) -> np.ndarray:
         """The inverse information of the `wanted` parameters: (reps, wanted, wanted)."""
-        parameters = self.partition.parameters
-        homes = np.zeros(self.partition.size, int)
-        homes[parameters[parameters >= 0]] = np.flatnonzero(parameters >= 0)
-        g, slot = np.divmod(homes[list(wanted)], parameters.shape[1])
+        g, slot = self._homes[:, list(wanted)]
         follow, is_own = self._follow(g, slot), self.places[:, g, slot] == OWN
         inverse = follow @ self._corner_inverse @ follow.mT
         a, b = np.nonzero(g[:, None] == g)
         own = self.factors.blocks[:, g[a], slot[a], slot[b]]
         inverse[:, a, b] -= own * (is_own[:, a] & is_own[:, b])
         return inverse
+
+    def variances(self) -> np.ndarray:
+        """(reps, parameters): the diagonal of the inverse information."""
+        g, slot = self._homes
+        follow = self._follow(g, slot)
+        own = np.where(self.places[:, g, slot] == OWN, self.factors.blocks[:, g, slot, slot], 0)
+        return np.vecdot(follow @ self._corner_inverse, follow) - own
+
+    @cached_property
+    def _homes(self) -> np.ndarray:
+        """(2, parameters): a group and a slot for each."""
+        parameters, homes = self.partition.parameters, np.zeros(self.partition.size, int)
+        homes[parameters[parameters >= 0]] = np.flatnonzero(parameters >= 0)
+        return np.array(np.divmod(homes, parameters.shape[1]))
 
     def inverse_parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """G, E and V: the inverse in the slots of groups g and h is [g = h] G_g + E_g V E_h'.

@@ -47,15 +47,16 @@ def quantity_constraint(name: str, is_equality: bool) -> Constraint:
 
 
 @lru_cache(maxsize=64)
-def constraints_of(table: ParameterTable) -> Constraints:
-    names = tuple(name for constraint in table.constraints for name in constraint.formula.reads)
+def constraints_of(table: ParameterTable, only_equalities: bool = False) -> Constraints:
+    kept = np.flatnonzero(table.is_equality | (not only_equalities))
+    names = tuple(name for i in kept for name in table.constraints[i].formula.reads)
     read = np.array(free_parameters(table, names), int)
 
     def at(theta: np.ndarray, _reps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, jacobian = table.constraint_values(theta)
-        return values, jacobian.take(read, 2)
+        return values.take(kept, 1), jacobian.take(read, 2).take(kept, 1)
 
-    return Constraints(at, read, table.is_equality)
+    return Constraints(at, read, table.is_equality[kept])
 
 
 def problem_of(
@@ -142,12 +143,11 @@ def _met(problem: Problem, theta: np.ndarray) -> np.ndarray:
 def check_identified(objective: Objective, table: ParameterTable, theta: np.ndarray) -> None:
     """Raise unless the model is identified, given its equalities, near `theta` (1, free)."""
     # Inequalities play no part: on a bound, such as a variance of 0, less may be identified.
-    one, constraints = np.arange(1), constraints_of(table)
-    problem = problem_of(objective, table, constraints, constraints.is_equality[None])
+    one, at = np.arange(1), slots(table)
+    problem = problem_of(objective, table, constraints_of(table, only_equalities=True), 1)
     theta = _met(problem, theta)
     reduced = problem.reduced(theta, one, _with_ridge(objective.at(table, theta, one), _RIDGE))
-    variances = reduced.inverse(tuple(range(table.size)))[0].diagonal()
-    at = slots(table)
+    variances = reduced.variances()[0]
     sizes = np.bincount(at[at >= 0], reduced.sizes[0][at >= 0])
     is_lost = ~(variances * sizes < 0.001 / _RIDGE)
     if not is_lost.any() and reduced.singular[0]:
