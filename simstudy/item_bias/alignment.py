@@ -50,7 +50,7 @@ class Fits(NamedTuple):
 
 
 def _joined(slopes: np.ndarray) -> np.ndarray:
-    return slopes.reshape(*slopes.shape[:-2], -1)
+    return slopes.reshape(*slopes.shape[:-2], slopes.shape[-2] * slopes.shape[-1])
 
 
 class Aligned(NamedTuple):
@@ -305,7 +305,7 @@ def _solution(
     model: Configural, fits: Fits, found: list[Alignment], wanted: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The free parameters of `model.aligned`, and the covariances of those wanted."""
-    table, (reps, groups, count) = model.aligned, fits.values.shape
+    table, (reps, _, count) = model.aligned, fits.values.shape
     free = np.hstack([table.free, table.thresholds.free])
     rescalings = [_rescaling(model, fits, one) for one in found]
     latent = np.stack([values[i] for i in (0, 1) for values, _ in rescalings], axis=2)
@@ -320,25 +320,55 @@ def _solution(
     homes = np.empty((table.size, 2), int)
     homes[free[free >= 0]] = np.argwhere(free >= 0)
     group, place = homes[list(wanted)].T
-    local = _local_slopes(table, point, group, place)
-    slopes = np.zeros((reps, len(wanted), groups, fits.selects.shape[1]))
-    slopes[:, np.arange(len(wanted)), group] = local[:, :, :count] @ fits.selects
-    for i in np.flatnonzero(is_used):
-        slopes += local[:, :, count + i, None, None] * of_latent[:, group, i]
-    return theta, fits.weighted(slopes) @ _joined(slopes).mT
+    is_zero = ~fits.selects.any(axis=1) & (fits.values[0, 0] == 0)
+    local, matters = _local_slopes(table, point, is_zero, group, place)
+    direct = local[:, :, :count] @ fits.selects
+    used = np.flatnonzero(is_used & matters[count:])
+    return theta, _covariances(
+        fits, group, direct, local[:, :, count + used], of_latent.take(used, 2)
+    )
+
+
+def _covariances(
+    fits: Fits, group: np.ndarray, direct: np.ndarray, shares: np.ndarray, of_latent: np.ndarray
+) -> np.ndarray:
+    """Those of parameters that move with their `group`'s estimates, and with its m and s.
+
+    Their derivatives by those are `direct` (reps, wanted, k) and `shares` (reps, wanted, latent).
+    `of_latent` (reps, groups, latent, groups, k) has those of m and s by all groups' estimates.
+    """
+    reps, groups, latent, _, k = of_latent.shape
+    slopes = of_latent.reshape(reps, groups * latent, groups, k)
+    weighted = fits.weighted(slopes)
+    among, members = weighted @ _joined(slopes).mT, [group == g for g in range(groups)]
+    half = np.empty((reps, len(group), groups * latent))  # with m and s, less half of that by them
+    for g in np.unique(group):
+        half[:, members[g]] = direct[:, members[g]] @ weighted[..., g * k : (g + 1) * k].mT
+        half[:, members[g]] += shares[:, members[g]] @ among[:, g * latent : (g + 1) * latent] / 2
+    found = np.empty((reps, len(group), len(group)))
+    for g in np.unique(group):
+        at, own = np.flatnonzero(members[g]), direct[:, members[g]]
+        found[:, at] = shares[:, at] @ half[..., g * latent : (g + 1) * latent].mT
+        found[:, at[:, None], at] += own @ fits.covariances[:, g] @ own.mT / 2
+    return found + found.mT
 
 
 def _local_slopes(
-    table: ParameterTable, point: np.ndarray, group: np.ndarray, place: np.ndarray
-) -> np.ndarray:
-    """(reps, wanted, n): the derivatives of `_rescaled`, by complex steps where any are not 0."""
+    table: ParameterTable,
+    point: np.ndarray,
+    is_zero: np.ndarray,
+    group: np.ndarray,
+    place: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The derivatives (reps, wanted, n) of `_rescaled` by complex steps, and which are not 0."""
     size = point.shape[2]
     steps, arbitrary = 1j * _STEP * np.eye(size), np.sqrt(np.arange(2.0, size + 2))
+    arbitrary[np.flatnonzero(is_zero)] = 0  # what is fixed there
     matters = _rescaled(table, arbitrary + steps).imag[:, place].any(axis=1)
     local = np.zeros((len(point), len(place), size))
     nudged = _rescaled(table, point[:, :, None] + steps[matters])
     local[:, :, matters] = nudged.imag.mT[:, group, place] / _STEP
-    return local
+    return local, matters
 
 
 def _rescaled(table: ParameterTable, point: np.ndarray) -> np.ndarray:

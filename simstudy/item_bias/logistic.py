@@ -15,7 +15,6 @@ from simstudy.core.estimates import Status
 from simstudy.item_bias import matching
 from simstudy.item_bias.matching import Tested
 from simstudy.item_bias.strategy import Findings, Task
-from simstudy.item_bias.units import Unit
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.kernels.lanes import Lanes, clear, flat, where, zeros
 from simstudy.kernels.special import exp
@@ -26,10 +25,7 @@ _MOST_ITERATIONS = 200
 
 
 def logistic(task: Task) -> Findings:
-    def test(counts: np.ndarray, unit: Unit) -> Tested:
-        return _tested(counts, *matching.kinds_in(task.units, unit))
-
-    return matching.matched(task, test)
+    return matching.matched(task, _tested)
 
 
 @np.errstate(all="ignore")

@@ -32,7 +32,7 @@ def check(options: "Dif", units: Units) -> None:
 
 
 def mantel_haenszel(task: Task) -> Findings:
-    return matching.matched(task, lambda counts, _: _tested(counts, task.sample.groups))
+    return matching.matched(task, lambda counts, *_: _tested(counts, task.sample.groups))
 
 
 @np.errstate(all="ignore")

@@ -4,7 +4,9 @@ The matching score sums the category numbers of the item itself and of the ancho
 latent variable with it (Holland and Thayer, 1988). Rows with a missing response are left out.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from simstudy.sem.categorical import CategoricalMethod
 
 if TYPE_CHECKING:
     from simstudy.item_bias import Dif
+
+_COUNTS_AT_ONCE = 20_000
 
 
 class Tested(NamedTuple):
@@ -47,8 +51,11 @@ def kinds_in(units: Units, unit: Unit) -> tuple[bool, bool]:
     return any(are_loadings), not all(are_loadings)
 
 
-def matched(task: Task, test: Callable[[np.ndarray, Unit], Tested]) -> Findings:
-    """`test` is given a unit's counts (reps, groups, scores, categories), with its anchors."""
+def matched(task: Task, test: Callable[[np.ndarray, bool, bool], Tested]) -> Findings:
+    """`test` is given a unit's counts (reps, groups, scores, categories), and its `kinds_in`.
+
+    Units that are alike in those are tested together, as further replications.
+    """
     units, table = task.units, task.units.table
     assert isinstance(units.start, CategoricalMethod)
     codes, group, _, faults = units.start.responses(task.sample)
@@ -59,6 +66,11 @@ def matched(task: Task, test: Callable[[np.ndarray, Unit], Tested]) -> Findings:
     related = loads @ loads.T
     # A group may lack a category, since no threshold is estimated for it.
     invalid = np.where(faults == Status.INVALID_DATA, faults, Status.OK)
+    alike = defaultdict(list)
+    for u in np.flatnonzero(units.is_tested).tolist():
+        item = belongs[u].argmax()
+        cells = table.groups, int((sizes - 1) @ related[item]) + 1, int(sizes[item])
+        alike[cells, kinds_in(units, units.each[u])].append(u)
 
     def tester(
         anchors: np.ndarray, reps: np.ndarray
@@ -69,19 +81,26 @@ def matched(task: Task, test: Callable[[np.ndarray, Unit], Tested]) -> Findings:
         is_used = (group[reps] >= 0) & (invalid[reps] == Status.OK)[:, None]
         tests, status = Test(*np.full((2, *shape), np.nan)), invalid[reps]
         details: dict[str, np.ndarray] = {}
-        for u in np.flatnonzero(units.is_tested):
+
+        def counts_of(u: int, cells: tuple[int, ...]) -> np.ndarray:
             item = belongs[u].argmax()
             counted = (is_anchor & related[item]) | belongs[u]
             score = (answers @ counted[..., None].astype(np.float32))[..., 0].astype(int)
-            cells = (len(reps), table.groups, (sizes - 1) @ related[item] + 1, sizes[item])
-            at = (cell * cells[2] + score) * cells[3] + codes[reps, :, item]
-            counts = np.bincount(at[is_used], minlength=np.prod(cells)).reshape(cells)
-            found = test(counts.astype(float), units.each[u])
-            tests.statistic[:, u], tests.df[:, u] = found.statistic, found.df
-            status = np.maximum(status, _status(counts, found.status))
-            for name, values in found.details.items():
-                blank = "" if values.dtype.kind == "U" else np.nan
-                details.setdefault(name, np.full(shape, blank, values.dtype))[:, u] = values
+            at = (cell * cells[1] + score) * cells[2] + codes[reps, :, item]
+            return np.bincount(at[is_used], minlength=len(reps) * prod(cells)).reshape(-1, *cells)
+
+        for (cells, kinds), every in alike.items():
+            step = max(1, _COUNTS_AT_ONCE // (len(reps) * prod(cells)))
+            for some in (every[first : first + step] for first in range(0, len(every), step)):
+                counts = np.concatenate([counts_of(u, cells) for u in some], dtype=float)
+                found, by_unit = test(counts, *kinds), (len(some), len(reps))
+                tests.statistic[:, some] = found.statistic.reshape(by_unit).T
+                tests.df[:, some] = found.df.reshape(by_unit).T
+                status = np.maximum(status, _status(counts, found.status).reshape(by_unit).max(0))
+                for name, values in found.details.items():
+                    blank = "" if values.dtype.kind == "U" else np.nan
+                    details.setdefault(name, np.full(shape, blank, values.dtype))
+                    details[name][:, some] = values.reshape(by_unit).T
         return tests, status.astype(np.int8), details
 
     return task.against_anchors(tester)

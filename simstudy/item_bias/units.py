@@ -121,13 +121,14 @@ class Units:
         """The links between the groups that include a tested unit."""
         table, found = self.table, []
         unit_of = {row: u for u, unit in enumerate(self.each) for row in unit.rows[0]}
+        equal = [one for one in item_parameters(table) if table.are_equal(one[2])]
+        loadings = {(p.lhs, p.rhs) for p in table.parameters if p.op == "=~" and p.value != 0}
         for latent in table.layout.latent:
-            items = {p.rhs for p in table.parameters if p[:2] == (latent, "=~") and p.value != 0}
             for kind in _LADDER[:2]:
                 held = [
                     unit_of.get(rows[0], -1)
-                    for item, its_kind, rows in item_parameters(table)
-                    if item in items and its_kind == kind and table.are_equal(rows)
+                    for item, its_kind, rows in equal
+                    if (latent, item) in loadings and its_kind == kind
                     if kind != "loadings" or table.parameters[rows[0]].lhs == latent
                 ]
                 members = np.isin(np.arange(len(self)), held) & self.is_tested
@@ -159,9 +160,10 @@ class Units:
     def are_most(self, flagged: np.ndarray) -> np.ndarray:
         """(reps,): whether half or more of some latent variable's items are flagged."""
         found = np.zeros(len(flagged), bool)
+        of_unit, observed = np.array([unit.item for unit in self.each]), self.table.layout.observed
         for latent in self.table.layout.latent:
-            items = [name for name in items_of(self.table) if name in self.table.indicators(latent)]
-            mine = np.array([[unit.item == item for item in items] for unit in self.each], bool)
+            items = [name for name in self.table.indicators(latent) if name in observed]
+            mine = of_unit[:, None] == np.array(items, str)
             found |= 2 * (flagged @ mine).sum(axis=1) >= max(len(items), 1)
         return found
 
