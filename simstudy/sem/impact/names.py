@@ -156,7 +156,12 @@ def rows_behind(table: "ParameterTable", name: str) -> dict[str, int]:
 
 @lru_cache(maxsize=1024)
 def _rows_behind(table: "ParameterTable", variables: tuple[str, ...]) -> dict[str, int]:
-    """As in lavaan, the moments of covariates count as fixed."""
+    rows = rows_by_group(table, variables).ravel().tolist()
+    return {table.parameters[row].name: row for row in rows}
+
+
+def rows_by_group(table: "ParameterTable", variables: Sequence[str]) -> np.ndarray:
+    """(groups, any): the rows behind these variables. As in lavaan, covariates count as fixed."""
     causes = causes_of(table, variables)
     _, row, column = table.positions.T
     is_ordered = causes[table.ordered_columns]
@@ -165,7 +170,7 @@ def _rows_behind(table: "ParameterTable", variables: tuple[str, ...]) -> dict[st
         table.thresholds.rows[:, is_ordered[table.threshold_items]],
         table.scales.rows[:, is_ordered],
     ]
-    return {table.parameters[row].name: row for row in np.concatenate(rows, axis=None).tolist()}
+    return np.hstack(rows)
 
 
 @located("impact")

@@ -13,6 +13,13 @@ from simstudy.sem.roles import LINK_VARIANCES
 from simstudy.sem.table import ParameterTable
 
 
+def block(matrices: np.ndarray, rows: list[int], columns: list[int]) -> np.ndarray:
+    """These rows and columns of each, where -1 is the last."""
+    *stack, size, _ = matrices.shape
+    at = np.array(rows)[:, None] % size * size + np.array(columns) % size
+    return matrices.reshape(*stack, -1).take(at, -1)
+
+
 @dataclass(frozen=True)
 class People:
     """Arrays are (n, groups, ...), for n sets of parameters. The variables are normal."""
@@ -42,8 +49,7 @@ class People:
 
     def covariances(self, first: list[int], second: list[int]) -> np.ndarray:
         """Of the sum of the variables `first` with that of `second`."""
-        block = self.ram.implied.covariances.take(first, 2).take(second, 3)
-        return block.sum(axis=3).sum(axis=2)
+        return block(self.ram.implied.covariances, first, second).sum(axis=3).sum(axis=2)
 
     def pooled(self, values: np.ndarray) -> np.ndarray:
         """(n,): the mean over all people of a value (n, groups)."""

@@ -4,12 +4,12 @@ They pass through integrals and roots, so the gradients are central differences.
 """
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from simstudy.sem.impact.effect_sizes import effect_sizes
-from simstudy.sem.impact.names import catalogue, options_of, rows_behind
+from simstudy.sem.impact.names import OF_FOCAL, catalogue, options_of, rows_by_group, variables_of
 from simstudy.sem.impact.people import People
 from simstudy.sem.impact.selection import Selection
 from simstudy.sem.quantities import DenseGradient, Quantity, scaling
@@ -59,27 +59,46 @@ def values_at(
 def with_gradients(
     table: ParameterTable, names: Sequence[str], theta: np.ndarray, sizes: np.ndarray | None
 ) -> list[Quantity]:
-    """Each quantity at `theta` (reps, free), with its gradient by free parameter."""
-    reads = [
-        sorted({table.parameters[row].free for row in rows_behind(table, name).values()} - {-1})
-        for name in names
-    ]
-    free = sorted(set().union(*reads))
-    moves = np.zeros((len(free), table.size))
-    moves[np.arange(len(free)), free] = 1
-    moves = np.concatenate([np.zeros((1, table.size)), moves, -moves])
-    steps, sizes = _STEP * _units(table, theta), sizes_for(table, sizes, len(theta))
-    values = np.empty((len(names), len(theta) * len(moves)))
-    for first in range(0, values.shape[1], step := _at_once(table)):
-        rep, move = np.divmod(np.arange(first, min(first + step, values.shape[1])), len(moves))
-        rows = table.row_values(theta[rep] + steps[rep] * moves[move])
-        values[:, first : first + step] = values_at(table, names, rows, sizes[rep])
-    centre, up, down = np.split(values.reshape(len(names), len(theta), -1), [1, 1 + len(free)], 2)
-    slopes, place = (up - down) / (2 * steps[:, free]), {f: k for k, f in enumerate(free)}
+    """Each quantity at `theta` (reps, free), with its gradient by free parameter.
+
+    A quantity is found again only for the moves of parameters that it reads.
+    """
+    reads = [_reads(table, name) for name in names]
+    free, reps = np.unique(np.concatenate(reads)), len(theta)
+    is_read = np.zeros((len(names), table.size), bool)
+    for row, own in zip(is_read, reads, strict=True):
+        row[own] = True
+    steps, sizes = _STEP * _units(table, theta), sizes_for(table, sizes, reps)
+    slopes = np.empty((len(names), len(free) * reps))
+    for first in range(0, slopes.shape[1], count := max(1, _at_once(table) // 2)):
+        move, rep = np.divmod(np.arange(first, min(first + count, slopes.shape[1])), reps)
+        step = steps[rep, free[move]]
+        change = step[:, None] * (free[move, None] == np.arange(table.size))
+        rows = table.row_values(np.concatenate([theta[rep] + change, theta[rep] - change]))
+        some = np.flatnonzero(is_read[:, np.unique(free[move])].any(axis=1))
+        values = values_at(table, [names[i] for i in some], rows, np.tile(sizes[rep], (2, 1)))
+        slopes[some, first : first + count] = np.subtract(*np.split(values, 2, 1)) / (2 * step)
+    centre = values_at(table, names, table.row_values(theta), sizes)
+    slopes = slopes.reshape(len(names), len(free), reps)
     return [
-        (centre[i, :, 0], DenseGradient({f: slopes[i, :, place[f]] for f in own}))
-        for i, own in enumerate(reads)
+        (value, DenseGradient(zip(own.tolist(), each[free.searchsorted(own)], strict=True)))
+        for value, own, each in zip(centre, reads, slopes, strict=True)
     ]
+
+
+def _reads(table: ParameterTable, name: str) -> np.ndarray:
+    """Its free parameters. A group's effect size reads only its own and the reference group's."""
+    key = catalogue(table)[name]
+    free = _free_by_group(table, variables_of(table, key))
+    found = np.unique(free[[0, key.group or 0]] if key.measure in OF_FOCAL else free)
+    return found[found >= 0]
+
+
+@lru_cache(maxsize=256)
+def _free_by_group(table: ParameterTable, variables: tuple[str, ...]) -> np.ndarray:
+    """(groups, any): the free parameters behind these variables, or -1."""
+    rows = rows_by_group(table, variables)
+    return np.array([table.parameters[row].free for row in rows.flat], int).reshape(rows.shape)
 
 
 def _units(table: ParameterTable, theta: np.ndarray) -> np.ndarray:
