@@ -6,6 +6,7 @@ from simstudy.core.sample import Moments
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, as_floats, clear, flat, store, where, zeros
 
+_PLACES = 32  # gathered at a time, so that the waits for their rows overlap
 _ROUNDING = 1e-12  # a variance below this share of the mean square is that of a constant
 
 
@@ -18,7 +19,8 @@ def resampled_moments(
     """
     n, p = values.shape
     padded = np.zeros((n + 1, p + 1))  # a last row that adds nothing, and a column that counts
-    padded[:n, :p], padded[:n, p] = values - centre, 1
+    np.subtract(values, centre, out=padded[:n, :p])
+    padded[:n, p] = 1
     shapes = (groups,), (groups, p), (groups, p, p)
     found = Moments(*(np.empty((len(rows), *shape)) for shape in shapes))
     rows = np.where(rows < 0, n, rows) if rows.min() < 0 else rows
@@ -33,21 +35,23 @@ def _add_products(
     values: np.ndarray, rows: np.ndarray, group: np.ndarray, x: Lanes, sums: Lanes
 ) -> None:
     """Each group's sum of x x' over its places, with one of `rows` in each lane."""
-    floats = as_floats(x, (len(x), WIDTH))
-    for place in range(len(group)):
-        for i in range(len(x)):
-            for lane in range(len(rows)):
-                floats[i, lane] = values[rows[lane, place], i]
-        own = sums[group[place]]
-        for i in range(len(x)):
-            for j in range(i + 1):
-                own[i, j] += x[i] * x[j]
+    floats, width = as_floats(x, (*x.shape, WIDTH)), x.shape[1]
+    for first in range(0, len(group), len(x)):
+        for lane in range(len(rows)):
+            for k, at in enumerate(rows[lane, first : first + len(x)]):
+                for i in range(width):
+                    floats[k, i, lane] = values[at, i]
+        for k, g in enumerate(group[first : first + len(x)]):
+            own, row = sums[g], x[k]
+            for i in range(width):
+                for j in range(i + 1):
+                    own[i, j] += row[i] * row[j]
 
 
 @kernel
 def _moments(values: np.ndarray, rows: np.ndarray, group: np.ndarray, out: Moments) -> None:
     groups, p = out.counts.shape[1], values.shape[1] - 1
-    x, sums, varies = zeros((p + 1,)), zeros((groups, p + 1, p + 1)), zeros((p,))
+    x, sums, varies = zeros((_PLACES, p + 1)), zeros((groups, p + 1, p + 1)), zeros((p,))
     n, mean, s = zeros((groups,)), zeros((groups, p)), zeros((groups, p, p))
     for first in range(0, len(rows), WIDTH):
         clear(sums)
