@@ -1,7 +1,7 @@
 """Complete an analysis model into a parameter table, with lavaan's defaults."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -55,8 +55,8 @@ def parameter_table(
     if len(entries) * groups > MAX_ROWS:
         raise InputError(f"a model may have {MAX_ROWS:,} parameters over all groups")
     tied = _tied(entries, roles, equal, partial)
-    cells = [(entry, g) for section in sections for g in range(groups) for entry in section]
-    rows = [_row(entry, g, roles, equal, entry.name in tied) for entry, g in cells]
+    by_entry = [[_rows(e, roles, equal, e.name in tied) for e in section] for section in sections]
+    rows = [row for section in by_entry for group in zip(*section, strict=True) for row in group]
     parameters, relations = numbered(rows, syntax.constraints)
     table = ParameterTable(
         *(roles.layout, groups, parameters, syntax.definitions, tuple(syntax.definitions)),
@@ -67,7 +67,8 @@ def parameter_table(
     )
     _check_definitions(table)
     _check_feedback(table)
-    settings = list(_settings(cells, parameters))
+    in_order = (entry for section in sections for _ in range(groups) for entry in section)
+    settings = list(_settings(in_order, parameters))
     if not settings and not relations:
         return table
     constraints = [*(_constraint(table, relation) for relation in relations), *_bounds(settings)]
@@ -138,7 +139,8 @@ def _write(entry: _Entry, term: Term, roles: Roles) -> None:
                 _modify(entry, group, item, term)
     entry.settings |= {kind: per_group(term, items, groups) for kind, items in term.settings}
     is_set = any(value is not None for value in entry.values) or entry.settings
-    is_shared = any(entry.labels.count(label) > 1 for label in entry.labels if label)
+    labels = [label for label in entry.labels if label]
+    is_shared = len({*labels}) < len(labels)
     if roles.follows(entry.parameter) and (is_set or is_shared):
         own = roles.conventions.parameterization
         term.place.fail(
@@ -187,25 +189,31 @@ def _tied(
     return set(tied) - {every[name.replace(" ", "")] for name in partial}
 
 
-def _row(entry: _Entry, group: int, roles: Roles, equal: tuple[Equality, ...], tied: bool) -> Row:
-    value, label = entry.values[group], entry.labels[group]
-    if value is None:
-        value = roles.default(entry.parameter, entry.written, equal if group else ())
-    named = entry.settings["equal"][group] if "equal" in entry.settings else ""
-    key = label or (entry.parameter, 0 if tied else group)
-    return Row(Parameter(*entry.parameter, group, label, -1, value), key, named)
+def _rows(entry: _Entry, roles: Roles, equal: tuple[Equality, ...], tied: bool) -> list[Row]:
+    """The entry's row in each group."""
+    parameter, rows = entry.parameter, []
+    first, later = (roles.default(parameter, entry.written, shared) for shared in ((), equal))
+    named = entry.settings.get("equal")
+    for group, (value, label) in enumerate(zip(entry.values, entry.labels, strict=True)):
+        if value is None:
+            value = later if group else first
+        key = label or (parameter, 0 if tied else group)
+        rows.append(
+            Row(Parameter(*parameter, group, label, -1, value), key, named[group] if named else "")
+        )
+    return rows
 
 
 def _settings(
-    cells: list[tuple[_Entry, int]], parameters: tuple[Parameter, ...]
+    entries: Iterable[_Entry], parameters: tuple[Parameter, ...]
 ) -> Iterator[tuple[Parameter, str, float]]:
     """The free parameters' `start()`, `lower()` and `upper()`."""
-    for (entry, group), parameter in zip(cells, parameters, strict=True):
+    for entry, parameter in zip(entries, parameters, strict=True):
         for kind, items in entry.settings.items():
-            is_given = kind != "equal" and items[group].lstrip("+-") not in ("NA", "Inf")
-            if is_given and parameter.free >= 0:
+            item = items[parameter.group]
+            if kind != "equal" and item.lstrip("+-") not in ("NA", "Inf") and parameter.free >= 0:
                 with located(f"{kind}() in {parameter.name}"):
-                    yield parameter, kind, number(items[group], {})
+                    yield parameter, kind, number(item, {})
 
 
 def _bounds(settings: list[tuple[Parameter, str, float]]) -> Iterator[Constraint]:

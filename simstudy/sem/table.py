@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from simstudy.core.expressions import Expression
+from simstudy.sem.implied import reachable
 from simstudy.sem.quantities import Formula, Quantity, plan
 from simstudy.sem.ram import Layout, Ram
 
@@ -195,8 +196,6 @@ class ParameterTable:
     @cached_property
     def causes(self) -> np.ndarray:
         """(m, m): whether j is i itself, or a chain of paths may lead from j to i."""
-        from simstudy.sem.implied import reachable  # late, since Numba is slow to import
-
         return reachable(self.pattern[0]) | np.eye(len(self.layout.names), dtype=bool)
 
     def values(self, theta: np.ndarray) -> np.ndarray:
@@ -257,7 +256,8 @@ class ParameterTable:
 
     def indicators(self, latent: str) -> list[str]:
         """Those with a fixed loading in the first group, then free ones, then those fixed at 0."""
-        loadings = [p for p in self.parameters if p[:2] == (latent, "=~") and p.group == 0]
+        first_group = self.parameters[: self.free.shape[1]]
+        loadings = [p for p in first_group if p.lhs == latent and p.op == "=~"]
         return [p.rhs for p in sorted(loadings, key=lambda p: (p.value == 0, p.free >= 0))]
 
     def marker(self, latent: str) -> str:

@@ -66,7 +66,10 @@ def _variates(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Part of a block's N(0, 1) variates, and of its chi-square(2 * shapes) / 2 variates."""
     groups, p = shapes.shape
-    normals, gammas = np.empty((part.stop, groups * p * (p + 1) // 2)), np.empty((BLOCK, groups * p))
+    normals, gammas = (
+        np.empty((part.stop, groups * p * (p + 1) // 2)),
+        np.empty((BLOCK, groups * p)),
+    )
     _fill(rng, shapes.ravel(), normals, gammas)
     return normals[part], gammas[part]
 
