@@ -41,8 +41,8 @@ def cells(table: pd.DataFrame, name: str) -> pd.Series:
             )
         raise InputError(message + _encoding_hint(table, name))
     stored = table[name]
-    kind = getattr(stored.dtype, "pyarrow_dtype", pa.null())
-    if pa.types.is_dictionary(kind):  # a factor
+    kind = stored.dtype
+    if isinstance(kind, pd.ArrowDtype) and pa.types.is_dictionary(kind.pyarrow_dtype):  # a factor
         return _arrow(stored).to_pandas().set_axis(stored.index)
     return stored
 
@@ -227,7 +227,9 @@ def labels(
         words = {text.lower() for text in found if text not in missing and not is_numeral(text)}
         if keep_na and words - {"true", "false"} and "NA" not in declared:
             missing.remove("NA")
-    is_code = _among(np.array([number_in(str(value)) for value in values]), declared)
+    is_code = np.zeros(len(values), bool)
+    if declared:
+        is_code = _among(np.array([number_in(str(value)) for value in values]), declared)
     for i, value in enumerate(values):
         if value != value or is_code[i] or found[i] in missing:
             found[i] = ""
@@ -240,8 +242,9 @@ def labels(
             raise InputError(f"column '{name}': '{found[i]}' is garbled; give the right --encoding")
     ranks: Any = distinct.codes if isinstance(distinct, pd.Categorical) else [*map(_rank, values)]
     order = sorted(range(len(values)), key=ranks.__getitem__)
-    positions = np.append(np.argsort(order), -1)[codes]
-    return positions, [values[i] for i in order], [found[i] for i in order]
+    positions = np.full(len(order) + 1, -1)
+    positions[order] = range(len(order))
+    return positions[codes], [values[i] for i in order], [found[i] for i in order]
 
 
 def _rank(value: Any) -> tuple[Any, ...]:

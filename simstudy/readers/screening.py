@@ -61,9 +61,9 @@ def _codes_among_levels(values: np.ndarray) -> list[float]:
     Gaps between labels mean little, so 99 is no code among schools numbered up to 40.
     """
     is_code = np.array([*map(_is_code, values)], bool)
-    others = np.nan_to_num(values[~is_code])
-    if not len(others):
+    if is_code.all() or not is_code.any():
         return []
+    others = np.nan_to_num(values[~is_code])
     apart = np.where(values < 0, others.min() >= 0, values > 5 * abs(others).max())
     return values[is_code & apart].tolist()
 

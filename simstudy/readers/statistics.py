@@ -81,19 +81,28 @@ def _running_moments(columns: Sequence[np.ndarray], start: int) -> tuple[np.ndar
 
 
 def _running_quantiles(columns: Sequence[np.ndarray], start: int, n: np.ndarray) -> np.ndarray:
-    """The minimum, median and maximum of the `n` values above each row: (3, columns, rows)."""
-    found = np.full((4, *n.shape), np.nan)
-    rows = np.arange(start, min(len(columns[0]), MOST_SORTED + 1))
-    if len(rows):
-        last = n[:, : len(rows)].astype(int) - 1
-        ranks = np.array([0 * last, last // 2, (last + 1) // 2, last])
-        is_above, each = np.arange(rows[-1]) < rows[:, None], rows - start
-        for c, values in enumerate(columns):
-            ranked = np.where(is_above, values[: rows[-1]], np.nan)
-            ranked.sort()
-            found[:, c, : len(rows)] = ranked[each, ranks[:, c]]
-    least, lower, upper, most = found
-    return np.array([least, (lower + upper) / 2, most])
+    """The minimum, median and maximum of the `n` values above each row: (3, columns, rows).
+
+    The values above `start` are sorted once. Each later one moves a rank by one place at most,
+    so only those of them near the middle and at the ends are sorted again with the later ones.
+    """
+    found = np.full((3, *n.shape), np.nan)
+    if (count := min(len(columns[0]), MOST_SORTED + 1) - start) <= 0:
+        return found
+    values = np.array([values[: start + count] for values in columns])
+    head, later = np.sort(values[:, :start]), values[:, start:]
+    last, each = n[:, :count].astype(int) - 1, np.arange(len(values))[:, None]
+    is_above = np.tri(count, k=-1, dtype=bool)
+    added = np.where(is_above, later[:, None], np.nan)  # (columns, rows, later values)
+    passed = np.maximum(last[:, :1] // 2 - count, 0)  # so many are below every median
+    places = passed + np.arange(2 * count + 2)
+    middle = np.where(places < start, head[each, np.minimum(places, start - 1)], np.nan)
+    ranked = np.sort(np.dstack([middle[:, None].repeat(count, 1), added]))
+    lower, upper = ranked[each, np.arange(count), np.array([last, last + 1]) // 2 - passed]
+    found[0, :, :count] = np.fmin(head[:, :1], np.fmin.reduce(added, axis=2))
+    found[1, :, :count] = (lower + upper) / 2
+    found[2, :, :count] = np.fmax(head[each, last[:, :1]], np.fmax.reduce(added, axis=2))
+    return found
 
 
 def is_unlike(value: float, above: np.ndarray) -> bool:

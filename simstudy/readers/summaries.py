@@ -63,11 +63,12 @@ class _Rows(NamedTuple):
 
 def summaries_in(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> Summaries | None:
     """The first summaries that are found. Notes above and below the numbers are passed over."""
-    filled = np.flatnonzero(np.any([np.isfinite(values) for values in columns.values()], axis=0))
-    if not len(filled):
+    is_filled = np.any([np.isfinite(values) for values in columns.values()], axis=0)
+    if not is_filled.any():
         return None
-    first, last = filled[[0, -1]].tolist()
-    table = pd.DataFrame(table, copy=False)  # without `attrs`, which every column would copy
+    first, last = int(is_filled.argmax()), len(is_filled) - 1 - int(is_filled[::-1].argmax())
+    if table.attrs:
+        table = pd.DataFrame(table, copy=False)  # without them, since every column would copy them
     if labelled := _labelled_subtotals(table, columns, (first, last)):
         return labelled
     leading = {name: table[name].array for name in table.columns[:_LEADING].tolist()}
@@ -86,8 +87,10 @@ def summaries_in(table: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> Summ
 
 def _opens_without_a_case(rows: _Rows, first: int) -> bool:
     """Whether the first cell of row `first` is neither a number, an identifier nor a group."""
-    label, *below = _as_text(next(iter(rows.leading.values()))[first : first + 3 * _LAST_ROWS])
-    return not any(map(str.isdigit, label)) and label not in below[_LAST_ROWS:]
+    cells = next(iter(rows.leading.values()))
+    if any(map(str.isdigit, label := _as_text(cells[first : first + 1])[0])):
+        return False
+    return label not in _as_text(cells[first + 1 + _LAST_ROWS : first + 3 * _LAST_ROWS])
 
 
 def _labelled_subtotals(
@@ -120,12 +123,10 @@ def _first_subtotal(rows: _Rows) -> tuple[int, str] | None:
 
     Some case in a long table is bound to lie near the means, so those alone prove nothing.
     """
-    among = np.arange(FEWEST_CASES, min(len(rows.index), MOST_SORTED))
-    summing = _matching_rows(rows.scores, among, means=False)
-    suspects = sorted({*summing, *_matching_rows(rows.scores, among, means=True)})
-    for at in suspects[:_MOST_SUSPECTS]:
+    summing, averaging = _matching_rows(rows.scores, min(len(rows.index), MOST_SORTED))
+    for at in np.flatnonzero(summing | averaging)[:_MOST_SUSPECTS].tolist():
         marked = any(_is_set_off(cells, at) for cells in rows.labels)
-        if not (marked or at in summing):
+        if not (marked or summing[at]):
             continue
         above = RowsAbove([values[: at + 1] for values in rows.scores.values()], at)
         if statistic := above.statistic(at, "" if marked else None):
@@ -133,20 +134,24 @@ def _first_subtotal(rows: _Rows) -> tuple[int, str] | None:
     return None
 
 
-def _matching_rows(columns: Mapping[str, np.ndarray], rows: np.ndarray, means: bool) -> list[int]:
-    """Those `rows` whose numbers, not all 0, are the sums or means above them to two decimals."""
-    nonzero = np.zeros(len(rows), bool)
+@np.errstate(all="ignore")
+def _matching_rows(columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+    """(2, count): whether a row's numbers, not all 0, are the sums above it; or the means.
+
+    They must agree to two decimals.
+    """
+    matches, nonzero = np.zeros((2, count), bool), np.zeros(count, bool)
+    matches[:, FEWEST_CASES:] = True
     for values in columns.values():
-        if not len(rows):
+        if not matches.any():
             break
-        x = values[: rows[-1] + 1]
-        present = np.isfinite(x)
-        x = np.where(present, x, 0)
-        with np.errstate(all="ignore"):
-            above = x.cumsum()[rows - 1] / (present.cumsum()[rows - 1] if means else 1)
-            matches = (abs(x[rows] - above) <= 0.0051 + 1e-6 * abs(above)) | ~present[rows]
-        rows, nonzero = rows[matches], (nonzero | (x[rows] != 0))[matches]
-    return rows[nonzero].tolist()
+        present = np.isfinite(values[:count])
+        x = np.where(present, values[:count], 0)
+        sums = x.cumsum()[:-1]
+        above = np.array([sums, sums / present.cumsum()[:-1]])
+        matches[:, 1:] &= (abs(x[1:] - above) <= 0.0051 + 1e-6 * abs(above)) | ~present[1:]
+        nonzero |= x != 0
+    return matches & nonzero
 
 
 def _is_set_off(cells: ExtensionArray, at: int) -> bool:
@@ -199,50 +204,45 @@ def _marks(rows: _Rows, start: int) -> list[str | None]:
     A row is set off by a statistic's name in its first filled cell, by a first cell that breaks
     a column of distinct identifiers, or by standing below the table's only empty line.
     """
-    top = max(0, start - RECENT_ROWS)
-    start -= top
-    may_identify = {next(iter(rows.leading))} - rows.scores.keys()
-    leading = [
-        # Other numbers name nothing, so those above the last rows need not be written out.
-        [""] * start + _as_text(cells[top + start :])
-        if name not in may_identify and cells.dtype.kind in "fi"
-        else _as_text(cells[top:])
-        for name, cells in rows.leading.items()
-    ]
-    breaks = _not_identifiers(leading[0], start) if may_identify else []
-    gap = _only_gap(rows.index[top:])
+    top, count = max(0, start - RECENT_ROWS), len(rows.index)
+    (name, first), *_ = rows.leading.items()
+    breaks = [] if name in rows.scores else _not_identifiers(first[top:], start - top)
+    gap = _only_gap(rows.index, top)
     marks: list[str | None] = []
-    for at in range(start, len(leading[0])):
-        texts = next((texts for texts in leading if texts[at]), leading[0])
-        label = texts[at]
+    for at in reversed(range(start, count)):
+        filled = ((cells, _as_text(cells[at : at + 1])[0]) for cells in rows.leading.values())
+        cells, label = next((pair for pair in filled if pair[1]), (first, ""))
         is_named = _STATISTIC.fullmatch(label) or _SHORT_STATISTIC.fullmatch(label)
-        if at in breaks and leading[0][at] and (word := _STATISTIC_WORD.search(label)):
+        if at - top in breaks and cells is first and (word := _STATISTIC_WORD.search(label)):
             marks.append(word[0])
-        elif is_named and texts.count(label) == 1:
+        elif is_named and _as_text(cells[top:]).count(label) == 1:
             marks.append(label)
-        elif at in breaks or at >= gap >= start:
+        elif at - top in breaks or at >= gap >= start:
             marks.append("")
         else:
-            marks = [None] * (len(marks) + 1)
-    return marks
+            break
+    return [None] * (count - start - len(marks)) + marks[::-1]
 
 
-def _not_identifiers(texts: list[str], start: int) -> list[int]:
+def _not_identifiers(cells: ExtensionArray, start: int) -> list[int]:
     """The rows from `start` that are blank under identifiers, or no number under whole numbers."""
-    above, below = texts[:start], range(start, len(texts))
+    below = dict(enumerate(_as_text(cells[start:]), start))
+    if not (odd := [at for at, text in below.items() if not text.isdecimal()]):
+        return []
+    above = _as_text(cells[:start])
     if "" in above or len(set(above)) < len(above):
         return []
     if all(text.isdecimal() for text in above):
-        return [at for at in below if not texts[at].isdecimal()]
-    return [] if all(map(is_numeral, above)) else [at for at in below if not texts[at]]
+        return odd
+    return [] if all(map(is_numeral, above)) else [at for at in odd if not below[at]]
 
 
-def _only_gap(index: pd.Index) -> int:
-    """The position of the row below the only empty line, or -1."""
+def _only_gap(index: pd.Index, top: int) -> int:
+    """The position of the row below the only empty line from row `top` on, or -1."""
     if index.name not in ("line", "sheet row"):
         return -1
-    gaps = np.flatnonzero(abs(np.diff(index)) > 1)
-    return int(gaps[0]) + 1 if len(gaps) == 1 else -1
+    gaps = np.flatnonzero(abs(np.diff(index[top:])) > 1)
+    return top + int(gaps[0]) + 1 if len(gaps) == 1 else -1
 
 
 def _as_text(cells: ExtensionArray) -> list[str]:

@@ -12,6 +12,7 @@ from simstudy import InputError
 from simstudy.readers import read_table
 from simstudy.readers.columns import numbers
 from simstudy.readers.screening import missing_codes, screen, screened_levels
+from simstudy.readers.statistics import _running_quantiles
 
 SCORES = ["a", "b", "c", "d"]
 LIKERT = [1, 2, 2, 3, 3, 3, 4, 4, 5]
@@ -202,3 +203,14 @@ def test_a_code_is_no_group(names, code):
         assert code not in screened_levels(read_table(rows, na=code), "g").names
     found = screened_levels(read_table(rows, na="g=" if code else None), "g")
     assert set(found.names) == set(names.split())
+
+
+@given(st.integers(0, 10_000), st.integers(2, 60), st.sampled_from([0, 0.3, 0.9]))
+@settings(max_examples=60, deadline=None, derandomize=True)
+def test_the_quantiles_above_each_last_row_are_those_of_pandas(seed, n, missing):
+    rng = np.random.default_rng(seed)
+    values = np.where(rng.random((3, n)) < missing, np.nan, rng.normal(size=(3, n)).round(1))
+    start, above = max(1, n - 12), pd.DataFrame(values.T).shift().expanding()
+    found = _running_quantiles(list(values), start, above.count().to_numpy()[start:].T)
+    expected = np.array([above.min(), above.median(), above.max()])[:, start:].mT
+    np.testing.assert_allclose(found, expected)
