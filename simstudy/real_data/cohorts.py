@@ -81,6 +81,7 @@ class Cohorts(results.Exportable):
             twin, scores = observed or (_on_composites(method, data), data)
             columns |= _observed(twin, own, scores)
         tests = _test_columns(found)
+        test_p = pd.DataFrame(tests["p"], columns=list(found.tests))
         cohorts = _cohorts(found, own, data, parts)
         _warn(cohorts.problem.dropna())
         plain = [name for name in own if name not in catalogue(table) or name in method.estimands]
@@ -93,7 +94,7 @@ class Cohorts(results.Exportable):
             estimates=(estimates := _long(columns, names, own)),
             tests=_long(tests, names, list(found.tests)),
             summary=_summary(wide, {d.name: d.label for d in differences}, alpha),
-            test_summary=_rejections(pd.DataFrame(tests["p"], columns=list(found.tests)), alpha),
+            test_summary=_rejections(_decisions(test_p, alpha), test_p),
             notes=(_count(cohorts), *data.notes(), *method.model_notes(table), *notes),
             details={"method": registry.name_of(method), **data.details()}
             | resampled.details(method, found, seed),
@@ -322,30 +323,36 @@ def _count(cohorts: pd.DataFrame) -> str:
     return f"Cohorts: {each}.{warning}"
 
 
-def _rejections(p: pd.DataFrame, alpha: float) -> pd.DataFrame:
-    """From the p values of cohorts by names."""
-    values = p.to_numpy()
-    count = np.isfinite(values).sum(axis=0)
-    levels = {"rejecting": alpha, "rejecting_at_01": STRICT}
-    with np.errstate(invalid="ignore"):
-        shares = {key: (values <= level).sum(axis=0) / count for key, level in levels.items()}
-    return pd.DataFrame({"cohorts": count} | shares, results.names_index(p.columns))
+def _decisions(p: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """1 where a test rejects, 0 where it does not, and NaN where there is none."""
+    return pd.DataFrame(np.heaviside(alpha - p.to_numpy(float), 1), p.index, p.columns)
+
+
+def _rejections(rejects: pd.DataFrame, p: pd.DataFrame) -> pd.DataFrame:
+    """From the decisions and the p values of cohorts by names."""
+    columns = [rejects.count(), rejects.mean(), _decisions(p, STRICT).mean()]
+    named = zip(("cohorts", "rejecting", "rejecting_at_01"), columns, strict=True)
+    return pd.DataFrame({k: c.to_numpy() for k, c in named}, results.names_index(p.columns))
 
 
 def _summary(wide: dict[str, pd.DataFrame], meanings: dict[str, str], alpha: float) -> pd.DataFrame:
     """From a table of cohorts by names for each quantity, and what the differences mean."""
-    summary = _rejections(wide["p"], alpha)
+    # A likelihood-based interval has no p value, and rejects 0 by leaving it out.
+    lower, upper = wide["lower"], wide["upper"]
+    excludes = ((lower > 0) | (upper < 0)).astype(float).where(lower < upper)
+    rejects = _decisions(wide["p"], alpha).where(wide["p"].notna(), excludes)
+    summary = _rejections(rejects, wide["p"])
     summary["mean"], summary["sd"] = wide["estimate"].mean(), wide["estimate"].std()
     if meanings:
         summary["meaning"] = [meanings.get(name, "") for name in summary.index]
         summary["mean_in_sd"] = wide["in_sd"].mean()
     if "observed_p" in wide:
-        solved = wide["p"].notna()
+        solved = rejects.notna()
         significant = (wide["observed_p"] <= alpha) & solved
         summary["observed_mean"] = wide["observed_estimate"].where(solved).mean()
         counts = {
             "observed_significant": significant,
-            "vanishing": significant & (wide["p"] > alpha),
+            "vanishing": significant & (rejects == 0),
         }
         for key, cohorts in counts.items():
             summary[key] = cohorts.sum().where(summary.observed_mean.notna())

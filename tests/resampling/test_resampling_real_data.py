@@ -219,3 +219,14 @@ def test_the_ladder_shows_the_intervals_that_it_is_asked_for():
     assert_close(rows.lower["scalar", "f~1.g2"], own.lower["f~1.g2"])
     assert "Estimates: scalar" in str(ladder)
     assert "Estimates" not in str(simstudy.invariance(ROWS, ITEMS, group="g"))
+
+
+def test_cohorts_reject_where_a_likelihood_interval_leaves_out_zero():
+    """Such an interval has no p value, but agrees with the likelihood-ratio test of 0."""
+    rows = ROWS.assign(year=ROWS.index % 4)
+    model, rival = "y ~ b*m + c*x", {"zero": {"model": "y ~ b*m + 0*x"}}
+    found = simstudy.fit(rows, model, by="year", interval="likelihood", compare=rival, alpha=0.2)
+    share = (found.tests.p.xs("zero", level="name") < 0.2).mean()
+    assert 0 < share < 1
+    assert found.summary.loc["c", ["cohorts", "rejecting"]].tolist() == [4, share]
+    assert found.summary.rejecting_at_01.isna().all()
