@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from simstudy import registry
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Estimates, Status
 from simstudy.core.sample import Sample
@@ -23,7 +24,7 @@ from simstudy.item_bias.units import Units
 from simstudy.real_data import ordinal, results
 from simstudy.real_data.dataset import Data, Dataset, Source
 from simstudy.real_data.fitted import heading
-from simstudy.real_data.fitting import model_text, prepared, split_options
+from simstudy.real_data.fitting import model_text, ready, split_options, with_data
 from simstudy.real_data.impact import Impacts
 from simstudy.sem.impact import Impact
 from simstudy.sem.impact.names import with_impact
@@ -58,18 +59,32 @@ def dif(data: Data, model: str | Path, method: str | None = None, **options: Any
         raise InputError(unknown("method", method, _ESTIMATORS))
     by_method = {"estimator": _ESTIMATORS[method]} if method else {}
     chosen = Dif(model=model_text(model), **by_method | own)
+    if method and (owner := registry.name_of(chosen.fitting_method(False))) != method:
+        raise InputError(
+            f"estimator: {chosen.estimator} belongs to the method {owner}, not to {method}"
+        )
     if chosen.resampling:
         raise InputError("on real data, dif has only its own intervals and p values")
     source = Source.of(data, reading)
-    base, dataset = prepared(chosen.fitting_method(_has_ordered(chosen, source)), source)
+    base, dataset = with_data(chosen.fitting_method(_has_ordered(chosen, source)), source)
+    if is_fitted := _is_fitted(chosen):
+        base = ready(base, dataset)
     units = chosen.units(base, len(dataset.groups))
-    if "impact" not in own and units.wide.size <= _MOST_FOR_IMPACT:
+    if is_fitted and "impact" not in own and units.wide.size <= _MOST_FOR_IMPACT:
         with suppress(InputError):  # some models have no effect sizes
             units = chosen.units(base.model_copy(update={"impact": Impact()}), len(dataset.groups))
     found = BiasedItems.of(chosen, units, dataset)
     if found.status != "ok":
         warnings.warn(f"the search has the status {found.status}. {found.answer}", stacklevel=2)
     return found
+
+
+def _is_fitted(method: Dif) -> bool:
+    """A strategy of counts fits the model only if something is asked of it."""
+    is_asked_for = (
+        method.estimands or method.wald or method.impact or read(method.model).definitions
+    )
+    return bool(STRATEGIES[method.strategy].fits_model or is_asked_for)
 
 
 def _has_ordered(method: Dif, source: Source) -> bool:
@@ -102,16 +117,14 @@ class BiasedItems(results.Results):
     def of(cls, method: Dif, units: Units, data: Dataset) -> "BiasedItems":
         sample, names = data.only_sample(), _estimand_names(method, units)
         joint = [name for names in method.wald.values() for name in names]
-        needed = (*names, *joint, *(p.name for p in units.wide.parameters if p.free >= 0))
-        is_asked_for = method.estimands or units.wide.defined or method.wald or method.impact
-        is_fitted = STRATEGIES[method.strategy].fits_model or is_asked_for
-        found = method.find(units, sample, needed if is_fitted else ())
-        items, solved = _items(units, found), found.solved
-        status, answer = _verdict(units, found, items)
+        free = (p.name for p in units.wide.parameters if p.free >= 0)
+        found = method.find(units, sample, (*names, *joint, *free) if _is_fitted(method) else ())
+        (status, answer), solved = _verdict(units, found), found.solved
         if solved is None or status == "too_few_anchors":  # the groups have no common scale
             solved = _no_solution(units)
-        tests = items.loc[~items.anchor, ["statistic", "df", "p"]]
-        after = results.tests_frame({name: solved.wald(of) for name, of in method.wald.items()})
+        tests = _tests(units, found)
+        if joint_tests := {name: solved.wald(of) for name, of in method.wald.items()}:
+            tests = pd.concat([tests, results.tests_frame(joint_tests)])
         is_solved = solved.status[0] <= Status.IMPROPER
         if is_solved and (method.impact or found.flagged.any()):
             estimates = _frame(solved.estimates(with_impact(units.wide, names)), method.alpha)
@@ -126,11 +139,11 @@ class BiasedItems(results.Results):
             status=status,
             answer=answer,
             estimates=estimates,
-            tests=pd.concat([tests, after]) if len(after) else tests,
+            tests=tests,
             notes=(*_notes(method, units, found), *data.notes()),
             details=details | data.details(),
             alpha=method.alpha,
-            items=items,
+            items=_items(units, found),
             differences=_differences(units, found, solved, data.groups, method.alpha),
             impact=impact,
             solved=solved,
@@ -212,7 +225,15 @@ def _if_invariant(units: Units, sample: Sample, names: tuple[str, ...]) -> pd.Se
 
 def _frame(found: Estimates, alpha: float) -> pd.DataFrame:
     columns = {key: a[0] for key, a in results.estimate_columns(found, alpha).items()}
-    return pd.DataFrame(columns, results.names_index(found.names))
+    return results.numbers_frame(columns, found.names)
+
+
+def _tests(units: Units, found: Findings) -> pd.DataFrame:
+    values = found.test.statistic, found.test.df, found.test.p_value()
+    columns = {
+        key: a[0, units.is_tested] for key, a in zip(results.TEST_COLUMNS, values, strict=True)
+    }
+    return results.numbers_frame(columns, compress(units.names, units.is_tested))
 
 
 def _items(units: Units, found: Findings) -> pd.DataFrame:
@@ -229,24 +250,27 @@ def _differences(
     units: Units, found: Findings, solved: Solved, groups: Sequence[str], alpha: float
 ) -> pd.DataFrame:
     """Each flagged parameter in each later group, less its value in the first."""
-    names, places, values = [p.name for p in units.wide.parameters], [], []
+    parameters, places, values = units.wide.parameters, [], []
     for u in np.flatnonzero(found.flagged[0] & (solved.status <= Status.IMPROPER)):
         for rows in units.each[u].rows.T:
-            (first, base), *later = solved.quantities([names[row] for row in rows])
+            names = [parameters[row].name for row in rows]
+            (first, base), *later = solved.quantities(names)
             for group, (value, own) in zip(groups[1:], later, strict=True):
                 slopes = {a: own.get(a, 0) - base.get(a, 0) for a in own | base}
                 variance = solved.covariance(slopes, slopes).sum()
-                places.append((names[rows[0]], group, np.ravel(first)[0]))
+                places.append((names[0], group, np.ravel(first)[0]))
                 values.append((np.ravel(value - first)[0], np.sqrt(variance)))
     estimate, se = np.reshape(values, (-1, 2)).T[:, None]
     estimates = Estimates(tuple(map(str, places)), estimate, se, solved.status)
-    described = pd.DataFrame(places, columns=["parameter", "group", "reference_value"])
-    return described.join(_frame(estimates, alpha).reset_index(drop=True))
+    keys = "parameter", "group", "reference_value"
+    described = {key: [place[i] for place in places] for i, key in enumerate(keys)}
+    numbers = {key: a[0] for key, a in results.estimate_columns(estimates, alpha).items()}
+    return pd.DataFrame(described | numbers)
 
 
-def _verdict(units: Units, found: Findings, items: pd.DataFrame) -> tuple[str, str]:
+def _verdict(units: Units, found: Findings) -> tuple[str, str]:
     """The status, and the answer in a sentence."""
-    status, flagged = Status(found.status[0]), ", ".join(items.index[items.flagged])
+    status, flagged = Status(found.status[0]), ", ".join(compress(units.names, found.flagged[0]))
     if status > Status.IMPROPER:
         return str(status), f"A fit failed ({status}), so nothing can be said about any item."
     if found.lacks_anchors is not None and found.lacks_anchors[0]:

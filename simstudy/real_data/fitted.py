@@ -80,7 +80,7 @@ class Fit(results.Results):
         return cls(
             title=heading(method),
             status=str(Status(found.status[0])),
-            estimates=pd.DataFrame(columns, results.names_index(found.names), copy=False),
+            estimates=results.numbers_frame(columns, found.names),
             tests=results.tests_frame(found.tests),
             notes=(*data.notes(), *notes, *_binding(solved), *_status_notes(found, solved)),
             details={"method": registry.name_of(method), **data.details()}

@@ -134,6 +134,18 @@ def completed(method: SemMethod, table: ParameterTable) -> SemMethod:
 
 def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     """The method, checked against the groups, and its variables."""
+    method, dataset = with_data(method, source)
+    return ready(method, dataset), dataset
+
+
+def ready(method: SemMethod, data: Dataset) -> SemMethod:
+    """The method, `completed` for these data if there is memory enough to fit them."""
+    memory_need(method, len(data.groups), data.variables, data.rows).require()
+    return completed(method, method.table(len(data.groups)))
+
+
+def with_data(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
+    """The method, with any categories that it takes from the data, and its variables."""
     groups = source.groups.names
     listed = ", ".join(map(repr, groups[:10])) + (", ..." if len(groups) > 10 else "")
     dataset = None
@@ -145,8 +157,7 @@ def prepared(method: SemMethod, source: Source) -> tuple[SemMethod, Dataset]:
     renamed = [name for name in variables if source.column_of(name) != name]
     method.check_available(table, [*map(str, source.frame.columns), *renamed])
     dataset = dataset or source.dataset(variables, table.has_means, keeps)
-    memory_need(method, len(groups), dataset.variables, dataset.rows).require()
-    return completed(method, table), dataset
+    return method, dataset
 
 
 def memory_need(method: Method, groups: int, variables: Sequence[str], rows: Rows | None) -> Need:

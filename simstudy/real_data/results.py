@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from simstudy.display.displayed import Displayed, Part
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table, Tables
 
-_TEST_COLUMNS = pd.Index(["statistic", "df", "p"])
+TEST_COLUMNS = ("statistic", "df", "p")
 
 
 class Exportable(Displayed):
@@ -70,8 +71,19 @@ def estimate_columns(found: Estimates, alpha: float = 0.05) -> dict[str, np.ndar
 def tests_frame(tests: Mapping[str, Test]) -> pd.DataFrame:
     """`Results.tests` from a batch of one."""
     rows = [(test.statistic[0], test.df[0], test.p_value()[0]) for test in tests.values()]
-    values = np.array(rows, float).reshape(-1, 3)
-    return pd.DataFrame(values, names_index(tests), _TEST_COLUMNS.copy())
+    columns = np.array(rows, float).reshape(-1, 3).T
+    return numbers_frame(dict(zip(TEST_COLUMNS, columns, strict=True)), tests)
+
+
+def numbers_frame(columns: Mapping[str, np.ndarray], names: Iterable[str]) -> pd.DataFrame:
+    """From one array, which takes pandas a fifth of the time that separate columns do."""
+    values = np.array([*columns.values()], float).T
+    return pd.DataFrame(values, names_index(names), _headings(*columns).view(), copy=False)
+
+
+@lru_cache(maxsize=64)
+def _headings(*names: str) -> pd.Index:
+    return pd.Index(names)
 
 
 def names_index(names: Iterable[str]) -> pd.Index:

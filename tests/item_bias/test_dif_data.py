@@ -213,3 +213,16 @@ def test_adjusted_p_values_are_statsmodels(values):
         found, is_known = adjusted(p[None], ours)[0], ~np.isnan(p)
         assert found[is_known] == pytest.approx(multipletests(p[is_known], method=theirs)[1])
         assert np.isnan(found[~is_known]).all()
+
+
+@pytest.mark.parametrize(("method", "estimator"), [("wls", "ml"), ("ml", "WLSMV"), ("mml", "mlr")])
+def test_an_estimator_of_another_method_is_refused(method, estimator):
+    with pytest.raises(
+        simstudy.InputError, match=f"{estimator.lower()} belongs .* not to {method}"
+    ):
+        dif(GRADED, method=method, estimator=estimator)
+
+
+def test_a_method_takes_each_of_its_own_estimators():
+    both, alone = dif(TWO, method="ml", estimator="mlm"), dif(TWO, estimator="mlm")
+    pd.testing.assert_frame_equal(both.items, alone.items)

@@ -15,7 +15,7 @@ from simstudy.core.sample import Rows, Sample
 from simstudy.core.settings import listed
 from simstudy.readers import read_table
 from simstudy.real_data import resampled
-from simstudy.real_data.results import names_index, tests_frame
+from simstudy.real_data.results import numbers_frame, tests_frame
 from simstudy.real_data.roc.clusters import OWN_DATA
 from simstudy.real_data.roc.people import Columns, refuse_unfit, scores_of
 from simstudy.real_data.roc.results import RocResults
@@ -125,7 +125,7 @@ def roc(
         null = np.array([solution.terms[name].null(solution.rates) for name in found.names])
         lower, upper = found.interval(alpha)
         numbers |= {"lower": lower[0], "upper": upper[0], "p": found.p_value(null)[0]}
-    table = pd.DataFrame(numbers, names_index(found.names))
+    table = numbers_frame(numbers, found.names)
     reasons = _withhold(table, scores, solution) if method == "empirical" else []
     return RocResults(
         title=f"{_title(model)}: {', '.join(columns.scores)}",
