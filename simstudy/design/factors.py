@@ -51,6 +51,7 @@ class Condition:
         return levels or "the only condition"
 
 
+@lru_cache(maxsize=4096, typed=True)
 def level_key(level: Level) -> str:
     """Text that is equal for equal levels: 0, 0.0 and -0.0, or 0.3 and 0.1 * 3."""
     return repr(level) if isinstance(level, bool | str) else f"{level + 0.0:.14g}"

@@ -58,7 +58,12 @@ def estimands_of(design: Design, conditions: list[Condition]) -> list[Estimands]
 def _shared(each: Iterable[Estimands]) -> list[Estimands]:
     """A large grid repeats few, so keep one copy of each."""
     distinct: dict[str, Estimands] = {}
-    return [distinct.setdefault(repr(found), found) for found in each]
+    return [distinct.setdefault(_text(found), found) for found in each]
+
+
+def _text(found: Estimands) -> str:
+    """Equal for equal estimands, though NaN is not equal to itself. Plain tuples are quickest."""
+    return repr([(method, [*aims], [*map(tuple, aims.values())]) for method, aims in found.items()])
 
 
 def _estimands(design: Design, condition: Condition) -> Estimands:

@@ -44,7 +44,7 @@ class Chunk(NamedTuple):
     fingerprints: dict[str, str]  # by method
 
     def part(self, start: int | None, stop: int | None) -> "Chunk":
-        return self._replace(replications=self.replications[start:stop])
+        return Chunk(self.condition, self.replications[start:stop], self.fingerprints)
 
     def __str__(self) -> str:
         first, last = self.replications.start + 1, self.replications.stop

@@ -23,7 +23,8 @@ from simstudy.user_functions.fingerprint import Unsendable
 
 MAX_WORKERS = 1024
 
-_REPLICATIONS_WORTH_A_PROCESS = 500_000
+_REPLICATIONS_WORTH_PROCESSES = 500_000
+_REPLICATIONS_FOR_EACH = 100_000  # a task's worth; each would be started for one later
 _BATCHES_WORTH_PROCESSES = 15
 _ITEMS_WORTH_A_PROCESS = 200
 _MOST_CRASHES = 5  # after which a call is not tried again
@@ -111,7 +112,9 @@ class Processes(Workers):
         return bool(self._processes)
 
     def expect(self, replications: int, first: Condition) -> None:
-        for _ in range(min(self.slots, replications // _REPLICATIONS_WORTH_A_PROCESS)):
+        if replications < _REPLICATIONS_WORTH_PROCESSES:
+            return
+        for _ in range(min(self.slots, replications // _REPLICATIONS_FOR_EACH)):
             self._processes.append(process := Process())
             process.submit(_warm_up, self.pickled, first)
 
