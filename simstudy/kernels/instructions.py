@@ -21,8 +21,8 @@ _FUSE = ("contract",)  # a * b + c in one instruction; NaN and the order of sums
 
 
 def _keep_loops(builder: Any) -> None:
-    """Loops over Lanes are short and already full width: unrolling them or gathering is slower."""
-    builder.function.attributes.add("optsize")
+    """Loops over Lanes are short and full width: unrolling, gathering or memset is slower."""
+    builder.function.attributes.update(["optsize", '"no-builtins"'])
 
 
 class _LanesType(types.Type):

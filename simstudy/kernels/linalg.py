@@ -66,8 +66,8 @@ def cholesky(a: Lanes, n: int, pivots: int, floors: Lanes) -> Lanes:
             k = min(i + 1, n - 1)
             x, y = two_dots(a[j], a[i], a[k], 0, j)
             a[i, j], a[k, j] = (a[i, j] - x) * scale, (a[k, j] - y) * scale
-    for i in range(pivots, n):
-        for j in range(pivots, i + 1):
+    for i in span(pivots, n):
+        for j in span(pivots, i + 1):
             a[i, j] -= dot(a[i], a[j], 0, pivots)
     return dropped
 
@@ -75,20 +75,21 @@ def cholesky(a: Lanes, n: int, pivots: int, floors: Lanes) -> Lanes:
 @subroutine
 def forward(root: Lanes, n: int, pivots: int, x: Lanes, start: int) -> None:
     """x <- L^-1 x for the factored columns, where x is zero before `start`."""
-    for i in range(start, pivots):
+    for i in span(start, pivots):
         x[i] = (x[i] - dot(root[i], x, start, i)) * root[i, i]
-    for i in range(pivots, n):
+    for i in span(pivots, n):
         x[i] -= dot(root[i], x, start, pivots)
 
 
 @subroutine
 def backward(root: Lanes, n: int, pivots: int, x: Lanes) -> None:
     """x <- L'^-1 x for the factored columns, where the rest of x is already solved."""
-    for i in range(pivots - 1, -1, -1):
-        left = x[i]
-        for k in range(n - 1, i, -1):
-            left -= root[k, i] * x[k]
-        x[i] = left * root[i, i]
+    for i in span(0, pivots):
+        column = np.uint64(pivots - 1 - i)
+        left = x[column]
+        for k in range(n - 1, pivots - 1 - i, -1):
+            left -= root[np.uint64(k), column] * x[np.uint64(k)]
+        x[column] = left * root[column, column]
 
 
 @subroutine

@@ -55,7 +55,7 @@ def index_model(table: ParameterTable, wanted: tuple[int, ...]) -> ModelIndex:
 
 def _as_read(pattern: Pattern, causes: np.ndarray, p: int) -> Pattern:
     """Only the terms for Sigma's lower triangle, and for the columns `causes` of C."""
-    i, j, _ = pattern.complete.T
+    i, j = np.divmod(pattern.complete[:, 0], len(pattern.reach))
     complete = pattern.complete[((j <= i) & (i < p)) | np.isin(j, causes)]
     return pattern._replace(complete=complete)
 
@@ -124,5 +124,5 @@ def _derivatives(table: ParameterTable, pattern: Pattern, blocks: Blocks) -> Der
 def _leading_zeros(pattern: Pattern, effects: np.ndarray, causes: np.ndarray, p: int) -> np.ndarray:
     """Among the first p rows of the columns `effects` of T, and then of those `causes` of C."""
     t, c = pattern.reach | np.eye(len(pattern.reach), dtype=bool), np.zeros_like(pattern.reach)
-    c[pattern.complete[:, 0], pattern.complete[:, 1]] = True
+    c.flat[pattern.complete[:, 0]] = True
     return (np.hstack([t[:p, effects], c[:p, causes]]).cumsum(axis=0) == 0).sum(axis=0)

@@ -166,7 +166,7 @@ def _add_mediators(structure: Structure, w: Workspace) -> None:
         for b, k in enumerate(mediators):
             effect = w.t[columns[i], columns[k]]
             w.unmix[a, b] = (1.0 if a == b else 0.0) - effect * effect
-    total_effects(w.unmix, structure.linked)  # X becomes (I - X)^-1
+    total_effects(w.unmix, structure.linked, range(len(mediators)))  # X becomes (I - X)^-1
     _solve_residuals(w)
     for a, k in enumerate(mediators):
         _add_residual(structure.matrices.pattern.reach, columns[k], w.residual[a], w.t, w.c)
