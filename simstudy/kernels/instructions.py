@@ -176,14 +176,14 @@ def copy_one_by_one(_typing: Any) -> Any:
 
 
 @extending.intrinsic
-def put(_typing: Any, value: Any, target: Any) -> Any:
+def put(_typing: Any, value: Any, target: Any, place: Any) -> Any:
 
     def emit(context: Any, builder: Any, _signature: Any, xs: Any) -> Any:
-        data = context.make_array(target)(context, builder, xs[1]).data
+        data = builder.gep(context.make_array(target)(context, builder, xs[1]).data, [xs[2]])
         builder.store(xs[0], builder.bitcast(data, _VECTOR.as_pointer()), align=8)
         return context.get_dummy_value()
 
-    return types.none(_LANES, target), emit
+    return types.none(_LANES, target, types.intp), emit
 
 
 def _halving(builder: Any, vector: Any, combine: Any) -> Any:

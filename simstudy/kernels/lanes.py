@@ -119,21 +119,20 @@ def store(array: Lanes, first: int, target: np.ndarray, column: int = 0) -> None
 
 
 @instruction
-def _put(value: Lanes, target: np.ndarray) -> None:
-    """Write the lanes of `value` to the first WIDTH elements of `target`, in one move."""
+def _put(value: Lanes, target: np.ndarray, place: int) -> None:
+    """Write the lanes of `value` to WIDTH elements of the flat `target`, in one move."""
 
 
 @subroutine
 def store_columns(array: Lanes, first: int, target: np.ndarray, row: int = 0) -> None:
     """As `store`, but quicker, for a `target` with a column for each replication."""
-    values, floats = as_lanes(array, (array.size,)), as_floats(array, (array.size, WIDTH))
+    values, reps = as_lanes(array, (array.size,)), target.shape[1]
     for i in range(len(values)):
-        rest = target[row + i, first:]
-        if len(rest) >= WIDTH:
-            _put(values[i], rest)
+        if first + WIDTH <= reps:
+            _put(values[i], target, (row + i) * reps + first)
         else:
-            for lane in range(len(rest)):
-                rest[lane] = floats[i, lane]
+            for lane in range(reps - first):
+                target[row + i, first + lane] = lane_of(values[i], lane)
 
 
 def flat(array: np.ndarray) -> np.ndarray:

@@ -45,11 +45,14 @@ class NormalGenerator(SemGenerator):
     ) -> tuple[np.ndarray, np.ndarray]:
         reps, (groups, p), sizes = len(replications), centres.shape, np.array(self.sizes, float)
         means, covariances = np.empty((reps, groups * p)), np.empty((reps, groups * p * p))
-        centres, shapes, done = flat(centres), (sizes[:, None] - 1 - np.arange(p)) / 2, 0
-        for block, part in blocks(replications):  # while its variates are still in the cache
-            normals, gammas = _variates(streams.rng("moments", block), shapes, part)
-            _moments(sizes, centres, roots, normals, gammas, means[done:], covariances[done:])
-            done += len(normals)
+        centres, shapes, done = flat(centres), (sizes[:, None] - 1 - np.arange(p)).ravel() / 2, 0
+        rng = streams.rng("moments", 0)  # one for all blocks, since a kernel is slow to take it
+        for block, part in blocks(replications):
+            rng.bit_generator.state = streams.rng("moments", block).bit_generator.state
+            stop = done + part.stop - part.start
+            out = means[done:stop], covariances[done:stop]
+            _moments(rng, part.start, sizes, shapes, centres, roots, *out)
+            done = stop
         return means.reshape(reps, groups, p), covariances.reshape(reps, groups, p, p)
 
     def _sample(
@@ -61,24 +64,11 @@ class NormalGenerator(SemGenerator):
         return Sample(self.variables, self.groups, replications, moments, rows, streams)
 
 
+@subroutine
 def _variates(
-    rng: np.random.Generator, shapes: np.ndarray, part: slice
-) -> tuple[np.ndarray, np.ndarray]:
-    """Part of a block's N(0, 1) variates, and of its chi-square(2 * shapes) / 2 variates."""
-    groups, p = shapes.shape
-    normals, gammas = (
-        np.empty((part.stop, groups * p * (p + 1) // 2)),
-        np.empty((BLOCK, groups * p)),
-    )
-    _fill(rng, shapes.ravel(), normals, gammas)
-    return normals[part], gammas[part]
-
-
-@kernel
-def _fill(
     rng: np.random.Generator, shapes: np.ndarray, normals: np.ndarray, gammas: np.ndarray
 ) -> None:
-    """Numba gives the numbers that NumPy would, in half the time."""
+    """N(0, 1) and chi-square(2 * shapes) / 2 variates: NumPy's own numbers, in half its time."""
     for r in range(len(gammas)):
         for i in range(len(shapes)):
             gammas[r, i] = rng.standard_gamma(shapes[i])
@@ -111,22 +101,29 @@ def _colour(root: np.ndarray, scale: float, x: Lanes, out: Lanes) -> None:
 
 @kernel
 def _moments(
+    rng: np.random.Generator,
+    skipped: int,
     sizes: np.ndarray,
+    shapes: np.ndarray,
     centres: np.ndarray,
     roots: np.ndarray,
-    normals: np.ndarray,
-    gammas: np.ndarray,
     means: np.ndarray,
     covariances: np.ndarray,
 ) -> None:
-    """mean = mu + L z / sqrt(n) and S = (L B)(L B)' / n, where L L' = Sigma."""
-    reps, (groups, p) = len(normals), centres.shape
+    """mean = mu + L z / sqrt(n) and S = (L B)(L B)' / n, where L L' = Sigma.
+
+    They are the replications of `rng`'s block that follow the `skipped` ones.
+    """
+    reps, (groups, p) = len(means), centres.shape
+    normals = np.empty((skipped + reps, groups * p * (p + 1) // 2))
+    gammas = np.empty((BLOCK, groups * p))
+    _variates(rng, shapes, normals, gammas)
     normal, gamma = zeros((groups, p * (p + 1) // 2)), zeros((groups, p))
     standard, coloured = zeros((p, p + 1)), zeros((p, p + 1))
     mean, covariance = zeros((groups, p)), zeros((groups, p, p))
     for first in range(0, reps, WIDTH):
-        load(normal, first, normals)
-        load(gamma, first, gammas)
+        load(normal, skipped + first, normals)
+        load(gamma, skipped + first, gammas)
         for g in range(groups):
             _bartlett(normal[g], gamma[g], standard)
             _colour(roots[g], 1 / sqrt(sizes[g]), standard, coloured)
@@ -136,8 +133,8 @@ def _moments(
                     covariance[g, i, j] = covariance[g, j, i] = dot(
                         coloured[i], coloured[j], 0, j + 1
                     )
-        store(mean, first, means[:reps])
-        store(covariance, first, covariances[:reps])
+        store(mean, first, means)
+        store(covariance, first, covariances)
 
 
 def _rows_with(moments: Moments, streams: Streams, replications: range) -> Rows:

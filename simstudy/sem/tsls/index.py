@@ -76,7 +76,7 @@ def system_of(
     for j, (equation, own) in enumerate(zip(equations, slots, strict=True)):
         inside = [variables.index(name) for name in equation.instruments]
         outside = sorted(set(range(len(variables))).difference(inside))
-        is_complement.append(len(outside) < len(inside))
+        is_complement.append(len(outside) <= len(inside))
         basis = outside if is_complement[j] else inside
         listed[j, : len(basis)] = basis
         probes += [(j, 1, 0)] * len(outside) if is_complement[j] else [(j, 0, 0)] * (len(basis) + 1)
