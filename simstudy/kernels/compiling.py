@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache, cached_property, update_wrapper, wraps
+from functools import cache, cached_property, wraps
 from typing import Any
 
 from simstudy.kernels.sources import digest
@@ -52,7 +52,8 @@ class _Part:
         self, function: Callable[..., Any], allocates: bool = False, inline: bool = False
     ) -> None:
         self.py_func, self._allocates, self._inline = function, allocates, inline
-        update_wrapper(self, function)
+        self.__module__, self.__qualname__ = function.__module__, function.__qualname__
+        self.__name__ = function.__name__
 
     @cached_property
     def _numba_type_(self) -> Any:
