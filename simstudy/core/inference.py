@@ -1,8 +1,8 @@
 """The one rule for intervals and p values, by z or by t, and the Wald test."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,10 +58,28 @@ def wald_statistic(
     return total((rotated / np.sqrt(variances.T)) ** 2)
 
 
-def welch_p(w: np.ndarray, q: np.ndarray, parts: np.ndarray, part_df: np.ndarray) -> np.ndarray:
+class Joint(NamedTuple):
+    """The covariance matrix V of k quantities, which is a sum of parts V_g."""
+
+    covariance: np.ndarray  # (reps, k, k)
+    traces: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    """Given A (reps, k, k), tr(A V_g) and tr((A V_g)^2), each (groups, reps)."""
+
+    @classmethod
+    def of(cls, parts: np.ndarray) -> "Joint":
+        """`parts` is (k, k, groups, reps)."""
+
+        def traces(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            m = total(a.T[:, i, None, None] * part for i, part in enumerate(parts))
+            return total(m[i, i] for i in range(len(m))), total(total(m * m.swapaxes(0, 1)))
+
+        return cls(total(np.moveaxis(parts, 2, 0)).T, traces)
+
+
+def welch_p(w: np.ndarray, q: np.ndarray, joint: Joint, part_df: np.ndarray) -> np.ndarray:
     """Refer the Wald statistic W, on q df, to a multiple of F with the same two moments.
 
-    V is the sum of the `parts` V_g (k, k, groups, reps), on `part_df` f_g (groups, reps). Let
+    The parts V_g of the `joint` covariance V have `part_df` f_g (groups, reps). Let
     M_g = V^+ V_g, a = sum of tr(M_g)^2 / f_g and b = sum of tr(M_g^2) / f_g. To order 1 / f_g,
 
         E W = q + 2b,    E W^2 = q (q + 2) + 2a + 4 (q + 3) b
@@ -71,11 +89,12 @@ def welch_p(w: np.ndarray, q: np.ndarray, parts: np.ndarray, part_df: np.ndarray
     """
     from scipy.special import fdtrc
 
-    size, sd = len(parts), np.sqrt(total(parts.diagonal()).T)
-    parts = np.where(np.isfinite(w), parts / (sd[:, None] * sd)[:, :, None], 0)
-    inverse = np.linalg.inv(total(np.moveaxis(parts, 2, 0)).T + _RIDGE * np.eye(size)).T
-    m = total(inverse[:, i, None, None] * parts[i] for i in range(size))
-    a = total(total(m[i, i] for i in range(size)) ** 2 / part_df)
-    b = total(total(total(m * m.swapaxes(0, 1))) / part_df)
+    sd = np.sqrt(joint.covariance.diagonal(0, 1, 2))
+    scale = sd[:, None] * sd[:, :, None]
+    correlations = np.where(np.isfinite(w)[:, None, None], joint.covariance / scale, 0)
+    traces, squares = joint.traces(
+        np.linalg.inv(correlations + _RIDGE * np.eye(sd.shape[1])) / scale
+    )
+    a, b = total(traces**2 / part_df), total(squares / part_df)
     v = q * (q + 2) / (a + 2 * b)
     return fdtrc(q, v, w / (q + 2 * b - 2 * q / v))

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from simstudy.core.estimates import Estimates, Status, Test
-from simstudy.core.inference import satterthwaite, total, wald_statistic, welch_p
+from simstudy.core.inference import Joint, satterthwaite, total, wald_statistic, welch_p
 
 Gradient = dict[int, Any]
 """A quantity's derivatives, by position among a solution's `wanted` parameters."""
@@ -50,6 +50,10 @@ class Solution(ABC, Generic[T]):
         has_df = self.part_df is not None and bool(gradient)
         return self.covariance(gradient, gradient), self._least_df([gradient]) if has_df else None
 
+    def joint(self, gradients: Sequence[Gradient]) -> Joint:
+        """The covariance of several quantities."""
+        return Joint.of(np.array([[self.covariance(g, h) for g in gradients] for h in gradients]))
+
     @np.errstate(all="ignore")
     def estimates(self, names: Sequence[str]) -> Estimates:
         """The quantities `names`, with their standard errors."""
@@ -69,15 +73,14 @@ class Solution(ABC, Generic[T]):
     def wald(self, names: Sequence[str]) -> Test:
         """The joint test that the quantities `names` are zero. Redundant ones add nothing to it."""
         values, gradients = zip(*self.quantities(names), strict=True)
-        parts = np.array([[self.covariance(g, h) for g in gradients] for h in gradients])
-        v = total(np.moveaxis(parts, 2, 0)).T
+        v = (joint := self.joint(gradients)).covariance
         z = np.stack(np.broadcast_arrays(*values), axis=-1) / np.sqrt(v.diagonal(0, 1, 2))
         usable = (self.status <= Status.IMPROPER) & np.isfinite(z).all(axis=1)
         df = self._rank(gradients, usable)
         statistic = np.where(usable, wald_statistic(z, _correlations(v), df, 1e-12), np.nan)
         if self.part_df is None or not all(gradients):
             return Test(statistic, df)
-        return Test(statistic, df, welch_p(statistic, df, parts, self._least_df(gradients)))
+        return Test(statistic, df, welch_p(statistic, df, joint, self._least_df(gradients)))
 
     def _least_df(self, gradients: Sequence[Gradient]) -> np.ndarray:
         """Each part's fewest degrees of freedom among the parameters involved: (parts, reps)."""

@@ -1,6 +1,7 @@
 """OLS against statsmodels, and in a study against the bias that theory gives."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from statsmodels.stats.oneway import anova_oneway
@@ -58,6 +59,17 @@ def test_joint_test_of_groups_means_is_welchs_anova():
     ours = simstudy.fit(rows, model, "ols", group="G")
     theirs = anova_oneway((rows.Y - rows.X1).to_numpy(), rows.G.to_numpy(), use_var="unequal")
     assert ours.tests.loc["wald", ["df", "p"]].tolist() == pytest.approx([2, theirs.pvalue])
+
+
+def test_welchs_anova_holds_for_many_groups():
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(80), 9 + np.arange(80) % 7)
+    x = rng.normal(size=len(groups))
+    rows = pd.DataFrame({"G": groups, "X": x, "Y": x + rng.normal(size=len(x)) * (1 + groups % 3)})
+    lines = [f"Y ~ c({', '.join(f'm{g}' for g in range(80))})*1 + 1*X"]
+    lines += [f"d{g} := m{g} - m0" for g in range(1, 80)]
+    ours = simstudy.fit(rows, "\n".join(lines), "ols", group="G")
+    theirs = anova_oneway((rows.Y - x).to_numpy(), groups, use_var="unequal")
+    assert ours.tests.loc["wald", ["df", "p"]].tolist() == pytest.approx([79, theirs.pvalue])
 
 
 def test_composite_as_outcome_has_its_own_intercept():

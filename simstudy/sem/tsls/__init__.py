@@ -10,7 +10,7 @@ import numpy as np
 
 from simstudy.core.errors import InputError, unknown
 from simstudy.core.estimates import Status, Test
-from simstudy.core.inference import total
+from simstudy.core.inference import Joint, total
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names
 from simstudy.core.solution import Gradient
@@ -56,6 +56,10 @@ class SolvedSystem(Solved):
         groups, pairs = self.parts.groups_of(gradient), product(gradient.items(), repeat=2)
         variances = total(x * y * self.parts[:, groups, a, b].T for (a, x), (b, y) in pairs)
         return variances, None if self.part_df is None else self._least_df([gradient], groups)
+
+    def joint(self, gradients: Sequence[Gradient]) -> Joint:
+        is_factored = isinstance(self.parts, GroupParts)
+        return self.parts.joint(gradients) if is_factored else super().joint(gradients)
 
     def _least_df(self, gradients: Sequence[Gradient], groups: Any = slice(None)) -> np.ndarray:
         assert self.part_df is not None

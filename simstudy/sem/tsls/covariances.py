@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from simstudy.core.inference import total
+from simstudy.core.inference import Joint, total
 from simstudy.core.sample import Rows
+from simstudy.core.solution import Gradient
 from simstudy.kernels.compiling import kernel
 from simstudy.sem.tsls.index import SHARED, Wanted
 
@@ -61,6 +62,22 @@ class GroupParts(NDArrayOperatorsMixin):
             return self._whole.sum(axis)
         left, right = (side.reshape(len(side), -1, side.shape[-1]) for side in self._sides())
         return left.mT @ right
+
+    def joint(self, gradients: Sequence[Gradient]) -> Joint:
+        """V_g = L_g' S_g L_g for the slots' S_g, so A V_g has the traces of L_g A L_g' S_g."""
+        loadings = np.zeros((*self.slots.shape[:3], len(gradients)))
+        for i, gradient in enumerate(gradients):
+            for a, slope in gradient.items():
+                for slot, weight in self._weights(a).items():
+                    loadings[:, :, slot, i] += np.reshape(slope, (-1, 1)) * weight
+        spread = np.ascontiguousarray(self.slots) @ loadings
+        left, right = (side.reshape(len(side), -1, len(gradients)) for side in (loadings, spread))
+
+        def traces(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            m = ((left @ a).reshape(loadings.shape) @ spread.mT).T
+            return total(m[s, s] for s in range(len(m))), total(total(m * m.swapaxes(0, 1)))
+
+        return Joint(left.mT @ right, traces)
 
     @cached_property
     def _whole(self) -> np.ndarray:
