@@ -1,7 +1,7 @@
 """Tables for a manuscript, which can be printed, rendered and saved."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,16 @@ class Table(TableLayout, Displayed):
             for label, *values in frame.itertuples(name=None)
         ]
         return cls(title, stub + columns, rows, len(stub), **{"frame": frame} | fields)
+
+    @classmethod
+    def from_columns(
+        cls, stub: pd.Index, cells: Mapping[Any, Sequence[Cell]], title: str, **fields: Any
+    ) -> "Table":
+        """As `from_frame`, for columns of finished cells. The stub has no headings."""
+        columns = [("",)] * stub.nlevels + [*map(_levels, cells)]
+        lines = zip(stub, *cells.values(), strict=True)
+        rows = [[*map(str, _levels(label)), *own] for label, *own in lines]
+        return cls(title, columns, rows, stub.nlevels, **fields)
 
     def render(self, format: str = "text") -> str:
         """The table as `text`, `markdown`, `csv`, `latex` or `html`."""

@@ -18,7 +18,7 @@ from pyarrow import csv as arrow_csv
 
 from simstudy.core.errors import InputError
 from simstudy.readers.grid import HEAD_ROWS, Header, find_header, tidy
-from simstudy.readers.numerals import BLANKS, is_numeral
+from simstudy.readers.numerals import BLANKS, is_numeral, may_hold
 from simstudy.readers.options import FileOptions
 
 _HEAD_CHARACTERS = 1_000_000
@@ -65,7 +65,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def read_delimited(path: Path, options: FileOptions) -> pd.DataFrame:
     text = _without_lines(read_text(path, options.encoding), options.skipped)
-    if '\\"' in text:
+    if "\\" in text and '\\"' in text:  # one character is found many times faster than two
         text = _ESCAPING_CELL.sub(lambda cell: cell[0].replace('\\"', '""'), text)
     head = text[:_HEAD_CHARACTERS]
     if not head.strip():
@@ -215,7 +215,7 @@ def _past_line_breaks(
 ) -> np.ndarray:
     """Each row's line, counting the line breaks in cells. Raises if a cell has taken in rows."""
     breaks, suspects = np.zeros(len(lines), int), []
-    for text in filter(_has_line_breaks, columns):
+    for text in (text for text in columns if may_hold(text, b"\n", b"\r")):
         own = pc.count_substring_regex(text, _LINE_END).fill_null(0).to_numpy()
         breaks += own
         at = np.flatnonzero(own)
@@ -225,12 +225,6 @@ def _past_line_breaks(
     if suspects:
         raise InputError(_OPEN_QUOTE.format(lines[min(suspects)]))
     return lines
-
-
-def _has_line_breaks(text: pa.ChunkedArray) -> bool:
-    # Searching the bytes of all cells at once is ten times as fast as searching each cell.
-    contents = (chunk.buffers()[2].to_pybytes() for chunk in text.chunks)
-    return any(b"\n" in content or b"\r" in content for content in contents)
 
 
 def _holds_rows(cell: str, shape: _HeadShape) -> bool:

@@ -89,6 +89,8 @@ def _is_fitted(method: Dif) -> bool:
 
 def _has_ordered(method: Dif, source: Source) -> bool:
     """Whether an item is declared ordered or, for a strategy of counts, looks it."""
+    if method.ordered:  # then the data do not decide
+        return False
     roles = Roles.of(read(method.model).terms)
     names = {*chain(*roles.indicators.values())} & {*roles.layout.observed}
     frame, columns = source.frame, [source.column_of(name) for name in names]
@@ -262,8 +264,8 @@ def _differences(
                 values.append((np.ravel(value - first)[0], np.sqrt(variance)))
     estimate, se = np.reshape(values, (-1, 2)).T[:, None]
     estimates = Estimates(tuple(map(str, places)), estimate, se, solved.status)
-    keys = "parameter", "group", "reference_value"
-    described = {key: [place[i] for place in places] for i, key in enumerate(keys)}
+    whose, where, base_values = np.array(places, object).reshape(-1, 3).T
+    described = {"parameter": whose, "group": where, "reference_value": base_values.astype(float)}
     numbers = {key: a[0] for key, a in results.estimate_columns(estimates, alpha).items()}
     return pd.DataFrame(described | numbers)
 

@@ -192,12 +192,13 @@ class Fit(results.Results):
         own = self.estimates[~self.estimates.index.isin(shown_elsewhere)]
         if len(own):
             tables["defined"] = results.estimates_table(own, "Defined parameters", self.alpha)
+        listed = in_sections(self._listed)
+        groups = listed["group"].to_numpy()
         for g, group in enumerate(self.data.groups):
-            rows = self._listed[self._listed.group == group]
+            rows = listed.iloc[np.flatnonzero(groups == group)]
             title = f"Parameters of group {g + 1}: {group}" if table.groups > 1 else "Parameters"
             if len(rows):
-                shown = results.estimates_table(in_sections(rows), title, self.alpha)
-                tables[f"parameters{g + 1}"] = shown
+                tables[f"parameters{g + 1}"] = results.estimates_table(rows, title, self.alpha)
         if self.instruments:
             tables["instruments"] = self.instruments_table()
         if self.shows_modindices:

@@ -11,7 +11,7 @@ from simstudy import registry
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.settings import listed
 from simstudy.display.tables import Table, Tables
-from simstudy.readers.columns import column
+from simstudy.readers import columns
 from simstudy.real_data import results
 from simstudy.real_data.cohorts import Cohorts, leaving_out, observed_twin, with_impact
 from simstudy.real_data.dataset import Data, Dataset, Source, as_name
@@ -158,7 +158,7 @@ def mipi(
         raise InputError("name the column of the groups")
     with located(source.name):
         for name in (*roles.indicators, roles.criterion, *roles.covariates):
-            column(source.frame, source.column_of(name))
+            columns.cells(source.frame, source.column_of(name))
     ordered = _ordered(roles, source, own) if method == "wls" else ()
     if method == "wls":
         own |= {"ordered": ordered or "none"}

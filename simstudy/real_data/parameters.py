@@ -9,7 +9,7 @@ from simstudy.sem.quantities import evaluated, is_standardised, standardized
 from simstudy.sem.slopes import quantities_at
 from simstudy.sem.solved import Solved
 from simstudy.sem.syntax import CONSTANT, SCALE, THRESHOLD
-from simstudy.sem.table import Parameter, ParameterTable
+from simstudy.sem.table import ParameterTable
 
 SECTIONS = (
     "Loadings",
@@ -60,18 +60,19 @@ def covariance_of(solved: Solved, names: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(jacobian @ solved.parts.sum(axis=1)[0] @ jacobian.T, names, names)
 
 
-def _section(p: Parameter) -> str:
-    if p.op == "~~":
-        return "Variances" if p.lhs == p.rhs else "Covariances"
-    if p.op == "~":
-        return "Intercepts and means" if p.rhs == CONSTANT else "Regressions"
-    return {"=~": "Loadings", THRESHOLD: "Thresholds", SCALE: "Scale factors"}[p.op]
+def _section(lhs: str, op: str, rhs: str) -> str:
+    if op == "~~":
+        return "Variances" if lhs == rhs else "Covariances"
+    if op == "~":
+        return "Intercepts and means" if rhs == CONSTANT else "Regressions"
+    return {"=~": "Loadings", THRESHOLD: "Thresholds", SCALE: "Scale factors"}[op]
 
 
 def in_sections(rows: pd.DataFrame) -> pd.DataFrame:
-    """One group's parameters by kind, named as the syntax writes them."""
-    sections = [_section(p) for p in rows.itertuples()]
-    labels = [f" ({label})" if label else "" for label in rows.label]
-    names = rows.lhs + " " + rows.op + " " + rows.rhs + labels
-    index = pd.MultiIndex.from_arrays([sections, names.tolist()])
+    """Parameters by kind, named as the syntax writes them."""
+    sections, names = [], []
+    for *formula, label in rows[["lhs", "op", "rhs", "label"]].to_numpy().tolist():
+        sections.append(_section(*formula))
+        names.append(" ".join(formula) + (f" ({label})" if label else ""))
+    index = pd.MultiIndex.from_arrays([sections, names])
     return rows.set_axis(index).iloc[np.argsort([*map(SECTIONS.index, sections)], kind="stable")]

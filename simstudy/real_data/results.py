@@ -3,7 +3,7 @@
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -118,24 +118,23 @@ def precise(values: Iterable[float], errors: Iterable[float]) -> list[Number]:
 
 def estimates_table(frame: pd.DataFrame, title: str, alpha: float, notes: Any = ()) -> Table:
     """The index of `frame` is the stub."""
-    interval = f"{100 * (1 - alpha):g}% interval"
-    cells: dict[tuple[str, str], Any] = {
-        ("", "Estimate"): precise(frame.estimate, frame.se),
-        ("", "SE"): precise(frame.se, frame.se),
+    interval, se = f"{100 * (1 - alpha):g}% interval", frame["se"].tolist()
+    cells: dict[tuple[str, str], Sequence[Cell]] = {
+        ("", "Estimate"): precise(frame["estimate"], se),
+        ("", "SE"): precise(se, se),
     }
     if "statistic" in frame:
         label = "t" if "df" in frame else "z"
-        cells["", label] = [Number(value, 2) for value in frame.statistic]
+        cells["", label] = [Number(value, 2) for value in frame["statistic"]]
     if "df" in frame:
-        cells["", "df"] = [*map(df_cell, frame.df)]
-    if frame.p.notna().any():
-        cells["", "p"] = [*map(p_cell, frame.p)]
-    cells[interval, "Lower"] = precise(frame.lower, frame.se)
-    cells[interval, "Upper"] = precise(frame.upper, frame.se)
-    if "standardized" in frame and frame.standardized.notna().any():
-        cells["", "Std."] = [*map(Number, frame.standardized)]
-    shown = pd.DataFrame(cells, frame.index).rename_axis([None] * frame.index.nlevels)
-    return Table.from_frame(shown, title, notes=notes, frame=frame)
+        cells["", "df"] = [*map(df_cell, frame["df"])]
+    if not np.isnan(p := frame["p"].tolist()).all():
+        cells["", "p"] = [*map(p_cell, p)]
+    cells[interval, "Lower"] = precise(frame["lower"], se)
+    cells[interval, "Upper"] = precise(frame["upper"], se)
+    if "standardized" in frame and not np.isnan(scaled := frame["standardized"].tolist()).all():
+        cells["", "Std."] = [*map(Number, scaled)]
+    return Table.from_columns(frame.index, cells, title, notes=notes, frame=frame)
 
 
 def plain(value: Any) -> Any:
