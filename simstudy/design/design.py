@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt
 
+from simstudy import registry
 from simstudy.core.errors import InputError, located, unknown
 from simstudy.core.expressions import CONSTANTS, FUNCTIONS, NAME, compared_texts, names_in, parse
 from simstudy.core.interfaces import Generator, Level, Method, Options, Population
@@ -185,6 +186,11 @@ class Design(Settings):
         """The population and the methods, by their place in the design."""
         methods = {f"methods.{name}": method for name, method in self.built_methods.items()}
         return {"population": self.built_population, **methods}
+
+    @cached_property
+    def own_places(self) -> frozenset[str]:
+        """Those of the `parts` that the user wrote, and that might therefore do anything."""
+        return frozenset(place for place, part in self.parts.items() if registry.is_own(part))
 
     @cached_property
     def _derivation_order(self) -> list[str]:

@@ -9,7 +9,6 @@ from functools import lru_cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from simstudy import registry
 from simstudy.core.errors import InputError
 from simstudy.design.design import Design
 from simstudy.execution.worker_process import SlowCalls
@@ -24,7 +23,7 @@ _SLOW_CALLS = SlowCalls()
 
 def has_own_code(design: Design) -> bool:
     """Whether the user wrote the population or a method, which might then do anything."""
-    return any(map(registry.is_own, design.parts.values()))
+    return bool(design.own_places)
 
 
 class PickledDesign(NamedTuple):

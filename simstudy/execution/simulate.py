@@ -7,9 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy import registry
 from simstudy.core.estimates import Estimates, Status
-from simstudy.core.interfaces import Fitter, Generator, Method, Options
+from simstudy.core.interfaces import Fitter, Generator, Method
 from simstudy.core.sample import Sample
 from simstudy.core.streams import BLOCK
 from simstudy.design import building
@@ -33,7 +32,7 @@ def simulate(
     """The results of the named methods (all, by default) on these replications."""
     chosen = {name: design.built_methods[name] for name in methods or design.methods_at(condition)}
     population = design.built_population
-    with _watched(population, "population", condition, replications):
+    with _watched(design, "population", condition, replications):
         generator = population.at(condition.values)
     parts: dict[str, list[Estimates]] = {name: [] for name in chosen}
     fitters = {name: method.at(condition.values, generator) for name, method in chosen.items()}
@@ -41,16 +40,16 @@ def simulate(
     with_rows = generator.draws_rows or any(f.method.needs_rows for f in fitters.values())
     with_rows |= bool(sharing)
     for batch in _batches(replications, generator, with_rows):
-        with _watched(population, "population", condition, batch):
+        with _watched(design, "population", condition, batch):
             sample = draw(design, condition, batch, generator)
-        for name, method in chosen.items():
-            with _watched(method, f"methods.{name}", condition, batch):
+        for name in chosen:
+            with _watched(design, f"methods.{name}", condition, batch):
                 estimates = with_mishaps(fitters[name](sample), sample)
             estimates = with_true_values(estimates, design, name, fitters[name], sample)
             parts[name].append(_failed_where(sample.invalid, estimates))
         for names in sharing:
             alike = [(fitters[name], parts[name].pop()) for name in names]
-            with _watched(chosen[names[0]], f"methods.{names[0]}", condition, batch):
+            with _watched(design, f"methods.{names[0]}", condition, batch):
                 for name, estimates in zip(names, _resampled(alike, sample), strict=True):
                     parts[name].append(estimates)
     return {name: Estimates.join(results) for name, results in parts.items()}
@@ -82,9 +81,9 @@ def _failed_where(invalid: np.ndarray | None, estimates: Estimates) -> Estimates
 
 
 @contextmanager
-def _watched(part: Options, place: str, condition: Condition, batch: range) -> Iterator[None]:
+def _watched(design: Design, place: str, condition: Condition, batch: range) -> Iterator[None]:
     """A user's subclass is watched like a user's function, though only by the batch."""
-    if part.is_plain_function or not registry.is_own(part):
+    if place not in design.own_places or design.parts[place].is_plain_function:
         yield
         return
     with calling.calls(calling.subject(place, condition.values)):

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice, pairwise
@@ -178,6 +178,7 @@ class _Clock:
         self._lane_seconds = lane_seconds
         self.pace, self._first_step = task.pace, first_step
         self._seconds_left, self._bytes_left = task.seconds, _MOST_BYTES
+        self._row_bytes: dict[Hashable, int] = {}  # by the estimates' form
 
     @property
     def running(self) -> bool:
@@ -227,7 +228,9 @@ class _Clock:
         self._seconds_left -= spent if self.pace else 0
         count = sum(len(next(iter(own.values()))) for own in results)
         for estimates in results[0].values():  # pooled results are all of one form
-            self._bytes_left -= len(results) * _SEGMENT_BYTES + count * parquet.row_bytes(estimates)
+            if (form := estimates.form) not in self._row_bytes:
+                self._row_bytes[form] = parquet.row_bytes(estimates)
+            self._bytes_left -= len(results) * _SEGMENT_BYTES + count * self._row_bytes[form]
         self.pace = spent / count
 
     def _next_step(self, todo: range, most: int, together: int) -> range:

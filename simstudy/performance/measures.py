@@ -57,7 +57,7 @@ class Scored:
     def estimated(self) -> np.ndarray:
         return self.used & np.isfinite(self.results.estimate)
 
-    @property
+    @cached_property
     def with_interval(self) -> np.ndarray:
         return self.used & (self.inference.lower <= self.inference.upper)
 

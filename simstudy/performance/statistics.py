@@ -61,19 +61,24 @@ class Among:
         return np.flatnonzero(~self.mask)
 
     def _filled(self, values: np.ndarray, filler: float) -> np.ndarray:
+        """A copy, with `filler` in the gaps."""
         filled = np.array(values, float, order="C")
         filled.put(self._gaps, filler)
         return filled
 
+    def _summable(self, values: np.ndarray) -> np.ndarray:
+        """With 0 in the gaps. Without any, `values` need not be copied."""
+        return self._filled(values, 0.0) if len(self._gaps) else np.ascontiguousarray(values, float)
+
     def average(self, values: np.ndarray) -> np.ndarray:
         """The mean, without its standard error."""
-        return self._filled(values, 0.0).sum(axis=1) / self.n
+        return self._summable(values).sum(axis=1) / self.n
 
     def _centred(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean, and a new array of the deviations from it."""
-        deviations = self._filled(values, 0.0)
-        mean = deviations.sum(axis=1) / self.n
-        deviations -= mean[:, None]
+        summable = self._summable(values)
+        mean = summable.sum(axis=1) / self.n
+        deviations = summable - mean[:, None]
         deviations.put(self._gaps, 0.0)
         return mean, deviations
 

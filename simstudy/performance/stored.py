@@ -26,7 +26,7 @@ from simstudy.performance.sets import measure_with_sets
 from simstudy.store.plan import PlannedCondition
 from simstudy.store.reading import Batch, StoredEstimates
 
-_STACKED_REPLICATIONS = 200_000  # measuring any number costs as much again as 40,000 do
+_STACKED_REPLICATIONS = 100_000  # enough to outweigh the fixed cost of some hundred NumPy calls
 
 
 class _Condition(NamedTuple):
