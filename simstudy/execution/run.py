@@ -18,7 +18,7 @@ from simstudy.execution.preflight import (
 )
 from simstudy.execution.scheduler import Incomplete, WorkersKeepDying, fill
 from simstudy.execution.task import Chunk, missing, total_replications
-from simstudy.execution.workers import local_workers, worker_count
+from simstudy.execution.workers import Workers, local_workers, worker_count
 from simstudy.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -89,13 +89,21 @@ def run(
         del folder, wanted  # a large plan is read again for the summary
         summary = None
         if _is_to_be_summarised(path, shard is not None, bool(fatal)):
-            from simstudy.performance.summarize import summarize
-
-            summary = summarize(path, mapper=pool.map)
+            summary = _summarised(path, pool)
     if fatal:
         raise WorkersKeepDying(fatal)
     if summary is None or summary.partial:
         _check_stored(path, todo)
+    return summary
+
+
+def _summarised(path: Path, pool: Workers) -> "Summary":
+    # These are slow to import, and workers and unfinished shards need none of them.
+    from simstudy.performance.folder_summary import summarize_folder
+    from simstudy.performance.measures import SummaryChoices
+    from simstudy.performance.summary import renew
+
+    renew(summary := summarize_folder(path, SummaryChoices(), pool.map), path)
     return summary
 
 

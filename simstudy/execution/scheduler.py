@@ -252,7 +252,7 @@ def _hand_out(folder: Folder, queue: TaskQueue, workers: Workers, bar: tqdm) -> 
             task = queue.take(slots)
             running[workers.submit(compute, task, target)] = task
         if workers.slots > 1:  # a slow import, made while the workers are busy
-            import simstudy.performance.summarize  # noqa: F401
+            import simstudy.performance.folder_summary  # noqa: F401
         for call in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
             if result := _collect(call, running.pop(call), queue, workers):
                 save(folder.path, result.files)

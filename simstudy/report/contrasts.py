@@ -19,9 +19,9 @@ from simstudy.design.displays import DisplayOptions
 from simstudy.performance.averages import numbered
 from simstudy.performance.band import Band
 from simstudy.performance.columns import RATES
+from simstudy.performance.folder_summary import summarize_folder
 from simstudy.performance.measures import SummaryChoices
 from simstudy.performance.rows import first_estimands, is_model_test
-from simstudy.performance.summarize import summarize_folder
 from simstudy.performance.summary import Summary
 from simstudy.performance.view import NothingToShow, View
 from simstudy.store.files import folder_of
