@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from simstudy.performance.columns import COUNTS, hypothesis
+from simstudy.performance.columns import COUNTS
 from simstudy.performance.summary_data import SummaryData
 
 SIGNED = ("bias", "relative_bias", "median_bias", "relative_se_error", "bias_difference")
@@ -23,7 +23,7 @@ def average(
 ) -> pd.DataFrame:
     """The mean of each measure over the rows that share the columns `by`, in order of appearance.
 
-    `rows` is a part of the summary's frame, and `by` may include "hypothesis".
+    `rows` is a part of the summary's frame, with a column "hypothesis" if `by` names that.
     Every row that has a measure gets the same weight, for RMSE and standard errors too. Counts
     are added up, and `n_conditions` counts the conditions.
 
@@ -31,32 +31,37 @@ def average(
     as the levels of an analysis factor do, are taken to be perfectly correlated, so their
     average's standard error is an upper bound.
     """
-    rows = rows.reset_index(drop=True).assign(hypothesis=hypothesis(rows))
-
     cell, condition = numbered(rows, by), numbered(rows, list(summary.factors))
     data = np.zeros_like(condition) if summary.design.get("common_random_numbers") else condition
-    cells = rows.groupby(cell)
-    mcse = rows[[f"{name}_mcse" for name in measures]]
-    present = rows[measures].notna().set_axis(mcse.columns, axis="columns")
-    variance = (mcse.where(present).groupby([cell, data]).sum() ** 2).groupby(level=0).sum()
-    lacking = (present & mcse.isna()).groupby(cell).any()
-    return pd.concat(
-        [
-            rows[list(by)].groupby(cell).first(),
-            pd.Series(condition, name="n_conditions").groupby(cell).nunique(),
-            cells[[name for name in COUNTS if name in rows]].sum(),
-            cells[measures].mean(),
-            (np.sqrt(variance) / present.groupby(cell).sum()).mask(lacking),
-        ],
-        axis="columns",
-    ).reset_index(drop=True)
+    firsts = np.unique(cell, return_index=True)[1]
+    cells = dict(rows[list(by)].iloc[firsts].reset_index(drop=True))
+    cells["n_conditions"] = np.bincount(_within(cell, condition)[1])
+    for name in (name for name in COUNTS if name in rows):
+        cells[name] = np.bincount(cell, rows[name]).astype(np.int64)
+    cells |= dict(rows[measures].groupby(cell).mean())
+    shared, cell_of_shared = _within(cell, data)
+    for name in measures:
+        present = rows[name].notna().to_numpy()
+        mcse = np.bincount(shared, np.where(present, rows[f"{name}_mcse"], 0))
+        with np.errstate(all="ignore"):
+            total_mcse = np.sqrt(np.bincount(cell_of_shared, mcse**2))
+            cells[f"{name}_mcse"] = total_mcse / np.bincount(cell, present)
+    return pd.DataFrame(cells)
+
+
+def _within(cell: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's combination of a cell and a code, and each combination's cell."""
+    count = codes.max(initial=0) + 1
+    combinations, distinct = pd.factorize(cell * count + codes)
+    return combinations, distinct // count
 
 
 def numbered(rows: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
-    """For each row, the number of its combination of values in `columns`."""
-    if not columns:
-        return np.zeros(len(rows), int)
-    return rows.groupby(list(columns), sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    """Each row's combination of values in `columns`, numbered in order of appearance."""
+    numbers = np.zeros(len(rows), int)
+    for name in columns:
+        numbers = _within(numbers, pd.factorize(rows[name], use_na_sentinel=False)[0])[0]
+    return numbers
 
 
 def has_both_signs(
@@ -94,11 +99,10 @@ def _chances_of_signs(z: np.ndarray, cell: np.ndarray) -> list[np.ndarray]:
 
 def _pooled(z: np.ndarray, cell: np.ndarray, levels: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Stouffer's z for each level within each cell, and that cell."""
-    codes, distinct = pd.factorize(levels, use_na_sentinel=False)
-    pool, places = pd.factorize(cell * len(distinct) + codes)
+    pool, cell_of_pool = _within(cell, pd.factorize(levels, use_na_sentinel=False)[0])
     finite = np.isfinite(z)
     count = np.maximum(np.bincount(pool, finite), 1)
-    return np.bincount(pool, np.where(finite, z, 0)) / np.sqrt(count), places // len(distinct)
+    return np.bincount(pool, np.where(finite, z, 0)) / np.sqrt(count), cell_of_pool
 
 
 def root_mean_square(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -115,26 +116,26 @@ def _cells(view: View, by: list[str], band: float) -> pd.DataFrame:
         lost = 0 if measure in OF_FITS else averaged.n_failed
         if measure in RATES and measure not in OF_FITS:  # an estimate may come without its SE
             lost = lost + (averaged.n_used - averaged[RATES[measure]]).clip(lower=0)
-        absent = view.rows.loc[view.rows[measure].isna(), keys].drop_duplicates()
-        lacking = counts.merge(absent, "left", on=keys, indicator=True)["_merge"] == "both"
-        unsigned = averaged[f"{measure}_unsigned"]
-        marks = (
-            _outside(view, measure, averaged, band).map({True: OUTSIDE, False: ""})
-            + np.where(lost > 0, FAILED, "")
-            + np.where(lacking & value.notna(), LACKING, "")
-            + np.where(unsigned, UNSIGNED, "")
-            + np.where(averaged["is uneven"], UNEVEN, "")
-        )
+        marked = {
+            OUTSIDE: _outside(view, measure, averaged, band),
+            FAILED: lost > 0,
+            LACKING: averaged[f"{measure}_lacking"] & value.notna(),
+            UNSIGNED: (unsigned := averaged[f"{measure}_unsigned"]),
+            UNEVEN: averaged["is uneven"],
+        }
+        marks = reduce(np.strings.add, (np.where(on, mark, "") for mark, on in marked.items()))
         mcse = averaged[f"{measure}_mcse"]
-        part = counts.assign(measure=measure, value=value, mcse=mcse, n_lost=lost, marks=marks)
-        parts.append(part.assign(unsigned=unsigned)[has_meaning(averaged, [measure])])
+        own = {"value": value, "mcse": mcse, "n_lost": lost, "marks": marks, "unsigned": unsigned}
+        part = pd.DataFrame({**counts, "measure": measure, **own})
+        parts.append(part[has_meaning(averaged, [measure])])
     return pd.concat(parts, ignore_index=True)
 
 
-def _outside(view: View, measure: str, cells: pd.DataFrame, band: float) -> pd.Series:
-    judged = cells.hypothesis == "null" if measure == "rejection_rate" else "coverage" in measure
-    beyond = Band.of(measure, view.summary.alpha, band).beyond(cells[measure])
-    return judged & (measure in RATES) & (beyond > 0)
+def _outside(view: View, measure: str, cells: pd.DataFrame, band: float) -> pd.Series | bool:
+    if measure != "rejection_rate" and not (measure in RATES and "coverage" in measure):
+        return False
+    beyond = Band.of(measure, view.summary.alpha, band).beyond(cells[measure]) > 0
+    return beyond & (cells.hypothesis == "null") if measure == "rejection_rate" else beyond
 
 
 def _grid(

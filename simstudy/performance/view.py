@@ -277,12 +277,15 @@ class View:
         """The measures for each combination of `by`, in order. `by` must keep hypotheses apart.
 
         Where `<measure>_unsigned` is true, a mean would cancel, and this is a root mean square.
+        Where `<measure>_lacking` is true, some of the rows have no value.
         Where `is uneven` is true, the mean is over fewer conditions than those beside it.
         """
         by = list(dict.fromkeys([*by, *NEVER_AVERAGED]))
         cells = average(self.summary, by, list(self.measures), self.rows)
-        cells["is uneven"] = pd.Series(self.uneven(by)).groupby(self.numbered(by)).any()
+        cell = self.numbered(by)
+        cells["is uneven"] = np.bincount(cell, self.uneven(by)) > 0
         for measure in self.measures:
+            cells[f"{measure}_lacking"] = np.bincount(cell, self.rows[measure].isna()) > 0
             cells[f"{measure}_unsigned"] = unsigned = self._cancels(by, measure)
             if np.any(unsigned):
                 size, mcse = root_mean_square(self.summary, by, measure, self.rows)
