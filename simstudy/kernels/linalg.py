@@ -50,6 +50,28 @@ def set_floors(a: Lanes, n: int, floors: Lanes) -> None:
         floors[i] = SINGULAR * abs(a[i, i])
 
 
+@inlined
+def _pivot(row: Lanes, j: int, floor: Lanes) -> Lanes:
+    """Finish row j, whose diagonal becomes 1 / L[j, j]. Returns 1 if it is dropped."""
+    pivot = row[j] - dot(row, row, 0, j)
+    row[j] = where(pivot > floor, 1 / sqrt(pivot), 0)
+    return 1 - (pivot > floor)
+
+
+@inlined
+def _eliminate(row: Lanes, above: Lanes, j: int) -> None:
+    """L[i, j] = (A[i, j] - the sum of L[i, k] L[j, k] for k < j) / L[j, j]."""
+    row[j] = (row[j] - dot(row, above, 0, j)) * above[j]
+
+
+@inlined
+def _eliminate_two(row: Lanes, first: Lanes, second: Lanes, j: int) -> None:
+    """The same for the columns j and j + 1, for which the row is read only once."""
+    with_first, with_second = two_dots(row, first, second, 0, j)
+    row[j] = (row[j] - with_first) * first[j]
+    row[j + 1] = (row[j + 1] - (with_second + row[j] * second[j])) * second[j + 1]
+
+
 @subroutine
 def cholesky(a: Lanes, n: int, pivots: int, floors: Lanes) -> Lanes:
     """Factor the first `pivots` of n columns, and leave their Schur complement in the rest.
@@ -57,15 +79,17 @@ def cholesky(a: Lanes, n: int, pivots: int, floors: Lanes) -> Lanes:
     Returns how many pivots were dropped for not exceeding their `floors`.
     """
     dropped = 0.0
-    for j in range(pivots):
-        pivot = a[j, j] - dot(a[j], a[j], 0, j)
-        kept = pivot > floors[j]
-        dropped += 1 - kept
-        a[j, j] = scale = where(kept, 1 / sqrt(pivot), 0)
-        for i in range(j + 1, n, 2):
-            k = min(i + 1, n - 1)
-            x, y = two_dots(a[j], a[i], a[k], 0, j)
-            a[i, j], a[k, j] = (a[i, j] - x) * scale, (a[k, j] - y) * scale
+    if pivots % 2:
+        dropped += _pivot(a[0], 0, floors[0])
+        for i in span(1, n):
+            _eliminate(a[i], a[0], 0)
+    for pair in range(pivots // 2):
+        j = (pivots & 1) + 2 * pair
+        dropped += _pivot(a[j], j, floors[j])
+        _eliminate(a[j + 1], a[j], j)
+        dropped += _pivot(a[j + 1], j + 1, floors[j + 1])
+        for i in span(j + 2, n):
+            _eliminate_two(a[i], a[j], a[j + 1], j)
     for i in span(pivots, n):
         for j in span(pivots, i + 1):
             a[i, j] -= dot(a[i], a[j], 0, pivots)
