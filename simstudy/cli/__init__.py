@@ -9,12 +9,24 @@ import io
 import pkgutil
 import sys
 import warnings
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import click
 
 from simstudy.core.errors import InputError
+
+
+@cache
+def _collect_seldom() -> None:
+    """Fewer garbage collections save a third of a short command, and there is none at exit.
+
+    The first waits for the imports, whose objects are many and never garbage.
+    """
+    gc.set_threshold(500_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(50_000))
+    atexit.register(gc.freeze)
 
 
 class _Commands(click.Group):
@@ -27,9 +39,7 @@ class _Commands(click.Group):
         return super().main(*args, **kwargs, windows_expand_args=False)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Fewer garbage collections, and none at exit, save a third of a short command.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        _collect_seldom()
         warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
         try:
             return super().invoke(ctx)

@@ -24,7 +24,6 @@ from simstudy.real_data.parameters import (
 from simstudy.sem.method import SemMethod, abridged
 from simstudy.sem.quantities import standardized
 from simstudy.sem.solved import Solved
-from simstudy.sem.tsls.equations import WEAK, first_stage
 
 INDEX_LABELS = {
     "loglik": "Log-likelihood",
@@ -159,6 +158,8 @@ class Fit(results.Results):
     @cached_property
     def first_stage(self) -> pd.DataFrame:
         """The strength of the instruments, for each equation, instrumented regressor and group."""
+        from simstudy.sem.tsls.equations import first_stage  # late, for other methods' sake
+
         rows = []
         for equation in self.method.equations(self.solved.table):
             s = first_stage(equation, self.data.variables, self.data.moments)
@@ -243,11 +244,15 @@ class Fit(results.Results):
         return f"{name}: {meanings[name]}" if name in meanings else name
 
     def instruments_table(self) -> Table:
+        from simstudy.sem.tsls.equations import WEAK
+
         rows: list[list[Cell]] = []
         for name, instruments in self.instruments.items():
             stub: list[Cell] = [name, ", ".join(instruments)]
             stages = self.first_stage[self.first_stage.equation == name]
-            rows += [[*stub, *_stage_cells(s)] for s in stages.itertuples()] or [stub + [""] * 5]
+            rows += [[*stub, *_stage_cells(s, WEAK)] for s in stages.itertuples()] or [
+                stub + [""] * 5
+            ]
         stage = [("First stage", h) for h in ("Regressor", "Group", "F", "df", "Partial R2")]
         weak = {"w": f"Weak instruments (F < {WEAK:g}): expect bias and unreliable tests."}
         footnotes = weak if (self.first_stage.f < WEAK).any() else {}
@@ -259,8 +264,8 @@ def heading(method: SemMethod) -> str:
     return method.heading() or registry.METHODS[registry.name_of(method)].title
 
 
-def _stage_cells(stage: Any) -> list[Cell]:
-    f = Number(stage.f, 1, marks="w" if stage.f < WEAK else "")
+def _stage_cells(stage: Any, weak: float) -> list[Cell]:
+    f = Number(stage.f, 1, marks="w" if stage.f < weak else "")
     df = f"{stage.df}, {stage.residual_df:.0f}"
     return [stage.regressor, stage.group, f, df, Number(stage.partial_r2, bounded=True)]
 
