@@ -53,8 +53,9 @@ class Solved(Solution[ParameterTable]):
     def covariance(self, first: Gradient, second: Gradient) -> np.ndarray:
         if not (isinstance(first, DenseGradient) and first and first is second):
             return super().covariance(first, second)
-        at, slopes = list(first), np.stack(list(first.values()), axis=1)[:, None]
-        halfway = (self.parts.take(at, 2).take(at, 3) * slopes[:, :, None]).sum(axis=3)
+        at = np.fromiter(first, int)
+        slopes = np.ascontiguousarray(np.array([*first.values()]).T)[:, None]
+        halfway = np.vecdot(self.parts.take(at, 2).take(at, 3), slopes[:, :, None])
         # Where tied parameters cancel, rounding can leave a variance just below 0.
         return abs((halfway * slopes).sum(axis=2).T)
 
