@@ -3,31 +3,53 @@
 import subprocess
 import sys
 
-FIT = """
-import sys, numpy, pandas, simstudy
-data = pandas.DataFrame(numpy.random.default_rng(0).normal(size=(50, 2)), columns=["x", "y"])
-simstudy.fit(data, "y ~ x")
+import numpy as np
+import pandas as pd
+import pytest
+
+COMMAND = """
+import contextlib, io, sys
+from simstudy.cli import main
+with contextlib.redirect_stdout(io.StringIO()):
+    main(sys.argv[1:], standalone_mode=False)
 print(*sys.modules)
 """
-UNUSED = [
+UNUSED = {
     "simstudy.design",
     "simstudy.execution",
     "simstudy.sem.mml",
     "simstudy.sem.sam",
+    "simstudy.sem.tsls",
     "simstudy.sem.wls",
     "numba.np.arraymath",  # which only compiling needs
+    "numba.np.arrayobj",
+    "bs4",
+    "joblib",
+    "matplotlib",
+    "pyarrow.parquet",
     "scipy.linalg",
     "scipy.stats",
-]
+    "tqdm",
+}
 
 
-def test_a_warm_fit_imports_no_other_estimator_and_no_compiler():
+@pytest.mark.parametrize(
+    ("words", "foreign"),
+    [
+        (["fit", "--model", "y ~ x"], "simstudy.roc_models"),
+        (["roc", "--status", "ill", "--score", "x"], "simstudy.sem"),
+    ],
+)
+def test_a_warm_command_imports_no_other_estimator_and_no_compiler(tmp_path, words, foreign):
+    x, y = np.random.default_rng(0).normal(size=(2, 50))
+    pd.DataFrame({"x": x, "y": y, "ill": y > 0}).to_csv(path := tmp_path / "data.csv", index=False)
+
     def imported():
-        command = [sys.executable, "-c", FIT]
+        command = [sys.executable, "-c", COMMAND, *words, path]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
 
     imported()  # compiles, if that is still to do
-    assert not {*imported()} & {*UNUSED}
+    assert {*imported()} & {*UNUSED, foreign, "numba"} == {"numba"}
 
 
 def test_declaring_kernels_does_not_import_numba():

@@ -12,6 +12,7 @@ import pandas as pd
 
 import simstudy
 from benchmarks.harness import ROOT, SIMSTUDY, Row, cpu_seconds, process, r_peer
+from benchmarks.startup import LIBRARIES, libraries, quickest
 from simstudy.core.sample import Rows, Sample
 
 ABILITIES = "visual =~ x1 + x2 + x3\ntextual =~ x4 + x5 + x6\nspeed =~ x7 + x8 + x9\n"
@@ -74,9 +75,11 @@ def _single_fits(folder: Path) -> Iterator[Row]:
         yield Row(f"One warm ML fit: {name}", ours, "lavaan's sem()", theirs, target)
     data, model = _saved(folder, _holzinger(), ABILITIES)
     scalar = ["--group", "school", "--equal", "loadings,intercepts"]
-    ours = process(*SIMSTUDY, "fit", data, "--model", model, *scalar).cpu
-    theirs = process("Rscript", ROOT / "scripts/peers/lavaan_fit.R", data, model, 0, *_in_r(SCALAR))
-    yield Row("`simstudy fit`, whole process: scalar", ours, "Rscript with lavaan", theirs.cpu, 1)
+    ours = quickest(*SIMSTUDY, "fit", data, "--model", model, *scalar)
+    peer = "Rscript", ROOT / "scripts/peers/lavaan_fit.R", data, model, 0, *_in_r(SCALAR)
+    case = "`simstudy fit`, whole process: scalar"
+    yield Row(case, ours, "Rscript with lavaan", quickest(*peer), 1)
+    yield Row(case, ours, LIBRARIES, libraries())
 
 
 def _resampled(missing: float) -> pd.DataFrame:

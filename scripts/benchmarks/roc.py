@@ -10,7 +10,8 @@ import pandas as pd
 from arviz_stats.base import array_stats
 
 import simstudy
-from benchmarks.harness import ROOT, SIMSTUDY, Row, cpu_seconds, process, r_peer
+from benchmarks.harness import ROOT, SIMSTUDY, Row, cpu_seconds, r_peer
+from benchmarks.startup import LIBRARIES, libraries, quickest
 from simstudy.design.design import draw
 from simstudy.real_data.roc.people import Columns, scores_of
 
@@ -96,13 +97,12 @@ def _frequentist(path: Path, n: int, targets: tuple[float | None, float | None])
         yield Row(f"`simstudy.roc`, one AUC, n = {n:,}", seconds, "pROC", peers["proc"], 1)
 
 
-def _command(path: Path, n: int) -> Row:
+def _command(path: Path, n: int, runs: int) -> Row:
     _saved(_sample(n, 1), path)
     command = *SIMSTUDY, "roc", path, "--status", "status", "--score", "ID"
-    process(*command)
-    peer = process("Rscript", ROOT / "scripts/peers/roc_once.R", path)
-    case = f"`simstudy roc`, a file of {n:,} rows"
-    return Row(case, process(*command).cpu, "Rscript with pROC", peer.cpu, 1, "whole process")
+    peer = quickest("Rscript", ROOT / "scripts/peers/roc_once.R", path, runs=runs)
+    case, ours = f"`simstudy roc`, a file of {n:,} rows", quickest(*command, runs=runs)
+    return Row(case, ours, "Rscript with pROC", peer, 1, "whole process")
 
 
 def measure() -> Iterator[Row]:
@@ -115,5 +115,6 @@ def measure() -> Iterator[Row]:
         yield from _frequentist(path, 1000, (10, 100))
         for n in (50, 200_000):
             yield from _frequentist(path, n, (None, None))
-        for n in (100, 1_000_000):
-            yield _command(path, n)
+        yield (small := _command(path, 100, 5))
+        yield Row(small.case, small.ours, LIBRARIES, libraries(), None, small.note)
+        yield _command(path, 1_000_000, 1)
