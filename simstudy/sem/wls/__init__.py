@@ -99,7 +99,7 @@ class WLS(CategoricalMethod, ComparingMethod):
 
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
         wanted = len(free_parameters(table, tuple(names)))
-        each = shape_of(table).size ** 2 + (12 if self.compare else 4) * slots(table).shape[1] ** 2
+        each = shape_of(table).size ** 2 + (20 if self.compare else 12) * slots(table).shape[1] ** 2
         for_constraints = 4 * table.size**2 if table.constraints else 0
         return table.groups * each + wanted**2 + for_constraints
 
@@ -111,7 +111,7 @@ class WLS(CategoricalMethod, ComparingMethod):
         lanes = WIDTH * NUMBER_BYTES * table.groups
         spread = NUMBER_BYTES * size * min(table.groups * size, shape.rows)
         if self.estimator == "wls":
-            spread = lanes * size**2
+            spread = 2 * NUMBER_BYTES * table.groups * size**2  # and its inverse
         work = f"{self.estimator.upper()} for {table.groups * size:,} sample statistics"
         cure = "Use a smaller model or WLSMV" if self.estimator == "wls" else "Use a smaller model"
         return Need(spread + lanes * own**2, work, cure)

@@ -1,6 +1,5 @@
 """Sample statistics with their weights, as the discrepancy reads them."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
 from simstudy.kernels.linalg import SINGULAR
+from simstudy.sem.bread import symmetric
 from simstudy.sem.dense import inverse
 from simstudy.sem.wls.discrepancy import DIAGONAL, FULL, NORMAL
 from simstudy.sem.wls.shape import Shape
@@ -69,14 +69,16 @@ def best_weights(statistics: Statistics, size: int) -> np.ndarray:
 
     These matrices are large, so each is factored by itself and not in lanes.
     """
+    from scipy.linalg.lapack import dpotrf, dpotri
+
     found = np.full((*statistics.counts.shape, size, size), np.nan)
     for place, spread in statistics.spreads.items():
-        if (n := statistics.counts[place]) > size:
-            v = spread.matrix[:size, :size]
-            with suppress(np.linalg.LinAlgError):
-                if (np.linalg.cholesky(v).diagonal() ** 2 > SINGULAR * v.diagonal()).all():
-                    found[place] = np.linalg.inv(v) * ((n - 1) / n)
-    return found
+        if statistics.counts[place] > size:
+            root, failure = dpotrf(v := spread.matrix[:size, :size].T)
+            if not failure and (root.diagonal() ** 2 > SINGULAR * v.diagonal()).all():
+                found[place] = dpotri(root, overwrite_c=True)[0].T
+    found *= (1 - 1 / statistics.counts)[..., None, None]
+    return symmetric(found)
 
 
 def fully_weighted(statistics: Statistics) -> Data:

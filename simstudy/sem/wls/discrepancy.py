@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.kernels.compiling import allocator, subroutine
-from simstudy.kernels.lanes import Lanes, clear, indices, zeros
+from simstudy.kernels.lanes import WIDTH, Lanes, clear, indices, lane_of, load_lane, zeros
 from simstudy.optimiser.block_solve import Blocks, blocks_of
+from simstudy.sem.dense import add_multiple
 from simstudy.sem.index import entries_by_slot
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.wls.shape import COVARIANCE, Shape
@@ -54,11 +55,13 @@ class Model(NamedTuple):
     tables: Index
     form: int  # of W
     sample: Lanes  # (groups, statistics)
-    weights: Lanes  # (groups, any)
+    weights: Lanes  # (groups, any) or, where W is FULL, the replication's number plus 1
+    full: np.ndarray  # (reps, groups * statistics^2) that W, which is too large to hold in lanes
     work: Any
     every: np.ndarray  # (statistics,) their numbers
     residuals: Lanes  # (statistics,)
     pulled: Lanes  # (statistics,) W times the residuals, or times one slot's derivatives
+    one_lane: np.ndarray  # (statistics,) of `pulled`
     # The rest is for `_pull_normally`.
     half: Lanes  # (variables, variables) H P
     means: Lanes  # (variables,) P x
@@ -67,14 +70,14 @@ class Model(NamedTuple):
 
 
 @allocator
-def model_for(index: Index, form: int, weights: int) -> Model:
-    """`weights` is how many numbers hold one group's W."""
+def model_for(index: Index, form: int, weights: int, full: np.ndarray) -> Model:
+    """`weights` is how many Lanes hold one group's W."""
     groups, size = len(index.counts), len(index.structure.statistics)
     p, every = len(index.structure.columns), np.empty(size, index.structure.terms.dtype)
     for m in range(size):
         every[m] = m
-    data = zeros((groups, size)), zeros((groups, weights))
-    vectors = every, zeros((size,)), zeros((size,))
+    data = zeros((groups, size)), zeros((groups, weights)), full
+    vectors = every, zeros((size,)), zeros((size,)), np.empty(size)
     normal = zeros((p, p)), zeros((p,)), np.empty(p, np.int64), np.empty(p, np.bool_)
     return Model(index, form, *data, workspace(index.structure), *vectors, *normal)
 
@@ -97,7 +100,7 @@ def _pull_normally(model: Model, g: int, terms: np.ndarray, values: Lanes) -> No
     is_filled.fill(False)
     clear(means)
     for n, m in enumerate(terms):
-        i, j, target, value = statistics[m, 1], statistics[m, 2], means, values[n]
+        i, j, target, value = statistics[m, 1], statistics[m, 2], means, values[n] * weights[0]
         if statistics[m, 0] == COVARIANCE:
             row, i = (i, j) if uses[i] >= uses[j] else (j, i)
             target, value = half[row], value * (0.5 if row == i else 1.0)
@@ -108,13 +111,27 @@ def _pull_normally(model: Model, g: int, terms: np.ndarray, values: Lanes) -> No
             target[b] += value * weights[1 + p * i + b]
     for m in range(len(statistics)):
         if statistics[m, 0] != COVARIANCE:
-            model.pulled[m] = weights[0] * means[statistics[m, 1]]
+            model.pulled[m] = means[statistics[m, 1]]
     for row in range(p):
         for m in range(len(statistics) if is_filled[row] else 0):
             if statistics[m, 0] == COVARIANCE:
                 a, b, own = statistics[m, 1], statistics[m, 2], 1 + p * row
                 both = weights[own + a] * half[row, b] + weights[own + b] * half[row, a]
-                model.pulled[m] += weights[0] * both * (0.5 if a == b else 1.0)
+                model.pulled[m] += 0.5 * both if a == b else both
+
+
+@subroutine
+def _pull_fully(model: Model, g: int, terms: np.ndarray, values: Lanes) -> None:
+    """Lane by lane, but for those that have never had a replication."""
+    out, size = model.one_lane, len(model.one_lane)
+    for lane in range(WIDTH):
+        rep = int(lane_of(model.weights[g, 0], lane)) - 1
+        if rep >= 0:
+            out.fill(0.0)
+            for n, m in enumerate(terms):
+                row = model.full[rep, (g * size + m) * size :]
+                add_multiple(lane_of(values[n], lane), row, out)
+            load_lane(model.pulled, lane, out)
 
 
 @subroutine
@@ -127,10 +144,7 @@ def _pull(model: Model, g: int, terms: np.ndarray, values: Lanes) -> None:
     elif model.form == NORMAL:
         _pull_normally(model, g, terms, values)
     else:
-        for n, m in enumerate(terms):
-            value, column = values[n], weights[m * len(out) : (m + 1) * len(out)]
-            for k in range(len(out)):
-                out[k] += value * column[k]
+        _pull_fully(model, g, terms, values)
 
 
 @subroutine

@@ -12,6 +12,7 @@ from simstudy.sem.restarts import Reps, best_minimum
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.wls.data import Data
 from simstudy.sem.wls.discrepancy import (
+    FULL,
     Index,
     discrepancy,
     group_discrepancy,
@@ -25,12 +26,26 @@ _minimise = minimiser(discrepancy)
 
 @kernel
 def _search(
-    index: Index, form: int, values: np.ndarray, weights: np.ndarray, most: int, out: Minimum
+    index: Index,
+    form: int,
+    values: np.ndarray,
+    weights: np.ndarray,
+    full: np.ndarray,
+    most: int,
+    out: Minimum,
 ) -> None:
-    model = model_for(index, form, weights.shape[1] // len(index.counts))
+    model = model_for(index, form, weights.shape[1] // len(index.counts), full)
     sample = values, as_lanes(model.sample, (model.sample.size,))
     data = sample, (weights, as_lanes(model.weights, (model.weights.size,)))
     _minimise(model, data, state_for(index.blocks, out.theta.shape[1]), most, out)
+
+
+def _for_kernels(data: Data) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `sample`, `weights` and `full` of `discrepancy.Model`, by replication."""
+    if data.form != FULL:
+        return flat(data.values), flat(data.weights), np.empty((0, 0))
+    numbers = 1.0 + np.indices(data.values.shape[:2])[0]
+    return flat(data.values), numbers, flat(data.weights)
 
 
 def search(
@@ -43,7 +58,7 @@ def search(
     """Iterate from `start`. The covariances are those of the free parameters `wanted`."""
     index = index_of(table, data.shape, wanted)
     minimum = Minimum.starting_at(start, index.blocks, max_iterations)
-    _search(index, data.form, flat(data.values), flat(data.weights), max_iterations, minimum)
+    _search(index, data.form, *_for_kernels(data), max_iterations, minimum)
     return minimum
 
 
@@ -84,11 +99,12 @@ def _evaluate(
     form: int,
     values: np.ndarray,
     weights: np.ndarray,
+    full: np.ndarray,
     thetas: np.ndarray,
     out: Evaluation,
 ) -> None:
     groups, slots = index.blocks.parameters.shape
-    model = model_for(index, form, weights.shape[1] // groups)
+    model = model_for(index, form, weights.shape[1] // groups, full)
     theta, value = zeros((thetas.shape[1],)), zeros((1,))
     gradient, information = zeros((slots,)), zeros((slots, slots))
     for first in range(0, len(thetas), WIDTH):
@@ -111,7 +127,7 @@ def evaluate(table: ParameterTable, data: Data, theta: np.ndarray) -> Evaluation
     slots, terms = index.blocks.parameters.shape[1], len(index.structure.terms)
     shapes = (), (slots,), (slots, slots), (data.shape.size,), (terms,)
     found = Evaluation(*(np.zeros((len(theta), table.groups, *shape)) for shape in shapes))
-    arrays = flat(data.values), flat(data.weights), flat(theta)
+    arrays = *_for_kernels(data), flat(theta)
     _evaluate(index, data.form, *arrays, Evaluation(*map(flat, found)))
     return found
 

@@ -51,9 +51,10 @@ class Robust(LeastSquares):
 
     def meat_at(self, table: ParameterTable, found: Evaluation) -> np.ndarray:
         (statistic, slot), meat = _terms(table, self.data.shape), np.zeros(found.information.shape)
+        slots = found.gradient.shape[2]
         for place, spread in self.spreads.items():
             own = Jacobian(statistic, slot[place[1]], found.derivatives[place])
-            meat[place] = spread.meat(own, self.of_all.weights[place], meat.shape[2])
+            meat[place] = spread.meat(own, self.of_all.weights[place], slots)
         return meat
 
     def leading_traces(self, count: int) -> tuple[np.ndarray, np.ndarray]:

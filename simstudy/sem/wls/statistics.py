@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments, Rows
+from simstudy.kernels.compiling import kernel
+from simstudy.kernels.lanes import indices
 from simstudy.sem.wls.shape import COVARIANCE, MEAN, Shape
 from simstudy.sem.wls.spread import Covariances, Influences, Spread, has_few_cases
 
 _CASES_AT_ONCE = 2048
-_ROWS_AT_ONCE = 256
 
 Place = tuple[int, int]
 """A replication and a group."""
@@ -73,47 +76,66 @@ def of_continuous(shape: Shape, moments: Moments, rows: Rows | None) -> Statisti
     spreads: dict[Place, Spread] = {}
     if rows is not None:
         group = np.where(np.isnan(rows.values).any(axis=2), -1, rows.group)
+        kind, i, j = shape.statistics.T
+        factors = indices([i, np.where(kind == MEAN, means.shape[2], j)])
+        expected = np.ascontiguousarray(np.where(kind == MEAN, 0, s[..., i, j]))
         for place, own in rows_by_group(group, counts, status == Status.OK):
             deviations = rows.values[place[0], own] - means[place]
-            spreads[place] = _fourth_moments(shape, deviations, s[place])
+            spreads[place] = _fourth_moments(deviations, factors, expected[place])
     covariates = no_covariates(counts)
     return Statistics(shape, counts, values, covariates, status.astype(np.int8), spreads, findings)
 
 
-def _fourth_moments(shape: Shape, deviations: np.ndarray, covariances: np.ndarray) -> Spread:
-    """A case's influence is its deviation, or a product of two less their covariance, over n."""
-    (n, p), (kind, i, j) = deviations.shape, shape.statistics.T
-    is_mean, expected = kind == MEAN, np.where(kind == MEAN, 0, covariances[i, j])[:, None]
+def _fourth_moments(deviations: np.ndarray, factors: np.ndarray, expected: np.ndarray) -> Spread:
+    """A case's influence is the product of two `factors` less what is `expected`, over n.
 
-    def influences(cases: np.ndarray) -> np.ndarray:
-        factors = np.vstack([cases.T, np.ones(len(cases))])
-        z = factors[i]
-        z *= factors[np.where(is_mean, p, j)]
-        z -= expected
-        return np.divide(z, n, out=z)
+    Those are two of its deviations, or for a mean, one of them and a last one of 1.
+    """
+    n, size = len(deviations), len(expected)
+    if has_few_cases(n, size):
+        return Influences(_influences(deviations, factors, expected, n))
+    run = max(_CASES_AT_ONCE, size // 2)
+    runs = (_influences(deviations[k : k + run], factors, expected, n) for k in range(0, n, run))
+    return Covariances(reduce(iadd, (z @ z.T for z in runs)))
 
-    if has_few_cases(n, shape.size):
-        return Influences(influences(deviations))
-    matrix, run = np.zeros((shape.size, shape.size)), max(_CASES_AT_ONCE, shape.size // 2)
-    for first in range(0, n, run):
-        z = influences(deviations[first : first + run])
-        matrix += z @ z.T
-    return Covariances(matrix)
+
+@kernel
+def _influences(
+    deviations: np.ndarray, factors: np.ndarray, expected: np.ndarray, n: int
+) -> np.ndarray:
+    cases, p = deviations.shape
+    columns, z = np.empty((p + 1, cases)), np.empty((len(expected), cases))
+    for case in range(cases):
+        columns[p, case] = 1.0
+        for i in range(p):
+            columns[i, case] = deviations[case, i]
+    for m in range(len(z)):
+        first, second, share = columns[factors[0, m]], columns[factors[1, m]], 1 / n
+        for case in range(cases):
+            z[m, case] = (first[case] * second[case] - expected[m]) * share
+    return z
 
 
 def with_normal_spreads(statistics: Statistics) -> Statistics:
     """Means and covariances, with the sampling covariances that they have in normal data."""
-    spreads: dict[Place, Spread] = {}
-    shape = statistics.shape
-    (at, i, j), (means, k, _) = shape.of_kind(COVARIANCE), shape.of_kind(MEAN)
-    matrices = shape.unpacked(statistics.values)[2]
+    shape, spreads = statistics.shape, dict[Place, Spread]()
+    matrices, kinds = shape.unpacked(statistics.values)[2], indices(shape.statistics.T)
     for (r, g), n in np.ndenumerate(statistics.counts):
         if statistics.status[r] == Status.OK:
-            c, v = matrices[r, g], np.zeros((shape.size, shape.size))
-            of_i, of_j = c[:, i], c[:, j]
-            for first in range(0, len(at), _ROWS_AT_ONCE):
-                own, a, b = (x[first : first + _ROWS_AT_ONCE] for x in (at, i, j))
-                v[own[:, None], at] = of_i[a] * of_j[b] + of_j[a] * of_i[b]
-            v[np.ix_(means, means)] = c[np.ix_(k, k)]
-            spreads[r, g] = Covariances(np.divide(v, n, out=v))
+            v = np.empty((shape.size, shape.size))
+            _normal_covariances(kinds, np.ascontiguousarray(matrices[r, g]), float(n), v)
+            spreads[r, g] = Covariances(v)
     return replace(statistics, spreads=spreads)
+
+
+@kernel
+def _normal_covariances(statistics: np.ndarray, c: np.ndarray, n: float, out: np.ndarray) -> None:
+    """n V is C[i, k] for two means, and C[i, k] C[j, l] + C[i, l] C[j, k] for two covariances."""
+    kind, first, second = statistics[0], statistics[1], statistics[2]
+    share = 1 / n
+    for a in range(len(out)):
+        of_i, of_j = c[first[a]], c[second[a]]
+        for b in range(len(out)):
+            both = of_i[first[b]] * of_j[second[b]] + of_i[second[b]] * of_j[first[b]]
+            own = both if kind[a] == COVARIANCE else of_i[first[b]]
+            out[a, b] = own * share if kind[a] == kind[b] else 0.0
