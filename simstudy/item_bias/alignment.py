@@ -364,7 +364,7 @@ def _local_slopes(
     size = point.shape[2]
     steps, arbitrary = 1j * _STEP * np.eye(size), np.sqrt(np.arange(2.0, size + 2))
     arbitrary[np.flatnonzero(is_zero)] = 0  # what is fixed there
-    matters = _rescaled(table, arbitrary + steps).imag[:, place].any(axis=1)
+    matters = np.asarray(_rescaled(table, arbitrary + steps).imag[:, place].any(axis=1))
     local = np.zeros((len(point), len(place), size))
     nudged = _rescaled(table, point[:, :, None] + steps[matters])
     local[:, :, matters] = nudged.imag.mT[:, group, place] / _STEP

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from simstudy.kernels.compiling import inlined, subroutine
+from simstudy.kernels.compiling import inlined, kernel, subroutine
 from simstudy.kernels.linalg import SINGULAR, log_determinants
 
 
@@ -53,19 +53,23 @@ def inverse(matrices: np.ndarray) -> np.ndarray:
 def semidefinite_roots(matrices: np.ndarray) -> np.ndarray:
     """F with F'F = A, by Cholesky's method with pivoting, which allows for any rank.
 
-    The `matrices` are overwritten.
+    The `matrices` may be overwritten.
     """
     from scipy.linalg.lapack import dpstrf
 
     scales = np.sqrt(np.maximum(matrices.diagonal(0, -2, -1), 0))[..., None, :]
     divisors = np.where(scales > 0, scales, 1)
-    is_upper = ~np.tri(matrices.shape[-1], k=-1, dtype=bool)
     matrices /= divisors
     matrices /= divisors.mT
-    stack = matrices.reshape(prod(matrices.shape[:-2]), *matrices.shape[-2:])
-    pivots, ranks = np.zeros(stack.shape[:2], int), np.zeros(len(stack), int)
-    for k, matrix in enumerate(stack if stack.size else ()):
-        matrix[:], pivots[k], ranks[k], _ = dpstrf(matrix)
-    stack *= is_upper & (np.arange(len(is_upper)) < ranks[:, None])[..., None]
-    roots = np.take_along_axis(stack, pivots.argsort()[:, None], 2).reshape(matrices.shape)
-    return np.multiply(roots, scales, out=roots)
+    stack = np.ascontiguousarray(matrices).reshape(prod(matrices.shape[:-2]), *matrices.shape[-2:])
+    for matrix in stack if stack.size else ():
+        factor, pivots, rank, _ = dpstrf(matrix)
+        _unpivot(factor.T, pivots, rank, matrix)
+    return stack.reshape(matrices.shape) * scales
+
+
+@kernel
+def _unpivot(lower: np.ndarray, pivots: np.ndarray, rank: int, out: np.ndarray) -> None:
+    for j in range(len(out)):
+        for i in range(len(out)):
+            out[i, pivots[j] - 1] = lower[j, i] if i <= j and i < rank else 0.0

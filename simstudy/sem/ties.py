@@ -102,7 +102,8 @@ class Ties:
         problem, meat = self._problem(held), self.objective.meat(self.larger.table, theta)
         slopes = problem.evaluate(theta[reps], reps)
         reduced = problem.reduced(theta[reps], reps, slopes, None if meat is None else meat[reps])
-        return Scorer(reduced, Releases(*self._places, _NONE))
+        g, slot = self._places
+        return Scorer(reduced, Releases(g, slot, _NONE))
 
     def inverse(self, theta: np.ndarray, held: np.ndarray, reps: np.ndarray) -> Bread:
         """For `reps` alone: the inverse of the information that standard errors use."""

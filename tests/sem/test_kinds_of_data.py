@@ -292,6 +292,16 @@ def test_pearson_distributions_have_their_moments_between_types(moments):
     assert_pearson_moments(*moments)
 
 
+@pytest.mark.parametrize(
+    "distribution",
+    [stats.beta(0.05, 0.3), stats.beta(2, 40), stats.betaprime(3, 9), stats.gamma(2), stats.t(7)],
+)
+def test_pearson_quantiles_are_those_of_the_named_distributions(distribution):
+    z, (mean, variance, *shape) = np.linspace(-5, 5, 41), distribution.stats("mvsk")
+    expected = (distribution.ppf(stats.norm.cdf(z)) - mean) / variance**0.5
+    np.testing.assert_allclose(pearson(z, *map(float, shape)), expected, rtol=1e-5, atol=1e-5)
+
+
 def assert_pearson_moments(skewness, kurtosis):
     z = np.linspace(-9, 9, 3601)
     y = margins.interpolated(margins.table(margins.Margin(pearson, (skewness, kurtosis)), inf), z)

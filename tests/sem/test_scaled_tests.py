@@ -105,3 +105,18 @@ def test_a_limit_puts_the_statistic_at_its_quantile(chisq, df, quantile):
         assert stats.ncx2.cdf(chisq, df, limit**2 * 250 * df) == pytest.approx(quantile, abs=1e-5)
     else:
         assert stats.chi2.cdf(chisq, df) <= quantile
+
+
+@pytest.mark.parametrize("units", [1, 1000])
+@pytest.mark.parametrize("information", ["expected", "observed"])
+def test_a_constraint_that_never_binds_changes_no_robust_result(information, units):
+    """With a constraint, the difference test goes through whole matrices instead of groups."""
+    rows = ROWS.assign(x2=ROWS.x2 * units, x3=ROWS.x3 / units)
+    sample, model = sample_of(rows, "G", ["a", "b", "c"]), "f =~ x1 + x2 + x3 + x4; f ~ z1"
+    options = {"estimator": "mlmv", "information": information, "equal": "loadings"}
+    options |= {"compare": {"scalar": {"equal": ["loadings", "intercepts"]}}}
+    by_group = ML(model=model, **options)(sample)
+    whole = ML(model=model, bounds="variances", **options)(sample)
+    np.testing.assert_allclose(by_group.se, whole.se, rtol=1e-7)
+    for name in "chisq", "scalar":
+        assert by_group.tests[name].statistic == pytest.approx(whole.tests[name].statistic)

@@ -76,13 +76,15 @@ def with_gradients(
         change = step[:, None] * (free[move, None] == np.arange(table.size))
         rows = table.row_values(np.concatenate([theta[rep] + change, theta[rep] - change]))
         some = np.flatnonzero(is_read[:, np.unique(free[move])].any(axis=1))
-        values = values_at(table, [names[i] for i in some], rows, np.tile(sizes[rep], (2, 1)))
+        values = values_at(
+            table, [names[i] for i in some.tolist()], rows, np.tile(sizes[rep], (2, 1))
+        )
         slopes[some, first : first + count] = np.subtract(*np.split(values, 2, 1)) / (2 * step)
     centre = values_at(table, names, table.row_values(theta), sizes)
-    slopes = slopes.reshape(len(names), len(free), reps)
+    by_name = slopes.reshape(len(names), len(free), reps)
     return [
         (value, DenseGradient(zip(own.tolist(), each[free.searchsorted(own)], strict=True)))
-        for value, own, each in zip(centre, reads, slopes, strict=True)
+        for value, own, each in zip(centre, reads, by_name, strict=True)
     ]
 
 

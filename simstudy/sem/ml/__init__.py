@@ -37,6 +37,7 @@ from simstudy.sem.ml.difference import shifted_difference
 from simstudy.sem.ml.fit import INDICES, SolvedML, added_misfit, likelihood_ratio
 from simstudy.sem.ml.moment_space import moment_count
 from simstudy.sem.ml.optimum import Likelihood, is_improper, maximise
+from simstudy.sem.objective import places_of
 from simstudy.sem.rivals import ComparingMethod
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.table import ParameterTable
@@ -126,7 +127,7 @@ class ML(ComparingMethod):
             return max(patterns, wanted)
         entries = len(table.positions)
         joined = table.size**2 if table.constraints else 0
-        each = 4 * entries**2
+        each = 16 * entries**2
         if self._correction_kind not in (HuberWhite, SatorraBentler):
             each += moments * (max(2 * moments, 512) + 4 * entries * bool(self.compare))
         return wanted + joined + table.groups * each
@@ -238,8 +239,8 @@ class ML(ComparingMethod):
         if correction:
             with np.errstate(all="ignore"):
                 bread = bread_of(table, found.theta, correction.information(table, found.theta))
-                meat, misfit = correction.corrected(table, found.theta, bread, misfit)
-                covariance = meat.sandwich(bread, wanted)
+                sandwich, misfit = correction.corrected(table, found.theta, bread, misfit)
+                covariance = sandwich.at(places_of(table, wanted))
         return SolvedML(
             table,
             found.theta,

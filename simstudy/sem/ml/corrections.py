@@ -68,8 +68,8 @@ class Correction(ABC):
     @abstractmethod
     def corrected(
         self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
-    ) -> tuple[Meat, Misfit]:
-        """The `meat` and the scaled chi-square, given the inverse information."""
+    ) -> tuple[Bread, Misfit]:
+        """The sandwich and the scaled chi-square, given the inverse information."""
 
     def for_indices(self, table: ParameterTable, theta: np.ndarray, scaled: Misfit) -> Misfit:
         """What the robust CFI, TLI and RMSEA read."""
@@ -84,9 +84,9 @@ class HuberWhite(Correction):
 
     def corrected(
         self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
-    ) -> tuple[Meat, Misfit]:
-        meat = self.meat(table, theta)
-        return meat, Misfit.scaled(plain.chisq, plain.df, self.saturated_trace - meat.trace(bread))
+    ) -> tuple[Bread, Misfit]:
+        sandwich, trace = self.meat(table, theta).sandwich(bread)
+        return sandwich, Misfit.scaled(plain.chisq, plain.df, self.saturated_trace - trace)
 
     @cached_property
     def saturated_trace(self) -> np.ndarray:
@@ -183,9 +183,10 @@ class SatorraBentler(Correction):
 
     def corrected(
         self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
-    ) -> tuple[Meat, Misfit]:
+    ) -> tuple[Bread, Misfit]:
         meat, saturated_trace = satorra_bentler(table, theta, self.data, self.rows, self.means)
-        return meat, Misfit.scaled(plain.chisq, plain.df, saturated_trace - meat.trace(bread))
+        sandwich, trace = meat.sandwich(bread)
+        return sandwich, Misfit.scaled(plain.chisq, plain.df, saturated_trace - trace)
 
 
 class FourthMoments(Correction):
@@ -210,7 +211,7 @@ class FourthMoments(Correction):
 
     def corrected(
         self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
-    ) -> tuple[Meat, Misfit]:
+    ) -> tuple[Bread, Misfit]:
         implied = table.ram(theta).implied
         d, w = jacobian(table, implied, self._basis), self._hessian(implied)
         b, middle = np.empty((2, *d.shape[:3], d.shape[2]))
@@ -225,12 +226,13 @@ class FourthMoments(Correction):
         chain = chain_of(table, implied, given_covariates=True)
         e = _inverse(Meat(table, w.times(d) @ d.mT, chain), theta) if self.observed else bread
         meat = Meat(table, b, chain)
-        trace = traces.sum(axis=1) - meat.trace(e)
+        sandwich, explained = meat.sandwich(bread)
+        trace = traces.sum(axis=1) - (meat.trace(e) if self.observed else explained)
         if not self.shifts:
-            return meat, Misfit.scaled(plain.chisq, plain.df, trace)
+            return sandwich, Misfit.scaled(plain.chisq, plain.df, trace)
         square = squares.sum(axis=1) - 2 * Meat(table, middle, chain).trace(e)
         square += meat.product_trace(e, meat)
-        return meat, Misfit.scaled_and_shifted(plain.chisq, plain.df, trace, square)
+        return sandwich, Misfit.scaled_and_shifted(plain.chisq, plain.df, trace, square)
 
     @cached_property
     def _basis(self) -> np.ndarray:

@@ -55,10 +55,10 @@ def shifted_difference(smaller: SolvedML, larger: SolvedML) -> Test:
     inner, outer = (_Model.of(fit, table.layout.observed, are_given) for fit in (smaller, larger))
     if inner.table.constraints or table.constraints:  # they may join any parameters
         basis, whole = _free_directions(outer), bread.at(places_of(table, (*range(table.size),)))
-        matrices = (basis.mT @ m @ basis for m in (whole, assembled(table, meat.in_slots())))
+        v, b = (basis.mT @ m @ basis for m in (whole, assembled(table, meat.in_slots())))
         q, r = np.linalg.qr(_all_slopes(outer) @ basis)
         nested = _solved(r, q.mT @ _all_slopes(inner) @ _free_directions(inner))
-        return scaled_difference(added, df, *matrices, nested)
+        return scaled_difference(added, df, v, b, nested)
     nesting = _regression(inner, outer)
     change = bread.less(nested_bread(inner.table, inner.is_given, symmetric(information), nesting))
     _, *traces = change.sandwich(meat.in_slots())
@@ -71,7 +71,7 @@ def _regression(inner: _Model, outer: _Model) -> Nesting:
     both = np.zeros((reps, groups, moments + size, size + inner.slopes.shape[3]))
     both[:, :, :moments] = np.concatenate([outer.slopes, inner.slopes], axis=3)
     both[:, :, moments:, :size] = diagonal(outer.is_given)
-    r, targets = np.split(np.linalg.qr(both, mode="r")[:, :, :size], [size], axis=3)
+    r, targets = np.split(np.asarray(np.linalg.qr(both, mode="r"))[:, :, :size], [size], axis=3)
 
     g, at = np.arange(groups)[:, None], own[:, None] + np.arange(shared)
     is_own, eye = (np.arange(size) < own[:, None])[..., None], np.eye(size)
@@ -80,12 +80,12 @@ def _regression(inner: _Model, outer: _Model) -> Nesting:
     left = r[:, g[..., None], at[..., None], at[:, None]]
     q, top = np.linalg.qr(left.reshape(reps, groups * shared, shared))
     pulls = targets[:, g, at].mT @ _solved(top, q.mT).mT.reshape(left.shape)
-    return Nesting(*np.split(local, [targets.shape[3]], axis=3), pulls)
+    return Nesting(local[..., : targets.shape[3]], local[..., targets.shape[3] :], pulls)
 
 
 def _solved(r: np.ndarray, right: np.ndarray) -> np.ndarray:
     """R^-1 `right` for triangular R, or NaN where that is singular."""
-    has_rank = (abs(r.diagonal(0, -2, -1)) > 0).all(axis=-1)[..., None, None]
+    has_rank = abs(r.diagonal(0, -2, -1)).min(axis=-1, initial=1)[..., None, None] > 0
     r, right = np.where(has_rank, r, np.eye(r.shape[-1])), np.where(has_rank, right, np.nan)
     return np.linalg.solve(r, right)
 

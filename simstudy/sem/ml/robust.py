@@ -12,7 +12,7 @@ from simstudy.sem.dense import inverse, semidefinite_roots
 from simstudy.sem.ml.casewise import Entries, Scoring, Sums, add_rows, invert_cells
 from simstudy.sem.ml.data import Data
 from simstudy.sem.ml.likelihood import Cells
-from simstudy.sem.objective import places_of, slots
+from simstudy.sem.objective import slots
 from simstudy.sem.ram import Implied
 from simstudy.sem.table import ParameterTable
 
@@ -56,14 +56,15 @@ class Meat(NamedTuple):
         within, across, shared = (over_groups(np.vecdot(a, b).sum(axis=2)) for a, b in pairs)
         return within + 2 * across + shared
 
-    def sandwich(self, bread: Bread, wanted: tuple[int, ...]) -> np.ndarray:
-        """V B V, for the parameters `wanted`."""
-        if not wanted:
-            return np.empty((len(self.outer), 0, 0))
-        own, follow = self.chain @ bread.own, self.chain @ bread.follow
-        half = own.mT @ self.outer
-        core = bread.shared @ over_groups(follow.mT @ self.outer @ follow)
-        return bread.around(half @ own, half @ follow, core).at(places_of(self.table, wanted))
+    def sandwich(self, bread: Bread) -> tuple[Bread, np.ndarray]:
+        """V B V, and tr(V B)."""
+        size, both = bread.own.shape[3], self.chain @ np.concatenate(bread[:2], axis=3)
+        pulled = self.outer @ both
+        products = both.mT @ pulled
+        core = bread.shared @ over_groups(products[..., size:, size:])
+        within = over_groups(np.vecdot(self.chain, pulled[..., :size]).sum(axis=2))
+        sandwich = bread.around(products[..., :size, :size], products[..., :size, size:], core)
+        return sandwich, within + core.trace(0, 1, 2)
 
 
 def satorra_bentler(
