@@ -42,12 +42,13 @@ def standardized_by_name(
 def standardized_errors(solved: Solved, names: Sequence[str]) -> np.ndarray:
     """By the delta method. NaN where the fit lacks the covariances that one would need."""
     at = {free: position for position, free in enumerate(solved.wanted)}
-    covariance, errors = solved.parts.sum(axis=1)[0], np.full(len(names), np.nan)
+    errors = np.full(len(names), np.nan)
     found = quantities_at(solved.table, solved.theta, [f"std({name})" for name in names])
     for i, (_, gradient) in enumerate(found):
         if gradient.keys() <= at.keys():
             places, slopes = [at[free] for free in gradient], np.hstack([[], *gradient.values()])
-            errors[i] = np.sqrt(abs(slopes @ covariance[np.ix_(places, places)] @ slopes))
+            covariance = solved.parts[:, :, *np.ix_(places, places)][0].sum(axis=0)
+            errors[i] = np.sqrt(abs(slopes @ covariance @ slopes))
     return errors
 
 

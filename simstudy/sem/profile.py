@@ -65,7 +65,7 @@ class _Profile:
         self.problem = problem_of(objective, table, moved, len(self.theta))
         self.read = np.array(free_parameters(table, (name,)))
         at = [solved.wanted.index(free) for free in self.read]
-        self.variances = solved.parts[:, 0, at, at]
+        self.variances = solved.parts[:, :, at, at][:, 0]
 
     def _less_target(self, theta: np.ndarray, reps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, jacobian = self.constraints.at(theta, reps)

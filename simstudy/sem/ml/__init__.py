@@ -12,6 +12,7 @@ from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import Need
 from simstudy.core.sample import Sample
 from simstudy.core.settings import AnyCase
+from simstudy.sem.block_parts import is_deferred, numbers_held, parts_from
 from simstudy.sem.bread import bread_of
 from simstudy.sem.constrained import with_variance_bounds
 from simstudy.sem.defaults import table_revision
@@ -36,8 +37,7 @@ from simstudy.sem.ml.data import Data, baseline, complete_data, incomplete_data
 from simstudy.sem.ml.difference import shifted_difference
 from simstudy.sem.ml.fit import INDICES, SolvedML, added_misfit, likelihood_ratio
 from simstudy.sem.ml.moment_space import moment_count
-from simstudy.sem.ml.optimum import Likelihood, is_improper, maximise
-from simstudy.sem.objective import places_of
+from simstudy.sem.ml.optimum import Likelihood, information_at, is_improper, maximise
 from simstudy.sem.rivals import ComparingMethod
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.table import ParameterTable
@@ -122,7 +122,8 @@ class ML(ComparingMethod):
     def covariances_held(self, table: ParameterTable, names: Sequence[str]) -> int:
         p, moments = len(table.layout.observed), moment_count(table)
         patterns = 2 * p**3 if self.missing == "fiml" else 0
-        wanted = len(free_parameters(table, tuple(names))) ** 2
+        count = len(free_parameters(table, tuple(names)))
+        wanted = count**2 if self.impact else numbers_held(table, count)  # impact reads them all
         if self.estimator == "ml":
             return max(patterns, wanted)
         entries = len(table.positions)
@@ -228,24 +229,27 @@ class ML(ComparingMethod):
         correction: Correction | None,
         wanted: tuple[int, ...],
     ) -> SolvedML:
-        needed = () if correction else wanted
+        is_from_bread = correction is not None or is_deferred(table, len(wanted))
+        needed = () if is_from_bread else wanted
         observed = self.uses_observed_information
         found = maximise(table, data.cells, data.moments, needed, self.max_iterations, observed)
         status = np.where(data.singular, np.int8(Status.SINGULAR), found.status)
         status[(status == Status.OK) & is_improper(table, found.theta)] = Status.IMPROPER
         chisq = np.maximum(2 * (found.discrepancy - data.least), 0)
         chisq[status > Status.IMPROPER] = np.nan
-        misfit, covariance = Misfit(chisq, data.df(table)), found.covariance
-        if correction:
+        misfit, parts = Misfit(chisq, data.df(table)), found.covariance[:, None]
+        if is_from_bread:
             with np.errstate(all="ignore"):
-                bread = bread_of(table, found.theta, correction.information(table, found.theta))
-                sandwich, misfit = correction.corrected(table, found.theta, bread, misfit)
-                covariance = sandwich.at(places_of(table, wanted))
+                information = information_at(table, data.cells, found.theta, observed)
+                covariance = bread_of(table, found.theta, information)
+                if correction:
+                    covariance, misfit = correction.corrected(table, found.theta, covariance, misfit)
+                parts = parts_from(covariance, table, wanted)
         return SolvedML(
             table,
             found.theta,
             wanted,
-            covariance[:, None],
+            parts,
             status,
             tests={"chisq": misfit.test} if table.df else {},
             data=data,

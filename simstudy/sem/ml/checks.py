@@ -11,10 +11,12 @@ from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import NEGLIGIBLE_BYTES, NUMBER_BYTES, Need, process_limit
 from simstudy.core.sample import Moments, Sample
 from simstudy.sem import constrained
+from simstudy.sem.block_parts import is_deferred
+from simstudy.sem.bread import bread_of
 from simstudy.sem.generic import generic_point
 from simstudy.sem.ml.data import complete_data
 from simstudy.sem.ml.moment_space import moment_count
-from simstudy.sem.ml.optimum import Likelihood, maximise, search
+from simstudy.sem.ml.optimum import Likelihood, information_at, maximise, search
 from simstudy.sem.ml.patterns import number_cells
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
@@ -42,18 +44,28 @@ def check_identified(table: ParameterTable) -> None:
         raise InputError("the model's fixed values make its covariance matrix singular")
     if table.constraints:
         return constrained.check_identified(Likelihood(data.cells), table, theta)
+    if is_deferred(table, table.size):
+        bread = bread_of(table, theta, information_at(table, data.cells, theta, observed=False))
+        variances = bread.within_groups()[0].diagonal(0, 1, 2)[slots(table) >= 0]
+        if _is_estimable(variances).all():
+            return None
+    # The optimiser's own inverse gives a variance of 0 to each parameter that it drops.
     variances = np.concatenate(
         [
             search(table, data.cells, theta, tuple(run.tolist()), 0).covariance[0].diagonal().copy()
             for run in np.array_split(np.arange(table.size), 1 + table.size // _VARIANCES_AT_ONCE)
         ]
     )
-    if len(lost := np.flatnonzero(~((variances > 0) & (variances < 1e7)))):
+    if len(lost := np.flatnonzero(~_is_estimable(variances))):
         names = ", ".join(table.free_names[i] for i in lost[:8])
         raise InputError(
             f"the model is not identified: no data could tell {names} apart from other "
             "parameters. Does each latent variable have a scale and an origin in every group?"
         )
+
+
+def _is_estimable(variances: np.ndarray) -> np.ndarray:
+    return (variances > 0) & (variances < 1e7)
 
 
 @lru_cache(maxsize=64)
@@ -83,7 +95,9 @@ def _feasible_moments(table: ParameterTable) -> Moments:
 def model_need(table: ParameterTable, wanted: int) -> Need:
     """The groups' informations, and the inverse for the `wanted` parameters."""
     own = slots(table).shape[1]
-    size = _LANES * own * (table.groups * own + wanted) + NUMBER_BYTES * wanted**2
+    size = _LANES * table.groups * own**2
+    if not is_deferred(table, wanted):
+        size += _LANES * own * wanted + NUMBER_BYTES * wanted**2
     return Need(size, f"a model with {table.size:,} parameters", _SMALLER)
 
 

@@ -13,7 +13,6 @@ from typing import ClassVar
 import numpy as np
 
 from simstudy.core.sample import Rows
-from simstudy.optimiser import EVALUATE
 from simstudy.sem.bread import Bread, bread_of, diagonal
 from simstudy.sem.dense import inverse, semidefinite_roots
 from simstudy.sem.fit_indices import Misfit
@@ -41,7 +40,6 @@ from simstudy.sem.ml.robust import (
     satorra_bentler,
 )
 from simstudy.sem.ml.row_products import Root, RowProducts, roots
-from simstudy.sem.objective import Slopes
 from simstudy.sem.ram import Implied
 from simstudy.sem.table import ParameterTable
 
@@ -55,11 +53,6 @@ class Correction(ABC):
     rows: Rows
     means: np.ndarray  # (reps, groups, p) the sample's, even without a mean structure
     observed: bool  # whether the information is the observed one
-
-    def information(self, table: ParameterTable, theta: np.ndarray) -> np.ndarray:
-        """(reps, groups, slots, slots): the lower triangle of each group's."""
-        found = search(table, self.data.cells, theta, (), EVALUATE, self.observed)
-        return Slopes.evaluated(table, found).information
 
     @abstractmethod
     def meat(self, table: ParameterTable, theta: np.ndarray) -> Meat:

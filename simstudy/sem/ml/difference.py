@@ -23,6 +23,7 @@ from simstudy.sem.bread import (
 from simstudy.sem.fit_indices import Misfit, scaled_difference
 from simstudy.sem.ml.fit import SolvedML, added_misfit
 from simstudy.sem.ml.moment_space import jacobian
+from simstudy.sem.ml.optimum import information_at
 from simstudy.sem.ml.robust import chain_of, given_slots, satorra_bentler
 from simstudy.sem.objective import places_of, slots
 from simstudy.sem.table import ParameterTable
@@ -48,7 +49,7 @@ def shifted_difference(smaller: SolvedML, larger: SolvedML) -> Test:
     robust, table, theta = larger.correction, larger.table, larger.theta
     assert robust is not None
     added, df = added_misfit(smaller, larger), smaller.table.df - table.df
-    information = robust.information(table, theta)
+    information = information_at(table, robust.data.cells, theta, robust.observed)
     bread = bread_of(table, theta, information)
     meat = satorra_bentler(table, theta, robust.data, robust.rows, robust.means)[0]
     are_given = set(smaller.table.covariates) == set(table.covariates)

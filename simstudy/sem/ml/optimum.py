@@ -72,6 +72,13 @@ def search(
     return minimum
 
 
+def information_at(
+    table: ParameterTable, cells: Cells, theta: np.ndarray, observed: bool
+) -> np.ndarray:
+    """(reps, groups, slots, slots): the lower triangle of each group's."""
+    return Slopes.evaluated(table, search(table, cells, theta, (), EVALUATE, observed)).information
+
+
 @dataclass(frozen=True)
 class Likelihood(Objective):
     """Minus the normal log-likelihood. After MLM or MLR, `robust` gives the `meat`."""

@@ -4,7 +4,9 @@ Each latent variable is approximated by the reliable part of an observed `proxy`
 covariances and means of all the variables, from which paths and variances follow by regression.
 """
 
+from collections import defaultdict
 from functools import lru_cache
+from heapq import heappop, heappush
 from math import sqrt
 from typing import NamedTuple
 
@@ -84,27 +86,43 @@ def _proxies(table: ParameterTable, turn: int) -> Proxies:
 
 
 def _mean_steps(table: ParameterTable, paths: np.ndarray) -> list[tuple[int, ...]]:
-    """An order in which each equation mean_i = sum of A[i, k] mean_k has just one unknown."""
-    p, constant = len(table.layout.observed), table.layout.constant
-    known: set[tuple[int, int]] = set()
+    """An order in which each equation mean_i = sum of A[i, k] mean_k has just one unknown.
 
-    def unknowns(g: int, i: int) -> dict[tuple[int, int], int]:
-        latent = [k for k in (i, *np.flatnonzero(paths[g, i] != table.size)) if p <= k < constant]
-        found = {(g, k): k for k in latent}
-        if paths[g, i, constant] < table.size:
-            found[-1, paths[g, i, constant]] = constant
-        return {key: k for key, k in found.items() if key not in known}
+    The equations are swept in order, again and again. Where none has one, an unknown stays at 0.
+    """
+    unknowns, readers = _mean_unknowns(table, paths), defaultdict(list)
+    for number, own in enumerate(unknowns):
+        for key in own:
+            readers[key].append(number)
+    steps, waiting = [], [(0, number) for number in range(len(unknowns))]  # by sweep and equation
 
-    steps, equations = [], [(g, i) for g in range(table.groups) for i in range(constant)]
-    while equations := [equation for equation in equations if unknowns(*equation)]:
-        before = len(known)
-        for g, i in equations:
-            if len(found := unknowns(g, i)) == 1:
-                known.update(found)
-                steps.append((g, i, *found.values()))
-        if len(known) == before:
-            known.add(next(iter(unknowns(*equations[0]))))  # it stays at zero
+    def settle(key: tuple[int, int], sweep: int, now: int) -> None:
+        for number in readers[key]:
+            del unknowns[number][key]
+            heappush(waiting, (sweep + (number <= now), number))
+
+    for first_unsolved in unknowns:
+        while waiting or first_unsolved:
+            if not waiting:
+                settle(next(iter(first_unsolved)), 0, -1)
+            sweep, number = heappop(waiting)
+            if len(unknowns[number]) == 1:
+                [(key, k)] = unknowns[number].items()
+                steps.append((*divmod(number, table.layout.constant), k))
+                settle(key, sweep, number)
     return steps
+
+
+def _mean_unknowns(table: ParameterTable, paths: np.ndarray) -> list[dict[tuple[int, int], int]]:
+    """For each group's equation, the column of each latent mean and free intercept in it."""
+    p, constant, found = len(table.layout.observed), table.layout.constant, []
+    for g, rows in enumerate(paths[:, :constant, p:].tolist()):
+        for i, (*of_latent, intercept) in enumerate(rows):
+            causes = [k for k, path in enumerate(of_latent, p) if path != table.size]
+            found.append({(g, k): k for k in (i, *causes) if k >= p})
+            if intercept < table.size:
+                found[-1][-1, intercept] = constant
+    return found
 
 
 @subroutine

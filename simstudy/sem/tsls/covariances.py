@@ -1,26 +1,24 @@
 """The coefficients' covariances, group by group, from those of the slots."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from simstudy.core.inference import Joint, total
 from simstudy.core.sample import Rows
 from simstudy.core.solution import Gradient
 from simstudy.kernels.compiling import kernel
+from simstudy.sem.deferred import DeferredParts
 from simstudy.sem.tsls.index import SHARED, Wanted
 
 
-class GroupParts(NDArrayOperatorsMixin):
+class GroupParts(DeferredParts):
     """Stands for `Solution.parts`, whose size would be cubic in the groups.
 
     A group's own coefficient is its fit with the shared coefficients at 0, less `gains` times
-    those. So `parts[:, :, a, b]` and `parts.sum(axis=1)` follow from the slots' parts. Any other
-    use makes the whole array.
+    those. So `parts[:, :, a, b]` and `parts.sum(axis=1)` follow from the slots' parts.
     """
 
     def __init__(self, slots: np.ndarray, gains: np.ndarray, wanted: Sequence[Wanted]) -> None:
@@ -79,21 +77,9 @@ class GroupParts(NDArrayOperatorsMixin):
 
         return Joint(left.mT @ right, traces)
 
-    @cached_property
-    def _whole(self) -> np.ndarray:
+    def _assembled(self) -> np.ndarray:
         left, right = self._sides()
         return left.mT @ right
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._whole, dtype, copy=copy)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._whole, name)
 
 
 def summed(parts: Any) -> np.ndarray:

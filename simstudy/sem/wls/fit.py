@@ -85,11 +85,11 @@ class Problem:
         objective, data = self.objective, self.data
         is_robust = isinstance(objective, Robust)
         found = minimise(table, data, () if is_robust else wanted, self.max_iterations)
-        status, covariance = self._status(table, found.theta, found.status), found.covariance
+        status, parts = self._status(table, found.theta, found.status), found.covariance[:, None]
         chisq = np.where(status > Status.IMPROPER, np.nan, 2 * found.discrepancy)
         misfit = Misfit(chisq * self.unit, np.full(len(status), float(table.df)))
         if isinstance(objective, Robust) and (wanted or self.is_scaled):
-            covariance, *traces = objective.sandwich(table, found.theta, wanted)
+            parts, *traces = objective.sandwich(table, found.theta, wanted)
             misfit = self._scaled(misfit, *traces) if self.is_scaled else misfit
         if self.has_residual_test:
             best = evaluate(table, weighting.normally_weighted(self.statistics), found.theta)
@@ -100,7 +100,7 @@ class Problem:
             table,
             found.theta,
             wanted,
-            covariance[:, None],
+            parts,
             status,
             tests,
             problem=self,

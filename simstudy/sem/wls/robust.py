@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.kernels.lanes import indices
-from simstudy.sem.bread import bread_of, over_groups
-from simstudy.sem.objective import Slopes, places_of
+from simstudy.sem.block_parts import parts_from
+from simstudy.sem.bread import Bread, bread_of, over_groups
+from simstudy.sem.objective import Slopes
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.wls.data import Data
 from simstudy.sem.wls.discrepancy import index_of
@@ -22,7 +23,7 @@ from simstudy.sem.wls.structure import free_entries
 
 
 class Sandwich(NamedTuple):
-    covariance: np.ndarray  # (reps, wanted, wanted)
+    parts: np.ndarray  # (reps, 1, wanted, wanted)
     trace: np.ndarray  # (reps,) tr(U V)
     square_trace: np.ndarray  # (reps,) tr((U V)^2)
 
@@ -78,9 +79,10 @@ class Robust(LeastSquares):
             delta, self.of_all.weights, bread.within_groups()
         )
         sandwich, trace, square = bread.sandwich(meat)
-        covariance = sandwich.at(places_of(table, wanted))
-        covariance *= (self.counts.sum(axis=1) / (self.counts - 1).sum(axis=1))[:, None, None]
-        return Sandwich(covariance, total - trace, squares - 2 * through + square)
+        scale = (self.counts.sum(axis=1) / (self.counts - 1).sum(axis=1))[:, None, None]
+        scaled = Bread(sandwich.own * scale[:, None], sandwich.follow, sandwich.shared * scale)
+        parts = parts_from(scaled, table, wanted)
+        return Sandwich(parts, total - trace, squares - 2 * through + square)
 
 
 def residual_statistic(table: ParameterTable, theta: np.ndarray, best: Slopes) -> np.ndarray:

@@ -1,0 +1,49 @@
+"""With very many parameters, covariances are found as needed. They equal the whole matrix's."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import simstudy
+from simstudy.sem import block_parts
+from simstudy.sem.block_parts import BlockParts
+
+GROUPS, CASES = 40, 150
+MODEL = "f =~ x0 + x1 + x2 + x3 + x4 + x5"
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(4)
+    values = rng.normal(size=(GROUPS * CASES, 1)) + rng.standard_t(9, (GROUPS * CASES, 6))
+    return pd.DataFrame(values).add_prefix("x").assign(school=np.arange(GROUPS).repeat(CASES))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"information": "observed"}, {"estimator": "mlr"}, {"estimator": "ulsmv"}],
+    ids=str,
+)
+def test_deferred_covariances_equal_the_whole_matrix(data, options, monkeypatch):
+    wald = {"joint": ["f=~x1", "x1~~x1", "x1~~x1.g2", "x2~1.g7"]}
+    options |= {"group": "school", "equal": "loadings", "wald": wald}
+    deferred = simstudy.fit(data, MODEL, **options)
+    assert isinstance(deferred.solved.parts, BlockParts)
+    errors = deferred.parameters[["se", "standardized_se"]]
+    assert "_whole" not in vars(deferred.solved.parts)
+
+    monkeypatch.setattr(block_parts, "_FEWEST_TO_DEFER", 10_000)
+    whole = simstudy.fit(data, MODEL, **options)
+    assert isinstance(whole.solved.parts, np.ndarray)
+    # The optimiser's own inverse is taken before its last step, of at most 0.0001 standard errors.
+    pd.testing.assert_frame_equal(errors, whole.parameters[errors.columns], rtol=1e-4, atol=1e-9)
+    pd.testing.assert_frame_equal(deferred.tests, whole.tests, rtol=1e-4)
+    se = np.sqrt(np.diag(whole.covariance))
+    assert abs((deferred.covariance - whole.covariance) / np.outer(se, se)).max(axis=None) < 1e-4
+
+
+def test_a_large_model_that_is_not_identified_names_a_parameter(data):
+    with pytest.raises(simstudy.InputError, match=r"not identified: no data could tell .*x5~~"):
+        simstudy.fit(
+            data, "f =~ x0 + x1 + x2 + x3 + x4; g =~ x5; x5 ~~ NA*x5; g ~~ NA*g", group="school"
+        )
