@@ -15,6 +15,7 @@ from simstudy.design import building
 from simstudy.design.design import Design, draw
 from simstudy.design.estimands import with_true_values
 from simstudy.design.factors import Condition
+from simstudy.kernels.lanes import in_whole_lanes
 from simstudy.user_functions import calling, marker
 from simstudy.user_functions.method import with_mishaps
 
@@ -95,7 +96,7 @@ def batch_size(generator: Generator, with_rows: bool) -> int:
     """The most replications to draw and fit at once."""
     p = len(generator.variables)
     numbers = max(1, p * (len(generator.groups) * p + with_rows * sum(generator.sizes)))
-    return min(max(1, _BATCH_NUMBERS // numbers), _MOST_REPLICATIONS)
+    return min(max(1, in_whole_lanes(_BATCH_NUMBERS // numbers)), _MOST_REPLICATIONS)
 
 
 def _batches(replications: range, generator: Generator, with_rows: bool) -> Iterator[range]:

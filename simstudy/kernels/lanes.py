@@ -140,6 +140,11 @@ def flat(array: np.ndarray) -> np.ndarray:
     return np.require(array, float, ["C", "W"]).reshape(len(array), math.prod(array.shape[1:]))
 
 
+def in_whole_lanes(reps: int) -> int:
+    """A size of batch near `reps` that leaves no lane idle, but is at most four times as large."""
+    return reps - reps % WIDTH or min(WIDTH, 4 * reps)
+
+
 def indices(values: Any) -> np.ndarray:
     """An index table for the kernels. Being unsigned, it is not checked for negative indices."""
     return np.array(values, np.uint32, order="C")

@@ -47,7 +47,8 @@ def standardized_errors(solved: Solved, names: Sequence[str]) -> np.ndarray:
     for i, (_, gradient) in enumerate(found):
         if gradient.keys() <= at.keys():
             places, slopes = [at[free] for free in gradient], np.hstack([[], *gradient.values()])
-            covariance = solved.parts[:, :, *np.ix_(places, places)][0].sum(axis=0)
+            rows, columns = np.ix_(places, places)
+            covariance = solved.parts[:, :, rows, columns][0].sum(axis=0)
             errors[i] = np.sqrt(abs(slopes @ covariance @ slopes))
     return errors
 

@@ -42,6 +42,13 @@ class BlockParts(DeferredParts):
         self._follow = np.ascontiguousarray(covariance.follow[:, places[0], places[1]])
         self._pulled = self._follow @ covariance.shared
 
+    def reflected(self, signs: np.ndarray) -> "BlockParts":
+        own, follow, shared = self._covariance
+        in_slots = np.ones(own.shape[:3])
+        in_slots[:, self._places[0], self._places[1]] = signs
+        column = in_slots[..., None]
+        return BlockParts(Bread(own * column * column.mT, follow * column, shared), self._places)
+
     def __getitem__(self, key: Any) -> np.ndarray:
         match key:
             case (slice() as reps, slice() as parts, a, b) if slice not in (type(a), type(b)):

@@ -17,6 +17,10 @@ class DeferredParts(NDArrayOperatorsMixin, ABC):
     def _assembled(self) -> np.ndarray:
         """The whole array."""
 
+    def reflected(self, signs: np.ndarray) -> Any:
+        """For the wanted parameters times their `signs`, (reps, wanted)."""
+        return reflected(self._whole, signs)
+
     @cached_property
     def _whole(self) -> np.ndarray:
         return self._assembled()
@@ -31,3 +35,10 @@ class DeferredParts(NDArrayOperatorsMixin, ABC):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._whole, name)
+
+
+def reflected(parts: "np.ndarray | DeferredParts", signs: np.ndarray) -> Any:
+    """The covariances of the wanted parameters times their `signs`, (reps, wanted)."""
+    if isinstance(parts, DeferredParts):
+        return parts.reflected(signs)
+    return parts * signs[:, None, None] * signs[:, None, :, None]

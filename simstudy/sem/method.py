@@ -14,6 +14,7 @@ from simstudy.core.estimates import Estimates, Status, Test
 from simstudy.core.interfaces import Estimand, Fitter, Generator, Method, Values
 from simstudy.core.sample import Sample
 from simstudy.core.settings import Names, listed
+from simstudy.kernels.lanes import in_whole_lanes
 from simstudy.sem.defaults import parameter_table
 from simstudy.sem.generic import generic_moments
 from simstudy.sem.impact import ImpactOption, Request
@@ -179,7 +180,8 @@ class SemMethod(Method):
         """With `weights`, latent variables whose signs are open are oriented by them."""
         table = self.table(len(sample.groups))
         names = self.names_needed(table)
-        size = max(1, _COVARIANCES_AT_ONCE // max(1, self.covariances_held(table, names)))
+        held = max(1, self.covariances_held(table, names))
+        size = max(1, in_whole_lanes(_COVARIANCES_AT_ONCE // held))
         parts = []
         for first, part in zip(range(0, len(sample), size), sample.split(size), strict=True):
             solved = self.solution(part, names)

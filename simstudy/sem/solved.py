@@ -8,6 +8,7 @@ import numpy as np
 
 from simstudy.core.sample import Sample
 from simstudy.core.solution import Gradient, Solution
+from simstudy.sem.deferred import reflected
 from simstudy.sem.impact.names import catalogue
 from simstudy.sem.quantities import DenseGradient, Quantity
 from simstudy.sem.slopes import quantities_at
@@ -61,8 +62,8 @@ class Solved(Solution[ParameterTable]):
 
     def reflected(self, signs: np.ndarray) -> Self:
         """The same solution with its parameters multiplied by `signs`, (reps, free)."""
-        wanted = signs[:, None, None, list(self.wanted)]
-        return replace(self, theta=self.theta * signs, parts=self.parts * wanted * wanted.mT)
+        parts = reflected(self.parts, signs[:, list(self.wanted)])
+        return replace(self, theta=self.theta * signs, parts=parts)
 
 
 def variances_given_paths(

@@ -43,7 +43,16 @@ def test_deferred_covariances_equal_the_whole_matrix(data, options, monkeypatch)
 
 
 def test_a_large_model_that_is_not_identified_names_a_parameter(data):
-    with pytest.raises(simstudy.InputError, match=r"not identified: no data could tell .*x5~~"):
+    with pytest.raises(simstudy.InputError, match=r"not identified: no data could tell (g~~g|x5~~x5), "):
         simstudy.fit(
             data, "f =~ x0 + x1 + x2 + x3 + x4; g =~ x5; x5 ~~ NA*x5; g ~~ NA*g", group="school"
         )
+
+
+def test_reflecting_changes_the_signs_of_the_covariances(data):
+    solved = simstudy.fit(data, MODEL, group="school", equal="loadings").solved
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], solved.theta.shape)
+    parts, own = solved.reflected(signs).parts, signs[0, list(solved.wanted)]
+    assert isinstance(parts, BlockParts)
+    expected = np.asarray(solved.parts) * np.outer(own, own)
+    np.testing.assert_allclose(np.asarray(parts), expected, rtol=1e-12, atol=1e-18)

@@ -241,10 +241,10 @@ class ML(ComparingMethod):
         if is_from_bread:
             with np.errstate(all="ignore"):
                 information = information_at(table, data.cells, found.theta, observed)
-                covariance = bread_of(table, found.theta, information)
+                blocks = bread_of(table, found.theta, information)
                 if correction:
-                    covariance, misfit = correction.corrected(table, found.theta, covariance, misfit)
-                parts = parts_from(covariance, table, wanted)
+                    blocks, misfit = correction.corrected(table, found.theta, blocks, misfit)
+                parts = parts_from(blocks, table, wanted)
         return SolvedML(
             table,
             found.theta,

@@ -85,7 +85,7 @@ def _proxies(table: ParameterTable, turn: int) -> Proxies:
     return Proxies(*tables, indices(triads).reshape(-1, 3), loading.copy(), variance.copy())
 
 
-def _mean_steps(table: ParameterTable, paths: np.ndarray) -> list[tuple[int, ...]]:
+def _mean_steps(table: ParameterTable, paths: np.ndarray) -> list[tuple[int, int, int]]:
     """An order in which each equation mean_i = sum of A[i, k] mean_k has just one unknown.
 
     The equations are swept in order, again and again. Where none has one, an unknown stays at 0.

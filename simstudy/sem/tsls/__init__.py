@@ -58,8 +58,9 @@ class SolvedSystem(Solved):
         return variances, None if self.part_df is None else self._least_df([gradient], groups)
 
     def joint(self, gradients: Sequence[Gradient]) -> Joint:
-        is_factored = isinstance(self.parts, GroupParts)
-        return self.parts.joint(gradients) if is_factored else super().joint(gradients)
+        if isinstance(self.parts, GroupParts):
+            return self.parts.joint(gradients)
+        return super().joint(gradients)
 
     def _least_df(self, gradients: Sequence[Gradient], groups: Any = slice(None)) -> np.ndarray:
         assert self.part_df is not None
