@@ -12,7 +12,7 @@ import numpy as np
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.kernels.linalg import SINGULAR
 from simstudy.sem import constrained
-from simstudy.sem.dense import add_multiple, add_product, inverse
+from simstudy.sem.dense import add_multiple, add_product, semidefinite_roots
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 
@@ -41,6 +41,16 @@ class Bread(NamedTuple):
     own: np.ndarray  # G (reps, groups, slots, slots)
     follow: np.ndarray  # E (reps, groups, slots, shared)
     shared: np.ndarray  # K (reps, shared, shared)
+
+    @classmethod
+    def with_root(cls, own: np.ndarray, follow: np.ndarray, root: np.ndarray) -> "Bread":
+        """For K = R'R: E R' takes the place of E, and K becomes the identity."""
+        eye = np.tile(np.eye(root.shape[1]), (len(root), 1, 1))
+        return cls(own, follow @ root.mT[:, None], eye)
+
+    def whitened(self) -> "Bread":
+        """The same, with K = I. A sandwich would lose twice over the digits that cancel in E K."""
+        return self.with_root(self.own, self.follow, semidefinite_roots(self.shared.copy()))
 
     def within_groups(self) -> np.ndarray:
         """The blocks where g = h."""
@@ -74,14 +84,15 @@ class Bread(NamedTuple):
         core = self.shared @ over_groups(self.follow.mT @ pulled)
         trace += core.trace(0, 1, 2)
         square += 2 * traces(self.shared, over_groups(pulled.mT @ carried)) + traces(core, core)
-        return self.around(blocks, carried, core), trace, square
+        sandwich = self.around(blocks, carried @ self.shared[:, None], core @ self.shared)
+        return sandwich, trace, square
 
-    def around(self, blocks: np.ndarray, carried: np.ndarray, core: np.ndarray) -> "Bread":
-        """I^-1 B I^-1, from each group's G B G and G B E, and K times the sum of E'B E."""
-        k, count = self.shared, self.shared.shape[1]
-        shared = np.zeros((len(k), 2 * count, 2 * count))
-        shared[:, :count, :count] = core @ k
-        shared[:, :count, count:] = shared[:, count:, :count] = k
+    def around(self, blocks: np.ndarray, carried: np.ndarray, middle: np.ndarray) -> "Bread":
+        """I^-1 B I^-1, from each group's G B G and G B E K, and the sum of K E'B E K."""
+        reps, count, _ = middle.shape
+        shared = np.zeros((reps, 2 * count, 2 * count))
+        shared[:, :count, :count] = middle
+        shared[:, :count, count:] = shared[:, count:, :count] = np.eye(count)
         return Bread(blocks, np.concatenate([self.follow, carried], 3), shared)
 
 
@@ -99,12 +110,13 @@ class Nesting(NamedTuple):
 def bread_of(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Bread:
     """From the lower triangles of the groups' `information`. It is NaN where that is singular.
 
-    The parameters that constraints read count as shared, and the constraints that bind hold.
+    The parameters that constraints read count as shared, and the constraints that bind hold. The
+    result is `whitened`.
     """
     if table.constraints:
-        return Bread(*constrained.reduced_at(table, theta, information).inverse_parts())
+        return Bread(*constrained.reduced_at(table, theta, information).inverse_parts()).whitened()
     own, follow, corner = eliminated(table, information)
-    return Bread(own, follow, inverse(corner) if corner.size else corner)
+    return Bread.with_root(own, follow, _inverse_roots(corner))
 
 
 def own_and_shared(table: ParameterTable) -> tuple[np.ndarray, int]:
@@ -250,3 +262,15 @@ def _eliminate(
                 for i in range(shared):
                     corner[r, j, i] += a[count + j, count + i]
     return own, follow, corner
+
+
+@kernel
+def _inverse_roots(matrices: np.ndarray) -> np.ndarray:
+    """L^-1 for each A = L L', or NaN unless it is positive definite. It overwrites them."""
+    size, floors = matrices.shape[1], np.empty(matrices.shape[1])
+    for r in range(len(matrices)):
+        is_regular = _factor(matrices[r], size, floors)
+        for i in range(size):
+            for j in range(size):
+                matrices[r, i, j] = matrices[r, i, j] * (j <= i) if is_regular else np.nan
+    return matrices

@@ -275,3 +275,13 @@ def test_a_joint_test_survives_large_means_and_redundant_lines(method):
 def test_exceptions_without_equalities_are_refused():
     with pytest.raises(InputError, match="exceptions to `equal`"):
         ML(model=MODEL, partial="x2~1")
+
+
+@pytest.mark.parametrize("estimator", ["mlm", "mlmv", "mlr"])
+def test_a_sandwich_loses_only_the_square_of_large_means(estimator):
+    """With means of 1e5 SDs, that leaves five digits. Their fourth power would leave none."""
+    sample, joint = drawn(8, p=0.3), {"joint": ("d_tau2", "d_beta0", "d_beta1")}
+    method = ML(model=MODEL, estimator=estimator, information="observed", wald=joint)
+    shifted = with_values(sample, sample.rows(NAMES).values + np.array([1e5, 1e5, 1e5, 0]))
+    for name, expected in method(sample).tests.items():
+        assert_close(method(shifted).tests[name].statistic, expected.statistic, rtol=1e-3)

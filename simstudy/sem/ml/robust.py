@@ -40,12 +40,12 @@ class Meat(NamedTuple):
         return terms.reshape(len(terms), -1).sum(axis=1)
 
     def product_trace(self, bread: Bread, other: "Meat") -> np.ndarray:
-        """tr(V B V A), for the matrix A of `other`, which has the same J.
+        """tr(V B V A), for a `whitened` V and the matrix A of `other`, which has the same J.
 
         It is the inner product of R'B R and R'A R, for V = R R'. V B V would lose twice the digits.
         """
         own = self.chain @ semidefinite_roots(bread.own.copy()).mT
-        follow = self.chain @ bread.follow @ semidefinite_roots(bread.shared.copy()).mT[:, None]
+        follow = self.chain @ bread.follow
 
         def blocks(outer: np.ndarray) -> list[np.ndarray]:
             half = own.mT @ outer
@@ -57,14 +57,13 @@ class Meat(NamedTuple):
         return within + 2 * across + shared
 
     def sandwich(self, bread: Bread) -> tuple[Bread, np.ndarray]:
-        """V B V, and tr(V B)."""
+        """V B V and tr(V B), for a `whitened` V."""
         size, both = bread.own.shape[3], self.chain @ np.concatenate(bread[:2], axis=3)
         pulled = self.outer @ both
-        products = both.mT @ pulled
-        core = bread.shared @ over_groups(products[..., size:, size:])
-        within = over_groups(np.vecdot(self.chain, pulled[..., :size]).sum(axis=2))
-        sandwich = bread.around(products[..., :size, :size], products[..., :size, size:], core)
-        return sandwich, within + core.trace(0, 1, 2)
+        products, within = both.mT @ pulled, np.vecdot(self.chain, pulled[..., :size]).sum(axis=2)
+        blocks, carried = products[..., :size, :size], products[..., :size, size:]
+        middle = over_groups(products[..., size:, size:])
+        return bread.around(blocks, carried, middle), over_groups(within) + middle.trace(0, 1, 2)
 
 
 def satorra_bentler(
