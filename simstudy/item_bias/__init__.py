@@ -165,7 +165,7 @@ class Dif(Method):
         task = Task(sample, units, self, tuple(names))
         found: Findings = resolve_name(STRATEGIES[self.strategy].path)(task)
         if found.solved is None and names:
-            from simstudy.item_bias.searches import with_solution  # late: Numba is slow to import
+            from simstudy.item_bias.searches import with_solution
 
             found = with_solution(task, found)
         if found.lacks_anchors is None:

@@ -5,17 +5,19 @@ between groups. Derivatives by them end in the axes (groups, k), and give the de
 covariances. They include the error of the alignment itself.
 """
 
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import chdtrc
 
 from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status, Test
+from simstudy.item_bias.aligned_parts import AlignedParts
 from simstudy.item_bias.alignment_loss import Simplicity
 from simstudy.item_bias.configural import Configural, Scale, configural
 from simstudy.item_bias.strategy import Findings, Task
 from simstudy.item_bias.units import Unit, Units
+from simstudy.sem.block_parts import is_deferred
 from simstudy.sem.dense import inverse
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
@@ -93,11 +95,16 @@ def alignment(task: Task) -> Findings:
     live, table = status <= Status.IMPROPER, model.aligned
     wanted = free_parameters(table, task.names)
     theta = np.full((reps, table.size), np.nan)
-    covariance = np.full((reps, len(wanted), len(wanted)), np.nan)
+    parts: Any = np.broadcast_to(np.nan, (reps, 1, len(wanted), len(wanted)))
     columns = np.full((6, reps, len(task.units)), np.nan)
     if live.any():
         found = [_align(model, fits, scale, task.options.epsilon) for scale in model.scales]
-        theta[live], covariance[live] = _solution(model, fits, found, wanted)
+        theta[live], own = _solution(model, fits, found, wanted)
+        if live.all() and is_deferred(table, len(wanted)):
+            parts = own
+        else:
+            parts = parts.copy()
+            parts[live] = own
         columns[:, live] = np.stack(_unit_columns(model, fits, found, task.units), axis=2)
         ended = np.all([a.loadings.has_converged & a.intercepts.has_converged for a in found], 0)
         is_sound = np.isfinite(columns[0, live]).all(axis=1)
@@ -109,7 +116,7 @@ def alignment(task: Task) -> Findings:
         "r2_loading": of_loadings,
         "r2_intercept": of_intercepts,
     }
-    solved = Solved(table, theta, wanted, covariance[:, None], status)
+    solved = Solved(table, theta, wanted, parts, status)
     return task.decided(Test(statistic, df, p), status, details, solved)
 
 
@@ -303,7 +310,7 @@ def _rescaling(
 
 def _solution(
     model: Configural, fits: Fits, found: list[Alignment], wanted: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, Any]:
     """The free parameters of `model.aligned`, and the covariances of those wanted."""
     table, (reps, _, count) = model.aligned, fits.values.shape
     free = np.hstack([table.free, table.thresholds.free])
@@ -316,7 +323,7 @@ def _solution(
     theta = np.empty((reps, table.size))
     theta[:, free[free >= 0]] = _rescaled(table, point)[:, free >= 0]
     if not wanted:
-        return theta, np.empty((reps, 0, 0))
+        return theta, np.empty((reps, 1, 0, 0))
     homes = np.empty((table.size, 2), int)
     homes[free[free >= 0]] = np.argwhere(free >= 0)
     group, place = homes[list(wanted)].T
@@ -324,33 +331,8 @@ def _solution(
     local, matters = _local_slopes(table, point, is_zero, group, place)
     direct = local[:, :, :count] @ fits.selects
     used = np.flatnonzero(is_used & matters[count:])
-    return theta, _covariances(
-        fits, group, direct, local[:, :, count + used], of_latent.take(used, 2)
-    )
-
-
-def _covariances(
-    fits: Fits, group: np.ndarray, direct: np.ndarray, shares: np.ndarray, of_latent: np.ndarray
-) -> np.ndarray:
-    """Those of parameters that move with their `group`'s estimates, and with its m and s.
-
-    Their derivatives by those are `direct` (reps, wanted, k) and `shares` (reps, wanted, latent).
-    `of_latent` (reps, groups, latent, groups, k) has those of m and s by all groups' estimates.
-    """
-    reps, groups, latent, _, k = of_latent.shape
-    slopes = of_latent.reshape(reps, groups * latent, groups, k)
-    weighted = fits.weighted(slopes)
-    among, members = weighted @ _joined(slopes).mT, [group == g for g in range(groups)]
-    half = np.empty((reps, len(group), groups * latent))  # with m and s, less half of that by them
-    for g in np.unique(group):
-        half[:, members[g]] = direct[:, members[g]] @ weighted[..., g * k : (g + 1) * k].mT
-        half[:, members[g]] += shares[:, members[g]] @ among[:, g * latent : (g + 1) * latent] / 2
-    found = np.empty((reps, len(group), len(group)))
-    for g in np.unique(group):
-        at, own = np.flatnonzero(members[g]), direct[:, members[g]]
-        found[:, at] = shares[:, at] @ half[..., g * latent : (g + 1) * latent].mT
-        found[:, at[:, None], at] += own @ fits.covariances[:, g] @ own.mT / 2
-    return found + found.mT
+    shares, of_used = local[:, :, count + used], of_latent.take(used, 2)
+    return theta, AlignedParts(fits.covariances, group, direct, shares, of_used)
 
 
 def _local_slopes(

@@ -11,11 +11,11 @@ from simstudy.core.estimates import Status, Test
 from simstudy.core.inference import wald_statistic
 from simstudy.core.sample import Sample
 from simstudy.item_bias.units import Units
+from simstudy.sem.block_parts import parts_from
 from simstudy.sem.bread import Bread
 from simstudy.sem.dense import inverse
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.optimum import is_improper
-from simstudy.sem.objective import places_of
 from simstudy.sem.slopes import free_parameters
 from simstudy.sem.solved import Solved
 from simstudy.sem.ties import Ties
@@ -120,7 +120,7 @@ class Partial:
     def covariances(self, fits: Fits, reps: np.ndarray) -> tuple[Bread, Bread]:
         """For `reps` alone: the inverse information V within the ties, and V B V if robust."""
         plain, meat = self.ties.inverse(fits.theta, self._ties(fits), reps), self._meat(fits)
-        return plain, plain if meat is None else plain.sandwich(meat[reps])[0]
+        return plain, plain if meat is None else plain.whitened().sandwich(meat[reps])[0]
 
     def differences(self, fits: Fits, reps: np.ndarray) -> Callable[[int], list[np.ndarray]]:
         """For `reps` alone: a unit's later groups less its first, and their two `covariances`."""
@@ -136,13 +136,27 @@ class Partial:
         """With the covariances that the quantities `names` need. They ignore the selection."""
         table, status = self.units.wide, fits.status.copy()
         wanted, reps = free_parameters(table, names), fits.succeeded(np.arange(len(status)))
-        covariance = np.full((len(status), len(wanted), len(wanted)), np.nan)
         if wanted and len(reps):
-            covariance[reps] = self.covariances(fits, reps)[1].at(places_of(table, wanted))
-            status[reps[np.isnan(covariance[reps]).any(axis=(1, 2))]] = Status.SINGULAR
+            found = self.covariances(fits, reps)[1]
+            is_lost = np.isnan(found.own).any(axis=(1, 2, 3)) | np.isnan(found.shared).any(
+                axis=(1, 2)
+            )
+            status[reps[is_lost]] = Status.SINGULAR
+            parts = parts_from(Bread(*(_at(reps, a, len(status)) for a in found)), table, wanted)
+        else:
+            parts = np.broadcast_to(np.nan, (len(status), 1, len(wanted), len(wanted)))
         with np.errstate(all="ignore"):
             status[(status == Status.OK) & is_improper(table, fits.theta)] = Status.IMPROPER
-        return Solved(table, fits.theta, wanted, covariance[:, None], status)
+        return Solved(table, fits.theta, wanted, parts, status)
+
+
+def _at(reps: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """The `values` of `reps` among `count` replications, with NaN for the others."""
+    if len(reps) == count:
+        return values
+    whole = np.full((count, *values.shape[1:]), np.nan)
+    whole[reps] = values
+    return whole
 
 
 @np.errstate(all="ignore")

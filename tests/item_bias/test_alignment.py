@@ -15,6 +15,7 @@ from simstudy.core.sample import Moments, Rows, Sample
 from simstudy.design.design import draw
 from simstudy.execution.simulate import simulate
 from simstudy.item_bias import Dif
+from simstudy.item_bias.aligned_parts import AlignedParts
 from simstudy.item_bias.alignment_loss import Simplicity
 
 DATA = Path(__file__).parents[1] / "data/alignment"
@@ -243,3 +244,17 @@ def test_what_it_cannot_take_is_refused(options, message):
     method = Dif(**{"model": MODEL, "strategy": "alignment"} | options)
     with pytest.raises(simstudy.InputError, match=message):
         method.units(method.fitting_method(False), 3)
+
+
+def test_deferred_covariances_are_the_delta_methods():
+    rng, (reps, groups, count, k) = np.random.default_rng(1), (2, 3, 2, 4)
+    roots, group = rng.normal(size=(reps, groups, k, k)), np.array([2, 0, 0, 2, 1])
+    direct, shares = rng.normal(size=(reps, 5, k)), rng.normal(size=(reps, 5, count))
+    of_u = rng.normal(size=(reps, groups, count, groups, k))
+    slopes = np.einsum("rac,racgk->ragk", shares, of_u[:, group])
+    slopes[:, np.arange(5), group] += direct
+    expected = np.einsum("ragk,rgkl,rbgl->rab", slopes, roots @ roots.mT, slopes)[:, None]
+    parts = AlignedParts(roots @ roots.mT, group, direct, shares, of_u)
+    np.testing.assert_allclose(parts[:, :, 1, 2], expected[:, :, 1, 2])
+    np.testing.assert_allclose(parts[:, :, *np.ix_(range(5), range(5))], expected)
+    np.testing.assert_allclose(np.asarray(parts), expected)
