@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, ndtr
 
+from simstudy.kernels.compiling import kernel
+from simstudy.kernels.lanes import WIDTH, as_floats, where, zeros
+from simstudy.kernels.special import exp, normal_cdf
 from simstudy.sem.impact.names import scales
 from simstudy.sem.ram import Ram
 from simstudy.sem.roles import LINK_VARIANCES
@@ -92,4 +94,20 @@ class People:
         scale = np.sqrt(self.ram.residuals[..., i, i, None] / variance)
         above = (self.response(item, parent, at) / scale)[..., None, :]
         above = above - (self.thresholds.take(own, 2) / scale)[..., None]
-        return expit(above) if is_logistic else ndtr(above)
+        return _cumulative(above.ravel(), is_logistic).reshape(above.shape)
+
+
+@kernel
+def _cumulative(x: np.ndarray, is_logistic: bool) -> np.ndarray:
+    """The logistic or the normal distribution function, by vector instructions."""
+    lanes = zeros((len(x) // WIDTH + 1,))
+    floats = as_floats(lanes, (len(x),))
+    for i in range(len(x)):
+        floats[i] = x[i]
+    for i in range(len(lanes)):
+        if is_logistic:
+            odds = exp(-abs(lanes[i]))
+            lanes[i] = where(lanes[i] > 0, 1, odds) / (1 + odds)
+        else:
+            lanes[i] = normal_cdf(lanes[i])
+    return floats

@@ -32,7 +32,7 @@ def selection_at(table: ParameterTable, theta: np.ndarray, sizes: np.ndarray | N
 
 
 def _at_once(table: ParameterTable) -> int:
-    numbers = len(table.layout.names) ** 2 + 100 * table.thresholds.rows.size
+    numbers = len(table.layout.names) ** 2 + 100 * len(table.threshold_items)
     return max(1, _NUMBERS_AT_ONCE // (table.groups * numbers))
 
 
