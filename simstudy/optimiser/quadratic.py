@@ -85,6 +85,7 @@ class _Scratch(NamedTuple):
     row: np.ndarray  # (corner + 1,)
     z: np.ndarray  # (corner + 1,) followed by 1
     d: np.ndarray  # (corner,)
+    column: np.ndarray  # the pivot's, in a block or the corner
 
 
 def solve(partition: Partition, program: Program, guess: np.ndarray) -> Answer:
@@ -107,7 +108,7 @@ def _solved(
     answer = Answer(step, gradient, active, multipliers, units, np.zeros(reps, bool))
     blocks, corner = np.empty((kept, groups, slots + 1, slots + 1)), np.empty((kept, k + 1, k + 1))
     factors = Factors(blocks, corner, np.empty((kept, k, k)), np.empty((kept, k), int))
-    vectors = (np.empty(size) for size in (k, k, k + 1, k + 1, k))
+    vectors = (np.empty(size) for size in (k, k, k + 1, k + 1, k, max(k, slots) + 1))
     scratch = _Scratch(np.empty((k + 1, k + 1)), *vectors)
     places = program.places(partition)
     program = Program(*(np.require(array, None, ["C", "W"]) for array in program[:-1]))
@@ -116,22 +117,29 @@ def _solved(
 
 
 @subroutine
-def _sweep(a: np.ndarray, k: int, floor: float) -> bool:
-    """Sweep on k. A pivot not above `floor` is dropped instead, and gives False."""
-    is_kept = a[k, k] > floor
-    inverse = 1 / a[k, k] if is_kept else 0.0
-    pivot_row = a[k]
-    for i in range(len(a)):
-        share, row = a[i, k] * inverse, a[i]
-        if share != 0 and i != k:
-            for j in range(len(row)):
-                row[j] -= share * pivot_row[j]
-        if i != k:
-            row[k] = share
-    for j in range(len(a)):
-        pivot_row[j] *= inverse
-    a[k, k] = -inverse
+def _sweep(a: np.ndarray, k: int, floor: float, column: np.ndarray) -> bool:
+    """Sweep the lower triangle on k. A pivot not above `floor` is dropped, and gives False."""
+    pivot, size = np.uintp(k), np.uintp(len(a))  # unsigned, to spare the checks for negative ones
+    is_kept = a[pivot, pivot] > floor
+    inverse = 1 / a[pivot, pivot] if is_kept else 0.0
+    for i in range(size):
+        column[i] = a[max(i, pivot), min(i, pivot)]
+    for i in range(size):
+        share = column[i] * inverse
+        if share != 0:
+            for j in range(i + np.uintp(1)):
+                a[i, j] -= share * column[j]
+    for i in range(size):
+        a[max(i, pivot), min(i, pivot)] = column[i] * inverse
+    a[pivot, pivot] = -inverse
     return is_kept
+
+
+@subroutine
+def _mirror(a: np.ndarray) -> None:
+    for i in range(len(a)):
+        for j in range(i):
+            a[j, i] = a[i, j]
 
 
 @subroutine
@@ -141,13 +149,14 @@ def _sweep_group(
     """Sweep out a group's own parameters, and add what is left to the corner."""
     last, is_regular = len(place), True
     for i in range(last):
-        block[i, last] = block[last, i] = 0.0 if place[i] == UNUSED else gradient[i]
+        block[last, i] = 0.0 if place[i] == UNUSED else gradient[i]
         for j in range(i + 1):
-            block[i, j] = block[j, i] = 0.0 if min(place[i], place[j]) == UNUSED else h[i, j]
+            block[i, j] = 0.0 if min(place[i], place[j]) == UNUSED else h[i, j]
     block[last, last] = 0.0
     for i in range(last):
         if place[i] == OWN:
-            is_regular &= _sweep(block, i, SINGULAR * abs(h[i, i]))
+            is_regular &= _sweep(block, i, SINGULAR * abs(h[i, i]), work.column)
+    _mirror(block)
     for i in range(last):
         if place[i] >= 0:
             work.diagonal[place[i]] += abs(h[i, i])
@@ -240,7 +249,8 @@ def _factor_corner(
                     active[c] = False
     for i in range(k):
         if stands_for[i] < 0:
-            is_regular &= _sweep(s, i, SINGULAR * work.floors[i])
+            is_regular &= _sweep(s, i, SINGULAR * work.floors[i], work.column)
+    _mirror(s)
     return is_regular
 
 

@@ -64,6 +64,8 @@ class Reduced:
     @cached_property
     def _corner_inverse(self) -> np.ndarray:
         """V, the corner's part of the inverse information where the constraints hold."""
+        if not self.units.size:  # without constraints, z is the corner itself
+            return -self.factors.corner[:, :-1, :-1]
         free = self.factors.basis * (self.factors.stands_for < 0)[:, None]
         return -(free @ self.factors.corner[:, :-1, :-1] @ free.mT)
 
