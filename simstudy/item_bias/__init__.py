@@ -22,9 +22,11 @@ from simstudy.sem.categorical import CategoricalMethod
 from simstudy.sem.impact import ImpactOption
 from simstudy.sem.impact.names import with_impact
 from simstudy.sem.method import Equalities, SemFitter, SemMethod
+from simstudy.sem.objective import slots
 from simstudy.sem.population.model import SemGenerator
 from simstudy.sem.population.random import RandomGenerator
 from simstudy.sem.ram import Layout
+from simstudy.sem.slopes import free_parameters
 from simstudy.sem.syntax import CONSTANT, canonical, check_syntax, read
 from simstudy.sem.truth.signs import open_signs
 
@@ -195,7 +197,9 @@ class Dif(Method):
         """
         estimands = self.estimand_names(units)
         names = estimands + tuple(name for joint in self.wald.values() for name in joint)
-        each = units.start.covariances_held(units.table, ()) + 3 * units.wide.size**2
+        blocks = 6 * units.table.groups * slots(units.wide).shape[1] ** 2
+        wanted = len(free_parameters(units.wide, names))
+        each = units.start.covariances_held(units.table, ()) + blocks + wanted**2
         strategy = STRATEGIES[self.strategy]
         if not (strategy.ties_groups and (strategy.fits_model or names)):
             each = (12 * units.table.groups + 3 * len(names)) * units.wide.size

@@ -19,7 +19,7 @@ from simstudy.sem.population.random import RandomSample
 from simstudy.sem.releases import Release, freed
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
-from simstudy.sem.targets import fitted_truth, one_of
+from simstudy.sem.targets import by_population, fitted_truth, one_of
 from simstudy.sem.truth.algebra import same
 from simstudy.sem.truth.batch import truths
 
@@ -99,9 +99,15 @@ def biased(units: Units, generator: SemGenerator, sample: Sample) -> np.ndarray:
 
 def biased_in(units: Units, generator: SemGenerator) -> np.ndarray:
     """(units,): the same for a population without random parameters."""
-    truth = fitted_truth(unlinked(units, (), {}, True), generator)[0]
+    rows, doubts = _true_rows(unlinked(units, (), {}, True), generator)
     cuts = {key: np.array([own]) for key, own in generator.cuts.items()}
-    return _differ(units, truth.own.rows[None], truth.doubts, cuts)[0]
+    return _differ(units, rows[None], doubts, cuts)[0]
+
+
+@by_population
+def _true_rows(method: SemMethod, generator: SemGenerator) -> tuple[np.ndarray, np.ndarray]:
+    truth = fitted_truth(method, generator)[0]
+    return truth.own.rows, truth.doubts
 
 
 def _differ(

@@ -42,7 +42,7 @@ class Targets(NamedTuple):
     leads: dict[str, float] = {}  # see `signs.leading_loadings`
 
 
-def _remembered(
+def by_population(
     find: Callable[["SemMethod", SemGenerator], _Found],
 ) -> Callable[["SemMethod", SemGenerator], _Found]:
     """Conditions that differ only in their sizes, shapes or missing values share the result."""
@@ -100,7 +100,7 @@ def reproduces(fitted: Ram, has_means: bool, sample: Sample) -> bool:
     return bool(max(abs(gaps).max(), abs(shifts).max()) ** 2 * _CASES < NO_MISFIT)
 
 
-@_remembered
+@by_population
 def targets(method: "SemMethod", generator: SemGenerator) -> Targets:
     """The true values of the estimands, and whether each test's null holds (0) or not (1)."""
     truth, misfits = fitted_truth(method, generator)
