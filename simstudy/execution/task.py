@@ -22,6 +22,7 @@ from simstudy.execution import inputs
 from simstudy.execution.pickled_design import has_own_code
 from simstudy.execution.pooling import simulate_pooled
 from simstudy.execution.simulate import simulate
+from simstudy.kernels.lanes import WIDTH
 from simstudy.store import parquet
 from simstudy.store.combining import changed_input
 from simstudy.store.folder import Folder, save
@@ -29,8 +30,7 @@ from simstudy.store.parquet import Inputs
 from simstudy.user_functions import marker
 
 _STEP_SECONDS = 1.0  # between looks at the clock
-_LANES = 16  # replications that a kernel fits in the time of one
-_LANE_SECONDS = 15.0  # a step may take this long in order to fill them
+_LANE_SECONDS = 15.0  # a step may take this long in order to fill a kernel's lanes
 _GROWTH = 16
 _MOST_BYTES = 24_000_000
 _SEGMENT_BYTES = 5000  # of Python's objects, for each method in each condition
@@ -237,7 +237,7 @@ class _Clock:
         seconds = min(_STEP_SECONDS, self._seconds_left)
         count = max(1, min(most, int(seconds / self.pace))) if self.pace else 1
         if self.pace:
-            count = max(count, min(most, _LANES, int(self._lane_seconds / self.pace)))
+            count = max(count, min(most, WIDTH, int(self._lane_seconds / self.pace)))
         if BLOCK <= count < len(todo):  # blocks are drawn whole, so end with one
             count -= (todo.start + count) % BLOCK
         to_end_of_batch = -(todo.start + count) % together

@@ -161,7 +161,7 @@ class SemMethod(Method):
         estimates = replace(estimates, tests=solved.tests | wald | self.model_tests(solved, sample))
         if not self.score:
             return estimates
-        from simstudy.sem.score_tests import with_score_tests  # late: Numba is slow to import
+        from simstudy.sem.score_tests import with_score_tests  # late, since few analyses need it
 
         return with_score_tests(estimates, self, solved, sample)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.errors import InputError
+from simstudy.sem.implied import implied_moments
 from simstudy.sem.syntax import CONSTANT, Term
 
 
@@ -123,6 +124,4 @@ class Ram:
 
     @cached_property
     def implied(self) -> Implied:
-        from simstudy.sem.implied import implied_moments  # late, since Numba is slow to import
-
         return Implied(*implied_moments(self.paths, self.residuals))

@@ -28,7 +28,7 @@ def quantities_at(
     read = {name: point.row(row) for name, row in needed.parameters.items()}
     read |= {name: point.variance(*at) for name, at in needed.variances.items()}
     if needed.impacts:
-        from simstudy.sem.impact.values import with_gradients  # late: Numba is slow to import
+        from simstudy.sem.impact.values import with_gradients  # late, since few analyses need it
 
         read |= zip(
             needed.impacts, with_gradients(table, needed.impacts, theta, sizes), strict=True

@@ -37,7 +37,7 @@ class Solved(Solution[ParameterTable]):
         others = [name for name in names if name not in impacts]
         found = {n: value for n, (value, _) in zip(others, self.quantities(others), strict=True)}
         if impacts:
-            from simstudy.sem.impact.values import values_at  # late: Numba is slow to import
+            from simstudy.sem.impact.values import values_at  # late, since few analyses need it
 
             rows = self.table.row_values(self.theta)
             found |= zip(impacts, values_at(self.table, impacts, rows, self.sizes), strict=True)

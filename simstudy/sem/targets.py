@@ -203,7 +203,7 @@ def _added_misfit(first: Truth, second: Truth) -> float:
 def _expected_changes(method: "SemMethod", table: ParameterTable) -> dict[str, Estimand]:
     if not method.score:
         return {}
-    from simstudy.sem.score_tests import change_names  # late, since Numba is slow to import
+    from simstudy.sem.score_tests import change_names  # late, since few analyses need it
 
     releases = method.releases(table).items()
     return {name: Estimand(np.nan) for test, own in releases for name in change_names(test, own)}

@@ -10,6 +10,7 @@ from simstudy.core.estimates import Status
 from simstudy.core.interfaces import DataShape
 from simstudy.core.memory import NEGLIGIBLE_BYTES, NUMBER_BYTES, Need, process_limit
 from simstudy.core.sample import Moments, Sample
+from simstudy.kernels.lanes import WIDTH
 from simstudy.sem import constrained
 from simstudy.sem.block_parts import is_deferred
 from simstudy.sem.bread import bread_of
@@ -21,7 +22,7 @@ from simstudy.sem.ml.patterns import number_cells
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 
-_LANES = 16 * NUMBER_BYTES  # the kernels hold each number for 16 replications, even for one
+_LANES = WIDTH * NUMBER_BYTES  # the kernels hold each number for 16 replications, even for one
 _VARIANCES_AT_ONCE = 2000  # each comes with its covariances with the others
 _SMALLER = "Use a smaller model"
 
