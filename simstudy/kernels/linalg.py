@@ -51,48 +51,58 @@ def set_floors(a: Lanes, n: int, floors: Lanes) -> None:
 
 
 @inlined
-def _pivot(row: Lanes, j: int, floor: Lanes) -> Lanes:
+def _first(envelope: np.ndarray | None, i: int) -> int:
+    return 0 if envelope is None else envelope[i]
+
+
+@inlined
+def _pivot(row: Lanes, start: int, j: int, floor: Lanes) -> Lanes:
     """Finish row j, whose diagonal becomes 1 / L[j, j]. Returns 1 if it is dropped."""
-    pivot = row[j] - dot(row, row, 0, j)
+    pivot = row[j] - dot(row, row, start, j)
     row[j] = where(pivot > floor, 1 / sqrt(pivot), 0)
     return 1 - (pivot > floor)
 
 
 @inlined
-def _eliminate(row: Lanes, above: Lanes, j: int) -> None:
+def _eliminate(row: Lanes, above: Lanes, start: int, j: int) -> None:
     """L[i, j] = (A[i, j] - the sum of L[i, k] L[j, k] for k < j) / L[j, j]."""
-    row[j] = (row[j] - dot(row, above, 0, j)) * above[j]
+    row[j] = (row[j] - dot(row, above, start, j)) * above[j]
 
 
 @inlined
-def _eliminate_two(row: Lanes, first: Lanes, second: Lanes, j: int) -> None:
+def _eliminate_two(row: Lanes, first: Lanes, second: Lanes, start: int, j: int) -> None:
     """The same for the columns j and j + 1, for which the row is read only once."""
-    with_first, with_second = two_dots(row, first, second, 0, j)
+    with_first, with_second = two_dots(row, first, second, start, j)
     row[j] = (row[j] - with_first) * first[j]
     row[j + 1] = (row[j + 1] - (with_second + row[j] * second[j])) * second[j + 1]
 
 
 @subroutine
-def cholesky(a: Lanes, n: int, pivots: int, floors: Lanes) -> Lanes:
+def cholesky(
+    a: Lanes, n: int, pivots: int, floors: Lanes, envelope: np.ndarray | None = None
+) -> Lanes:
     """Factor the first `pivots` of n columns, and leave their Schur complement in the rest.
 
-    Returns how many pivots were dropped for not exceeding their `floors`.
+    Returns how many pivots were dropped for not exceeding their `floors`. The `envelope` says how
+    many zeros each row is known to begin with. L begins with the same zeros, so they are skipped.
     """
     dropped = 0.0
     if pivots % 2:
-        dropped += _pivot(a[0], 0, floors[0])
+        dropped += _pivot(a[0], 0, 0, floors[0])
         for i in span(1, n):
-            _eliminate(a[i], a[0], 0)
+            _eliminate(a[i], a[0], 0, 0)
     for pair in range(pivots // 2):
         j = (pivots & 1) + 2 * pair
-        dropped += _pivot(a[j], j, floors[j])
-        _eliminate(a[j + 1], a[j], j)
-        dropped += _pivot(a[j + 1], j + 1, floors[j + 1])
+        start = min(_first(envelope, j), _first(envelope, j + 1))
+        dropped += _pivot(a[j], start, j, floors[j])
+        _eliminate(a[j + 1], a[j], start, j)
+        dropped += _pivot(a[j + 1], start, j + 1, floors[j + 1])
         for i in span(j + 2, n):
-            _eliminate_two(a[i], a[j], a[j + 1], j)
+            if _first(envelope, i) <= j + 1:
+                _eliminate_two(a[i], a[j], a[j + 1], max(start, _first(envelope, i)), j)
     for i in span(pivots, n):
         for j in span(pivots, i + 1):
-            a[i, j] -= dot(a[i], a[j], 0, pivots)
+            a[i, j] -= dot(a[i], a[j], max(_first(envelope, i), _first(envelope, j)), pivots)
     return dropped
 
 

@@ -20,21 +20,37 @@ class Blocks(NamedTuple):
     shared: int
     parameters: np.ndarray  # (groups, slots) the parameter in each slot
     wanted: np.ndarray  # (wanted, 2) a group and slot for each whose covariances are asked for
+    envelope: np.ndarray  # (groups, slots) how many zeros each row of a block begins with
 
 
-def blocks_of(free: np.ndarray, wanted: tuple[int, ...]) -> Blocks:
+class Orthogonal(NamedTuple):
+    """Two sets of parameters, between which the information is zero."""
+
+    first: frozenset[int] = frozenset()
+    second: frozenset[int] = frozenset()
+
+
+def blocks_of(
+    free: np.ndarray, wanted: tuple[int, ...], orthogonal: Orthogonal | None = None
+) -> Blocks:
     """`free` is (groups, entries): the parameters that each group depends on, with -1 for none."""
     used = [np.unique(row[row >= 0]) for row in free]
     is_shared = np.bincount(np.concatenate(used)) > 1
-    # Wanted parameters stand last in their part, where their covariances cost the least.
-    is_wanted = set(wanted).__contains__
+    (first, second), is_wanted = orthogonal or Orthogonal(), set(wanted).__contains__
+
+    def order(k: int) -> tuple[bool, ...]:
+        """Orthogonal sets lead, so that zeros stay zeros. Covariances cost the least at the end."""
+        return k not in first, k not in second, is_wanted(k)
+
     shared = sorted(np.flatnonzero(is_shared).tolist(), key=is_wanted)
-    own = [sorted(row[~is_shared[row]].tolist(), key=is_wanted) for row in used]
+    own = [sorted(row[~is_shared[row]].tolist(), key=order) for row in used]
     homes = {k: (g, slot) for g, row in enumerate(own) for slot, k in enumerate(row + shared)}
     most = max(map(len, own))
     parameters = indices([row + shared + [0] * (most - len(row)) for row in own])
     places = indices([homes[k] for k in wanted]).reshape(-1, 2)
-    return Blocks(indices([len(row) for row in own]), len(shared), parameters, places)
+    leading = [[len(first.intersection(row))] for row in own]
+    envelope = indices(np.isin(parameters, list(second)) * leading)
+    return Blocks(indices([len(row) for row in own]), len(shared), parameters, places, envelope)
 
 
 class BlockSystem(NamedTuple):
@@ -68,7 +84,7 @@ def factor(blocks: Blocks, system: BlockSystem) -> Lanes:
         for i in range(shared):
             system.tip[i] += SINGULAR * abs(block[own + i, own + i])
         set_floors(block, own, system.floors)
-        dropped += cholesky(block, own + shared, own, system.floors)
+        dropped += cholesky(block, own + shared, own, system.floors, blocks.envelope[g])
         for i in range(shared):
             for j in range(i + 1):
                 system.corner[i, j] += block[own + i, own + j]
@@ -121,5 +137,5 @@ def store_inverse(blocks: Blocks, system: BlockSystem, lanes: np.ndarray, out: n
         for b in range(a + 1):
             row[b] = dot(tails[a], tails[b], 0, shared)
             if blocks.wanted[b, 0] == g:
-                row[b] += dot(heads[a], heads[b], slot, own)
+                row[b] += dot(heads[a], heads[b], max(slot, blocks.wanted[b, 1]), own)
         store_symmetric(row, a, lanes, out)

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.kernels.compiling import inlined, subroutine
 from simstudy.kernels.lanes import Lanes, clear, indices
-from simstudy.optimiser.block_solve import Blocks, blocks_of
+from simstudy.optimiser.block_solve import Blocks, Orthogonal, blocks_of
 from simstudy.sem.implied import Pattern, pattern_of
 from simstudy.sem.table import ParameterTable
 
@@ -34,7 +34,7 @@ class Derivatives(NamedTuple):
     firsts: np.ndarray  # (vectors,) how many observed variables lead it with zeros
     effects: int
     counts: np.ndarray  # (groups,) how many entries are free
-    entries: np.ndarray  # (groups, entries, 3) slot, u and v, in order of slot
+    entries: np.ndarray  # (groups, entries, 4) by slot: slot, u, v, and where its envelope begins
 
 
 class ModelIndex(NamedTuple):
@@ -44,13 +44,29 @@ class ModelIndex(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def index_model(table: ParameterTable, wanted: tuple[int, ...]) -> ModelIndex:
-    """The tables for fitting `table` by ML, with the covariances of the parameters `wanted`."""
-    blocks, matrices = blocks_of(table.free, wanted), matrices_of(table)
+def index_model(table: ParameterTable, wanted: tuple[int, ...], is_sparse: bool) -> ModelIndex:
+    """The tables for fitting `table` by ML, with the covariances of the parameters `wanted`.
+
+    If it `is_sparse`, the slots are reordered to skip the zeros of the expected information.
+    """
+    blocks = blocks_of(table.free, wanted, _orthogonal(table) if is_sparse else None)
+    matrices = matrices_of(table)
     derivatives = _derivatives(table, matrices.pattern, blocks)
     causes = derivatives.variables[derivatives.effects :]
     pattern = _as_read(matrices.pattern, causes, len(table.layout.observed))
     return ModelIndex(matrices._replace(pattern=pattern), derivatives, blocks)
+
+
+def _orthogonal(table: ParameterTable) -> Orthogonal:
+    """The parameters that move only covariances, and those that move only means."""
+
+    def only_in(entries: np.ndarray) -> frozenset[int]:
+        own = np.setdiff1d(table.free[:, entries], table.free[:, ~entries])
+        return frozenset(own[own >= 0].tolist())
+
+    is_path, _, column = table.positions.T
+    is_intercept = (is_path == 1) & (column == table.layout.constant)
+    return Orthogonal(only_in(is_path == 0), only_in(is_intercept))
 
 
 def _as_read(pattern: Pattern, causes: np.ndarray, p: int) -> Pattern:
@@ -111,10 +127,11 @@ def _derivatives(table: ParameterTable, pattern: Pattern, blocks: Blocks) -> Der
     u = np.asarray(np.searchsorted(effects, row))
     as_cause = len(effects) + np.searchsorted(causes, column)
     v = np.where(is_path, as_cause, np.searchsorted(effects, column))
-    entries = np.zeros((*table.free.shape, 3), int)
+    entries = np.zeros((*table.free.shape, 4), int)
     for g, ordered in enumerate(entries_by_slot(table.free, blocks)):
         slot, e = ordered.T
-        entries[g, : len(e)] = np.column_stack([slot, u[e], v[e]])
+        first = np.searchsorted(slot, blocks.envelope[g, slot])
+        entries[g, : len(e)] = np.column_stack([slot, u[e], v[e], first])
     counts = (table.free >= 0).sum(axis=1)
     variables = indices(np.concatenate([effects, causes]))
     firsts = indices(_leading_zeros(pattern, effects, causes, len(table.layout.observed)))

@@ -43,7 +43,9 @@ def test_deferred_covariances_equal_the_whole_matrix(data, options, monkeypatch)
 
 
 def test_a_large_model_that_is_not_identified_names_a_parameter(data):
-    with pytest.raises(simstudy.InputError, match=r"not identified: no data could tell (g~~g|x5~~x5), "):
+    with pytest.raises(
+        simstudy.InputError, match=r"not identified: no data could tell (g~~g|x5~~x5), "
+    ):
         simstudy.fit(
             data, "f =~ x0 + x1 + x2 + x3 + x4; g =~ x5; x5 ~~ NA*x5; g ~~ NA*g", group="school"
         )

@@ -1,5 +1,7 @@
 """Drawn moments and rows against their exact distributions. Each test's level is 0.001."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -79,3 +81,19 @@ def test_a_replication_is_the_same_in_any_batch(start, count):
         part.moments(NAMES).covariances, WHOLE.moments(NAMES).covariances[at]
     )
     np.testing.assert_array_equal(part.rows(NAMES).values, WHOLE.rows(NAMES).values[at])
+
+
+def test_moments_are_made_of_the_numbers_that_numpy_draws():
+    """The kernel's generator must not drift from NumPy's, or a seed would give other results."""
+    sizes, p = np.array([4, 40]), 3  # gamma shapes below, at and above 1
+    unit = Moments(1.0 * sizes[None], 0 * MEANS[None], np.tile(np.eye(p), (1, 2, 1, 1)))
+    generator = replace(GENERATOR, sizes=tuple(sizes), normal=unit)
+    _, means, covariances = generator.draw(Streams(1), range(490, 1000)).moments(NAMES)
+
+    rng = Streams(1).rng("moments", 1)
+    gammas = rng.standard_gamma((sizes[:, None] - 1 - np.arange(p)) / 2, (500, 2, p))
+    b = np.zeros((500, 2, p, p))
+    b[..., *np.tril_indices(p)] = rng.standard_normal((500, 2, 6))
+    assert_close(means[10:], b.diagonal(0, 2, 3) / np.sqrt(sizes[:, None]), rtol=1e-12)
+    b[..., range(p), range(p)] = np.sqrt(2 * gammas)
+    assert_close(covariances[10:], b @ b.mT / sizes[:, None, None], rtol=1e-9)

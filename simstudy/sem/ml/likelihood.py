@@ -17,7 +17,7 @@ import numpy as np
 from simstudy.kernels.across import lane_sum
 from simstudy.kernels.compiling import allocator, subroutine
 from simstudy.kernels.lanes import WIDTH, Lanes, clear, lane_of, where, zeros
-from simstudy.kernels.linalg import SINGULAR, cholesky, dot, log_determinant, two_dots
+from simstudy.kernels.linalg import SINGULAR, cholesky, dot, log_determinant, span, two_dots
 from simstudy.sem.implied import imply
 from simstudy.sem.index import Derivatives, fill
 
@@ -176,7 +176,7 @@ def _add_pairs(entries: np.ndarray, n: Lanes, x: Lanes, y: Lanes, out: Lanes) ->
         weight = n / 2 if entries[a, 1] == entries[a, 2] else n
         while stop < len(entries) and entries[stop, 0] <= slot:
             stop += 1
-        for b in range(stop):
+        for b in span(entries[a, 3], stop):
             u, v = entries[b, 1], entries[b, 2]
             if u == v:
                 row[entries[b, 0]] += weight * (xu[u] * yv[u])

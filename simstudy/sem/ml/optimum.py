@@ -54,7 +54,7 @@ def search(
     observed: bool = False,
 ) -> Minimum:
     """Iterate from `start`. The covariances are those of the free parameters `wanted`."""
-    index = index_model(table, wanted)
+    index = index_model(table, wanted, not observed and max_iterations != EVALUATE)
     minimum = Minimum.starting_at(start, index.blocks, max_iterations)
 
     def fit(batch: Cells, out: Minimum) -> None:
