@@ -111,13 +111,13 @@ def _file(inputs: Inputs, results: Sequence[SegmentEstimates]) -> pa.Buffer:
         name = f"{key}:" if key in arrays else key  # a factor may be called `errors`
         with np.errstate(over="ignore"):
             arrays[name] = _array(np.ascontiguousarray(values, _dtype(key)))
-    # A missing number is NaN. Columns that cannot hold nulls are written in half the time.
-    schema = pa.schema(pa.field(name, a.type, a.type == pa.string()) for name, a in arrays.items())
+    # Columns stay nullable, though slower to write: readers put nulls in those that a file lacks.
+    table = pa.Table.from_arrays(list(arrays.values()), list(arrays))
     sink = pa.BufferOutputStream(_POOL)
     # Compressing random doubles saves a tenth of the room and costs more than drawing them.
     with pq.ParquetWriter(
         sink,
-        schema,
+        table.schema,
         compression=dict.fromkeys(arrays, "none") | dict.fromkeys(repetitive, "zstd"),
         compression_level=dict.fromkeys(repetitive, _QUICK_ZSTD),
         use_dictionary=[name for name, array in arrays.items() if array.type == pa.string()],
@@ -127,7 +127,7 @@ def _file(inputs: Inputs, results: Sequence[SegmentEstimates]) -> pa.Buffer:
         store_schema=False,
         memory_pool=_POOL,
     ) as writer:
-        writer.write_table(pa.Table.from_arrays(list(arrays.values()), schema=schema))
+        writer.write_table(table)
         footer = _footer(results, columns) | ({"inputs": inputs} if inputs else {})
         writer.add_key_value_metadata({_FOOTER: json.dumps(footer)})
     return sink.getvalue()

@@ -7,6 +7,7 @@ from threading import Barrier
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -275,6 +276,8 @@ def test_files_with_other_columns_are_read_together_as_missing_there(tmp_path):
     rows = pd.read_parquet(tmp_path / "estimates")
     [column] = rows.filter(like="estimate:")  # pandas takes the columns of the first file
     np.testing.assert_equal(rows[column].to_numpy(), [1, 1, np.nan, np.nan])
+    # Arrow refuses to write nulls in a column that was declared to have none.
+    pq.write_table(pq.read_table(tmp_path / "estimates"), tmp_path / "joined.parquet")
 
 
 @given(st.lists(st.tuples(st.sets(st.sampled_from("abc")), st.booleans(), st.integers(0, 3))))
