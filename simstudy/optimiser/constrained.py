@@ -26,6 +26,11 @@ _APPROACHES = 100
 _T = TypeVar("_T", "_Point", Answer)
 
 
+def binds(values: np.ndarray, units: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """Whether inequalities hold as equalities, given their standard errors and terms' size."""
+    return values <= _BINDING * units + _ROUNDING * terms
+
+
 class Constraints(NamedTuple):
     """Functions of the parameters that must be 0, or else at least 0.
 
@@ -110,10 +115,10 @@ class Problem:
         program = self.program(slopes, point, reps)._replace(values=np.zeros(applies.shape))
         if not self.constraints.is_equality.all():
             units = solve(self.partition, program._replace(applies=applies & False), applies).units
-            binds = point.values <= _BINDING * units + point.rounding
+            is_binding = binds(point.values, units, point.rounding / _ROUNDING)
             program = program._replace(
                 is_equality=np.ones(applies.shape[1], bool),
-                applies=applies & (binds | self.constraints.is_equality),
+                applies=applies & (is_binding | self.constraints.is_equality),
             )
         return Reduced.of(self.partition, program, meat)
 

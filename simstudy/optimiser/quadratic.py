@@ -9,7 +9,7 @@ the gradient as its last row and column.
 """
 
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -119,7 +119,8 @@ def _solved(
 @subroutine
 def _sweep(a: np.ndarray, k: int, floor: float, column: np.ndarray) -> bool:
     """Sweep the lower triangle on k. A pivot not above `floor` is dropped, and gives False."""
-    pivot, size = np.uintp(k), np.uintp(len(a))  # unsigned, to spare the checks for negative ones
+    pivot: Any = np.uintp(k)  # unsigned, to spare the checks for negative indices
+    size: Any = np.uintp(len(a))
     is_kept = a[pivot, pivot] > floor
     inverse = 1 / a[pivot, pivot] if is_kept else 0.0
     for i in range(size):

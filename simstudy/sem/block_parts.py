@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.sem.bread import Bread
+from simstudy.sem.constrained import joining
 from simstudy.sem.deferred import DeferredParts
 from simstudy.sem.objective import places_of, slots
 from simstudy.sem.table import ParameterTable
@@ -17,12 +18,18 @@ _FEWEST_TO_DEFER = 500  # parameters; with fewer, the whole matrix is quicker
 
 def is_deferred(table: ParameterTable, wanted: int) -> bool:
     """Whether the covariances of so many parameters would far outgrow the groups' blocks."""
-    return wanted >= _FEWEST_TO_DEFER and wanted**2 > 4 * table.groups * slots(table).shape[1] ** 2
+    return wanted >= _FEWEST_TO_DEFER and wanted**2 > _in_blocks(table)
 
 
 def numbers_held(table: ParameterTable, wanted: int) -> int:
     """By one replication's covariances of so many parameters."""
-    return min(wanted**2, max(_FEWEST_TO_DEFER**2, 4 * table.groups * slots(table).shape[1] ** 2))
+    return min(wanted**2, max(_FEWEST_TO_DEFER**2, _in_blocks(table)))
+
+
+def _in_blocks(table: ParameterTable) -> int:
+    """The numbers in a `Bread`, in which each slot also follows what joining constraints read."""
+    own = slots(table).shape[1]
+    return 4 * table.groups * own * (own + len(joining(table).read))
 
 
 def parts_from(covariance: Bread, table: ParameterTable, wanted: tuple[int, ...]) -> Any:

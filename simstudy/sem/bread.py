@@ -110,10 +110,21 @@ class Nesting(NamedTuple):
 def bread_of(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Bread:
     """From the lower triangles of the groups' `information`. It is NaN where that is singular.
 
-    The parameters that constraints read count as shared, and the constraints that bind hold. The
-    result is `whitened`.
+    The constraints that bind hold. The result is `whitened`.
     """
-    if table.constraints:
+    if not constrained.bounds_of(table):
+        return _within_joining(table, theta, information)
+    # A parameter on its bound is cut off from the others, and then loses its own variance.
+    is_held = constrained.on_bounds(table, theta, information)
+    is_free = ~(is_held[..., None] | is_held[..., None, :])
+    apart = np.where(is_free, information, diagonal(is_held))
+    own, follow, shared = _within_joining(table, theta, apart)
+    return Bread(own * is_free, follow * ~is_held[..., None], shared)
+
+
+def _within_joining(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Bread:
+    """The parameters that such constraints read count as shared."""
+    if len(constrained.joining(table).is_equality):
         return Bread(*constrained.reduced_at(table, theta, information).inverse_parts()).whitened()
     own, follow, corner = eliminated(table, information)
     return Bread.with_root(own, follow, _inverse_roots(corner))

@@ -9,7 +9,7 @@ from simstudy.core.errors import InputError
 from simstudy.core.estimates import Status
 from simstudy.core.expressions import parse
 from simstudy.optimiser import Minimum, Slopes
-from simstudy.optimiser.constrained import Constraints, Problem
+from simstudy.optimiser.constrained import Constraints, Problem, binds
 from simstudy.optimiser.quadratic import Partition
 from simstudy.optimiser.reduced import Reduced
 from simstudy.sem.objective import Objective, slots
@@ -47,8 +47,9 @@ def quantity_constraint(name: str, is_equality: bool) -> Constraint:
 
 
 @lru_cache(maxsize=64)
-def constraints_of(table: ParameterTable, only_equalities: bool = False) -> Constraints:
-    kept = np.flatnonzero(table.is_equality | (not only_equalities))
+def constraints_of(table: ParameterTable, without: tuple[int, ...] = ()) -> Constraints:
+    """The table's, but for those with the numbers `without`."""
+    kept = np.setdiff1d(np.arange(len(table.constraints)), without).astype(int)
     names = tuple(name for i in kept for name in table.constraints[i].formula.reads)
     read = np.array(free_parameters(table, names), int)
 
@@ -57,6 +58,39 @@ def constraints_of(table: ParameterTable, only_equalities: bool = False) -> Cons
         return values.take(kept, 1), jacobian.take(read, 2).take(kept, 1)
 
     return Constraints(at, read, table.is_equality[kept])
+
+
+@lru_cache(maxsize=64)
+def bounds_of(table: ParameterTable) -> dict[int, int]:
+    """The inequalities on a single parameter that no other kind of constraint reads, with it."""
+    reads = [free_parameters(table, tuple(c.formula.reads)) for c in table.constraints]
+    single = {
+        i: own[0] for i, own in enumerate(reads) if len(own) == 1 and not table.is_equality[i]
+    }
+    others = {free for i, own in enumerate(reads) if i not in single for free in own}
+    return {i: free for i, free in single.items() if free not in others}
+
+
+def joining(table: ParameterTable) -> Constraints:
+    """The constraints that are not among `bounds_of`."""
+    return constraints_of(table, tuple(bounds_of(table)))
+
+
+@np.errstate(all="ignore")
+def on_bounds(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """(reps, groups, slots): where one of `bounds_of` binds, as `Problem.reduced` judges that."""
+    at, (numbers, free) = slots(table), np.array([*bounds_of(table).items()]).T
+    values, jacobian = table.constraint_values(theta)
+    sizes = np.zeros((len(theta), table.size + 1))  # unused slots go to the last
+    for own, diagonal in zip(at, information.diagonal(0, 2, 3).swapaxes(0, 1), strict=True):
+        sizes[:, own] += abs(diagonal)
+    slopes, sizes = abs(jacobian[:, numbers, free]), np.where(sizes > 0, sizes, 1)[:, free]
+    rep, bound = np.nonzero(
+        binds(values[:, numbers], slopes / np.sqrt(sizes), slopes * abs(theta[:, free]))
+    )
+    is_held = np.zeros((len(theta), table.size + 1), bool)
+    is_held[rep, free[bound]] = True
+    return is_held[:, at]
 
 
 def problem_of(
@@ -110,8 +144,8 @@ def minimum(
 
 @np.errstate(all="ignore")
 def reduced_at(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Reduced:
-    """The groups' `information` at a solution, within the constraints that bind there."""
-    constraints, reps = constraints_of(table), len(theta)
+    """The groups' `information` at a solution, within the `joining` constraints that bind."""
+    constraints, reps = joining(table), len(theta)
     slopes = Slopes(np.zeros(reps), np.zeros(information.shape[:-1]), information)
     partition = Partition.of(slots(table), np.arange(table.size), constraints.read)
     problem = Problem(lambda *_: slopes, partition, constraints, constraints.for_all(reps))
@@ -144,7 +178,8 @@ def check_identified(objective: Objective, table: ParameterTable, theta: np.ndar
     """Raise unless the model is identified, given its equalities, near `theta` (1, free)."""
     # Inequalities play no part: on a bound, such as a variance of 0, less may be identified.
     one, at = np.arange(1), slots(table)
-    problem = problem_of(objective, table, constraints_of(table, only_equalities=True), 1)
+    inequalities = tuple(np.flatnonzero(~table.is_equality).tolist())
+    problem = problem_of(objective, table, constraints_of(table, inequalities), 1)
     theta = _met(problem, theta)
     reduced = problem.reduced(theta, one, _with_ridge(objective.at(table, theta, one), _RIDGE))
     variances = reduced.variances()[0]

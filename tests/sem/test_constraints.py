@@ -7,6 +7,7 @@ import simstudy
 from constraint_cases import (
     EXPECTED,
     FITS,
+    GROUPED,
     POOLED,
     ROWS,
     TWO,
@@ -139,3 +140,12 @@ def test_bad_constraints_are_refused_with_the_cause(constraints, message):
 def test_bounds_count_in_a_contradiction():
     with pytest.raises(InputError, match="'v < -1' and 'x1~~x1 > 0' contradict"):
         simstudy.fit(ROWS, f"{ONE}; v < -1", bounds="variances")
+
+
+@pytest.mark.parametrize("equal", [(), ("loadings", "residuals")])
+def test_a_bound_that_binds_gives_the_sandwich_of_a_fixed_parameter(equal):
+    options = {"estimator": "mlr", "equal": equal, "estimands": ["f=~x3", "f~~f.g2", "x2~~x2"]}
+    bounded = ML(model="f =~ x1 + x2 + x3 + x4; x2 ~~ lower(5)*x2", **options)(GROUPED)
+    fixed = ML(model="f =~ x1 + x2 + x3 + x4; x2 ~~ 5*x2", **options)(GROUPED)
+    assert bounded.se[0, 2] == 0
+    assert_close(bounded.se, fixed.se, rtol=1e-4)
