@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from numba import types
 from numba.core.codegen import JITCodeLibrary
@@ -58,6 +59,27 @@ class _PartLibrary(JITCodeLibrary):
         return 0
 
 
+class _KernelLibrary(JITCodeLibrary):
+    """A kernel, linked with all of its parts."""
+
+    def _optimize_final_module(self) -> None:
+        # Numba links parts as replaceable, so LLVM would tell their callers nothing about them.
+        # As internal ones, most would be inlined into one function that is slow to compile.
+        whole = self._final_module
+        parts = {f.name for f in whole.functions if f.linkage == llvm.Linkage.linkonce_odr}
+        _set_linkage(whole, parts, "external")
+        super()._optimize_final_module()
+        _set_linkage(whole, parts, "internal")
+        self._final_module = llvm.parse_assembly(str(self.create_ir_module(self.name)))
+        self._final_module.link_in(whole)  # which leaves out the parts that nothing calls now
+
+
+def _set_linkage(module: Any, names: set[str], linkage: str) -> None:
+    for function in module.functions:
+        if function.name in names:
+            function.linkage = linkage
+
+
 class _PartCompiler(Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _PartLibrary(self.state.targetctx.codegen(), function.__qualname__)
@@ -66,6 +88,8 @@ class _PartCompiler(Compiler):
 
 class _KernelCompiler(Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         # Compiling makes millions of objects, which collections would search again and again.
         was_collecting = gc.isenabled()
         gc.disable()
