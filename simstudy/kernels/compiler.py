@@ -62,6 +62,8 @@ class _PartLibrary(JITCodeLibrary):
 class _KernelLibrary(JITCodeLibrary):
     """A kernel, linked with all of its parts."""
 
+    _final_module: Any
+
     def _optimize_final_module(self) -> None:
         # Numba links parts as replaceable, so LLVM would tell their callers nothing about them.
         # As internal ones, most would be inlined into one function that is slow to compile.
