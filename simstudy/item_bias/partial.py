@@ -91,7 +91,7 @@ class Partial:
 
     @np.errstate(all="ignore")
     def _meat(self, fits: Fits) -> np.ndarray | None:
-        return self.ties.objective.meat(self.units.wide, fits.theta)
+        return self.ties.objective.meat(self.units.wide, fits.theta, observed=True)
 
     def no_tests(self) -> Test:
         return Test(*np.full((2, *self.start.held.shape), np.nan))

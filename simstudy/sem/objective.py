@@ -39,10 +39,13 @@ class Objective(ABC):
         is whichever the estimator's standard errors use. The table's constraints play no part.
         """
 
-    def meat(self, table: ParameterTable, theta: np.ndarray) -> np.ndarray | None:
+    def meat(
+        self, table: ParameterTable, theta: np.ndarray, observed: bool = False
+    ) -> np.ndarray | None:
         """The gradient's covariance (reps, groups, slots, slots), or None if it is the information.
 
-        It is for the whole batch, and both triangles are read.
+        It is for the whole batch, and both triangles are read. With `observed`, it is the one that
+        the estimator's standard errors use.
         """
         return None
 

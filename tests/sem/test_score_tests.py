@@ -17,13 +17,15 @@ from constraint_cases import (
     one_factor,
 )
 from simstudy import ML, WLS, Design, InputError
+from simstudy.execution.simulate import simulate
 from simstudy.sem import score_tests
 from simstudy.sem.releases import named
 from simstudy.sem.ties import Ties
 from support import assert_close
 
 ONE, SCALAR = "f =~ x1 + x2 + x3 + x4 + y1", ["loadings", "intercepts"]
-SCORED = [fit for fit in FITS if "singly" in fit]
+# With the observed information, lavaan's MLM also takes the gradient's covariance from it.
+SCORED = [fit for fit in FITS if "singly" in fit and fit["name"] != "sums_observed_mlm"]
 
 
 def slack(method, sample):
@@ -203,3 +205,15 @@ def test_a_design_labels_each_test_by_its_own_null(tmp_path):
 def test_a_wrong_name_is_refused(name, message):
     with pytest.raises(InputError, match=f"score.s: .*{message}"):
         simstudy.fit(ROWS, f"{TWO}; a + b == 0; d == e", score={"s": [name]})
+
+
+@pytest.mark.parametrize("estimator", ["mlm", "mlmv"])
+def test_a_robust_score_test_has_its_size_with_the_observed_information(estimator):
+    """With the gradient's covariance from that information, as in lavaan, it would be 0.006."""
+    population = {"model": "f =~ 0.7*x{1:6}", "size": 200, "standardized": True}
+    population |= {"nonnormal": {"skewness": 2, "kurtosis": 7}}
+    method = {"model": "f =~ x1 + a*x2 + a*x3 + x4 + x5 + x6", "score": {"equal": "a"}}
+    method |= {"estimator": estimator, "information": "observed"}
+    design = Design(seed=1, replications=2000, population=population, methods={"ml": method})
+    p = simulate(design, design.conditions()[0], range(2000))["ml"].tests["equal"].p_value()
+    assert abs((p < 0.05).mean() - 0.05) < 3 * (0.05 * 0.95 / 2000) ** 0.5

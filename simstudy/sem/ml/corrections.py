@@ -55,8 +55,8 @@ class Correction(ABC):
     observed: bool  # whether the information is the observed one
 
     @abstractmethod
-    def meat(self, table: ParameterTable, theta: np.ndarray) -> Meat:
-        """The covariances of the gradient."""
+    def meat(self, table: ParameterTable, theta: np.ndarray, observed: bool = False) -> Meat:
+        """The covariances of the gradient or, with `observed`, those in the standard errors."""
 
     @abstractmethod
     def corrected(
@@ -72,7 +72,7 @@ class Correction(ABC):
 class HuberWhite(Correction):
     """MLR: the chi-square's expectation is tr(I^-1 B) of the saturated model, less the model's."""
 
-    def meat(self, table: ParameterTable, theta: np.ndarray) -> Meat:
+    def meat(self, table: ParameterTable, theta: np.ndarray, observed: bool = False) -> Meat:
         return huber_white(table, theta, self.data, self.rows, self.means)
 
     def corrected(
@@ -171,7 +171,7 @@ class IncompleteHuberWhite(HuberWhite):
 class SatorraBentler(Correction):
     """MLM with the expected information, for which sums over the rows suffice."""
 
-    def meat(self, table: ParameterTable, theta: np.ndarray) -> Meat:
+    def meat(self, table: ParameterTable, theta: np.ndarray, observed: bool = False) -> Meat:
         return satorra_bentler(table, theta, self.data, self.rows, self.means)[0]
 
     def corrected(
@@ -193,9 +193,10 @@ class FourthMoments(Correction):
 
     shifts: ClassVar[bool] = False
 
-    def meat(self, table: ParameterTable, theta: np.ndarray) -> Meat:
+    def meat(self, table: ParameterTable, theta: np.ndarray, observed: bool = False) -> Meat:
+        """The gradient is D'W (s - sigma) for the expected W, whichever the information is."""
         implied = table.ram(theta).implied
-        d, w = jacobian(table, implied, self._basis), self._hessian(implied)
+        d, w = jacobian(table, implied, self._basis), self._hessian(implied, observed)
         b = np.empty((*d.shape[:3], d.shape[2]))
         for at, factor in self._gamma:
             y = w.times(factor, at) @ d[at].mT
@@ -206,7 +207,7 @@ class FourthMoments(Correction):
         self, table: ParameterTable, theta: np.ndarray, bread: Bread, plain: Misfit
     ) -> tuple[Bread, Misfit]:
         implied = table.ram(theta).implied
-        d, w = jacobian(table, implied, self._basis), self._hessian(implied)
+        d, w = jacobian(table, implied, self._basis), self._hessian(implied, observed=True)
         b, middle = np.empty((2, *d.shape[:3], d.shape[2]))
         traces, squares = np.empty((2, *d.shape[:2]))
         for at, factor in self._gamma:
@@ -233,12 +234,13 @@ class FourthMoments(Correction):
         s = self.data.moments.covariances
         return semidefinite_roots(precisions(self.data.cells, s)[:, :, 0]).mT.copy()
 
-    def _hessian(self, implied: Implied) -> Hessian:
+    def _hessian(self, implied: Implied, observed: bool) -> Hessian:
+        """W. With `observed`, it is the observed one if the information is."""
         (n, means, s), basis, p = self.data.moments, self._basis, self.means.shape[-1]
         d = (means - implied.means[..., :p])[:, :, None] @ basis
         cells = Cells(n[:, :, None], d, (basis.mT @ s @ basis)[:, :, None])
         sigma = basis.mT @ implied.covariances[..., :p, :p] @ basis
-        return Hessian.of(cells, np.zeros_like(means), sigma, self.observed)
+        return Hessian.of(cells, np.zeros_like(means), sigma, observed and self.observed)
 
     @cached_property
     def _gamma(self) -> list[Root]:

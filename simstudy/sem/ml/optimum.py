@@ -85,7 +85,7 @@ class Likelihood(Objective):
 
     cells: Cells
     uses_observed_information: bool = False
-    robust: Callable[[ParameterTable, np.ndarray], np.ndarray] | None = None
+    robust: Callable[[ParameterTable, np.ndarray, bool], np.ndarray] | None = None
 
     def at(
         self, table: ParameterTable, theta: np.ndarray, reps: np.ndarray, observed: bool = False
@@ -94,8 +94,10 @@ class Likelihood(Objective):
         observed = observed and self.uses_observed_information
         return Slopes.evaluated(table, search(table, cells, theta, (), EVALUATE, observed))
 
-    def meat(self, table: ParameterTable, theta: np.ndarray) -> np.ndarray | None:
-        return self.robust(table, theta) if self.robust else None
+    def meat(
+        self, table: ParameterTable, theta: np.ndarray, observed: bool = False
+    ) -> np.ndarray | None:
+        return self.robust(table, theta, observed) if self.robust else None
 
 
 def maximise(

@@ -66,7 +66,7 @@ class Robust(LeastSquares):
         total, squares, _ = self._sums(delta, weights, np.zeros((*stack, 0, 0)))[1]
         return total, squares
 
-    def meat(self, table: ParameterTable, theta: np.ndarray) -> np.ndarray:
+    def meat(self, table: ParameterTable, theta: np.ndarray, observed: bool = False) -> np.ndarray:
         return self.meat_at(table, evaluate(table, self.of_all, theta)) * self.share[..., None]
 
     def sandwich(
