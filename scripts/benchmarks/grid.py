@@ -17,9 +17,11 @@ def lavaan_seconds() -> float:
 def measure() -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         process(*SIMSTUDY, "run", "mipi", "--replications", 1, "--out", f"{scratch}/compile")
+    call = "import sys, simstudy; simstudy.run('mipi', sys.argv[1], workers=1)"
     for way, command in {
-        "command line": [*SIMSTUDY, "run", "mipi", "--out"],
-        "Python": [sys.executable, "-c", "import sys, simstudy; simstudy.run('mipi', sys.argv[1])"],
+        "command line, one core": [*SIMSTUDY, "run", "mipi", "--workers=1", "--out"],
+        "Python, one core": [sys.executable, "-c", call],
+        "command line, two cores": [*SIMSTUDY, "run", "mipi", "--workers=2", "--out"],
     }.items():
         with TemporaryDirectory() as scratch:
             before, used, after = lavaan_seconds(), process(*command, scratch), lavaan_seconds()

@@ -57,6 +57,17 @@ def _two_stage() -> Iterator[Row]:
             yield Row(case, ours / reps, "simstudy ML", ml / reps, 1 / 3)
 
 
+def _growth_with_groups() -> Row:
+    def seconds(groups: int) -> float:
+        design = _design(groups, 1, 6, 200, "", {"2sls": {}})
+        sample = draw(design, design.conditions()[0], range(1))
+        return cpu_seconds(partial(design.built_methods["2sls"], sample))
+
+    case = "2SLS of 200 groups and 6 indicators, to be linear in the groups"
+    return Row(case, seconds(200), "4 fits of 50 groups", 4 * seconds(50), 0.9)
+
+
 def measure() -> Iterator[Row]:
     yield from _sam()
+    yield _growth_with_groups()
     yield from _two_stage()
