@@ -42,7 +42,7 @@ class Solution(ABC, Generic[T]):
         found = np.zeros(self.parts.shape[1::-1])
         for a, slope in first.items():
             for b, other in second.items():
-                found += slope * other * self.parts[:, :, a, b].T
+                found = found + slope * other * self.parts[:, :, a, b].T  # which may broadcast
         return found
 
     def variance(self, gradient: Gradient) -> tuple[np.ndarray, np.ndarray | None]:
