@@ -27,12 +27,25 @@ TABLES = {  # the rows of each: an area, and a pattern for its cases
         ("roc", "^`simstudy roc`, a file of 100 "),
     ],
 }
+_WORDS = " at the smallest size|^up to |exponents of |of "  # that the growth table's headers replace
 R_PEER = re.compile(r"lavaan|mirt|sirt|pROC|JAGS|clm|glm|mantelhaen|SimDesign|simulateData|\bR\b")
 
 
 def table(rows: list[Row]) -> str:
     headers = ["Case", "simstudy", "Baseline", "Its time", "Ratio", "Target", "Note"]
     return tabulate(map(_cells, rows), headers, "github", disable_numparse=True)
+
+
+def _growth_table(rows: list[Row]) -> str:
+    """Where R was stopped, only the bound on the ratio means anything."""
+    lines = []
+    for row in rows:
+        family, _, closest = row.case.partition(": ")
+        is_bound = row.baseline.endswith("at least")
+        least = f"over {int(_ratio(row))}" if is_bound else f"{_ratio(row):.2g}: {closest}"
+        lines.append([family, least, *(re.sub(_WORDS, "", part) for part in row.note.split("; "))])
+    headers = ["Family", "Least ratio to R", "At the smallest size", "Most time and memory"]
+    return tabulate(lines, [*headers, "Exponents"], "github", disable_numparse=True)
 
 
 def store(area: str, rows: list[Row]) -> None:
@@ -58,7 +71,8 @@ def write() -> None:
     text = PAGE.read_text("utf-8")
     for name, rows in tables.items():
         before, marker, rest = text.partition(f"<!-- {name} -->\n")
-        written = re.sub(" {2,}", " ", re.sub("-{4,}", "---", table(rows)))
+        written = _growth_table(rows) if name == "growth" else table(rows)
+        written = re.sub(" {2,}", " ", re.sub("-{4,}", "---", written))
         text = f"{before}{marker}{written}\n" + re.sub(r"\A(\|.*\n)*", "", rest)
     PAGE.write_text(text, "utf-8")
 
