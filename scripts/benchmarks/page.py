@@ -27,7 +27,7 @@ TABLES = {  # the rows of each: an area, and a pattern for its cases
         ("roc", "^`simstudy roc`, a file of 100 "),
     ],
 }
-_WORDS = " at the smallest size|^up to |exponents of |of "  # that the growth table's headers replace
+_WORDS = " at the smallest size|^up to |exponents of |of "  # that the headers stand for
 R_PEER = re.compile(r"lavaan|mirt|sirt|pROC|JAGS|clm|glm|mantelhaen|SimDesign|simulateData|\bR\b")
 
 

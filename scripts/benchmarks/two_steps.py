@@ -6,6 +6,7 @@ from itertools import combinations
 
 import simstudy
 from benchmarks.harness import Row, cpu_seconds, r_peer
+from simstudy.core.allocation import reuse_memory
 from simstudy.design.design import draw
 from simstudy.execution.simulate import simulate
 
@@ -63,6 +64,7 @@ def _growth_with_groups() -> Row:
         sample = draw(design, design.conditions()[0], range(1))
         return cpu_seconds(partial(design.built_methods["2sls"], sample))
 
+    reuse_memory()  # as a study does; otherwise page faults begin somewhere between the sizes
     case = "2SLS of 200 groups and 6 indicators, to be linear in the groups"
     return Row(case, seconds(200), "4 fits of 50 groups", 4 * seconds(50), 0.9)
 

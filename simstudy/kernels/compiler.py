@@ -66,20 +66,10 @@ class _KernelLibrary(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         # Numba links parts as replaceable, so LLVM would tell their callers nothing about them.
-        # As internal ones, most would be inlined into one function that is slow to compile.
-        whole = self._final_module
-        parts = {f.name for f in whole.functions if f.linkage == llvm.Linkage.linkonce_odr}
-        _set_linkage(whole, parts, "external")
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"
         super()._optimize_final_module()
-        _set_linkage(whole, parts, "internal")
-        self._final_module = llvm.parse_assembly(str(self.create_ir_module(self.name)))
-        self._final_module.link_in(whole)  # which leaves out the parts that nothing calls now
-
-
-def _set_linkage(module: Any, names: set[str], linkage: str) -> None:
-    for function in module.functions:
-        if function.name in names:
-            function.linkage = linkage
 
 
 class _PartCompiler(Compiler):
