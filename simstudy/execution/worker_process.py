@@ -70,7 +70,7 @@ class Process:
                 self._pool.shutdown(kill_workers=kill)
             self._pool = None
 
-    def close(self, kill: bool = True) -> None:
+    def close(self, kill: bool) -> None:
         with self._lock:
             self._closed = True
             self.stop(kill)

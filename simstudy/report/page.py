@@ -2,10 +2,9 @@
 
 import base64
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +16,6 @@ from simstudy.core.quantiles import probability_of
 from simstudy.display.formats import html
 from simstudy.display.layout import Cell, Number
 from simstudy.display.tables import Table
-from simstudy.execution.worker_process import Process
-from simstudy.execution.workers import usable_cpus
 from simstudy.performance import headline
 from simstudy.performance.rows import one_per_fit, with_unread
 from simstudy.performance.summary import Summary
@@ -28,13 +25,12 @@ from simstudy.report.anova import anova
 from simstudy.report.findings import findings
 from simstudy.report.plots.kinds import plot
 from simstudy.report.plots.replications import NoEstimates
-from simstudy.report.rankings import Rankings, rankings
+from simstudy.report.rankings import rankings
 from simstudy.store import outputs
 from simstudy.store.files import folder_of
 
 MAX_ROWS = 400  # of a table that the design did not ask for
 WORST = 10
-_ESTIMATES_WORTH_A_PROCESS = 50_000_000
 
 
 class PageFigure(NamedTuple):
@@ -73,22 +69,6 @@ def _template() -> jinja2.Template:
 
 
 def _contents(results: Summary | str | Path, summary: Summary) -> dict[str, Any]:
-    with closing(Process()) as helper:
-        ranking = _ranking(results, summary, helper)
-        return _shown(results, summary) | {"rankings": ranking()}
-
-
-def _ranking(
-    results: Summary | str | Path, summary: Summary, helper: Process
-) -> Callable[[], Rankings]:
-    """Pairing reads every estimate, so `helper` does that for a large study, beside the plots."""
-    is_large = summary.frame.n_attempted.sum() > _ESTIMATES_WORTH_A_PROCESS
-    if is_large and not isinstance(results, Summary) and usable_cpus() > 1:
-        return helper.submit(rankings, results, summary).result
-    return partial(rankings, results, summary)
-
-
-def _shown(results: Summary | str | Path, summary: Summary) -> dict[str, Any]:
     own = summary.design.get("tables")
     usual = declared.tables_for(summary, declared.usual_tables(summary))
     figures, maps, omissions = _figures(results, summary)
@@ -97,6 +77,7 @@ def _shown(results: Summary | str | Path, summary: Summary) -> dict[str, Any]:
         "summary": summary,
         "design": summary.design,
         "table_style": Markup(html.STYLE),
+        "rankings": rankings(results, summary),
         "findings": findings(summary),
         "overview": headline.overview(summary).values(),
         "declared": declared.tables_for(summary, own, "tables").values() if own else [],

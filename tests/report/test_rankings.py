@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simstudy
-from simstudy.report import contrasts, page
+from simstudy.report import contrasts
 from simstudy.report.rankings import rankings
 
 N, REPLICATIONS = 25, 400
@@ -156,12 +156,3 @@ def test_differences_alone_are_those_of_a_whole_summary(tmp_path):
     names = whole.filter(like="_difference").columns
     assert whole.bias_difference.notna().any()
     np.testing.assert_array_equal(alone[names], whole[names])
-
-
-def test_a_report_is_the_same_when_a_second_process_pairs_the_methods(tmp_path, monkeypatch):
-    _run(tmp_path, mean=_mean, half=_half)
-    monkeypatch.setattr(page, "_figures", lambda *_: ([], [], []))
-    alone = page.write_report(tmp_path).read_text()
-    monkeypatch.setattr(page, "_ESTIMATES_WORTH_A_PROCESS", 0)
-    monkeypatch.setattr(page, "usable_cpus", lambda: 2)
-    assert "had a lower RMSE than" in alone and page.write_report(tmp_path).read_text() == alone
