@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.execution.simulate import simulate
 from simstudy.sem import block_parts
 from simstudy.sem.block_parts import BlockParts
 
@@ -58,3 +59,21 @@ def test_reflecting_changes_the_signs_of_the_covariances(data):
     assert isinstance(parts, BlockParts)
     expected = np.asarray(solved.parts) * np.outer(own, own)
     np.testing.assert_allclose(np.asarray(parts), expected, rtol=1e-12, atol=1e-18)
+
+
+@pytest.mark.parametrize("estimator", ["ml", "mlr"])
+def test_a_replication_does_not_depend_on_its_batch(estimator):
+    design = simstudy.Design(
+        seed=1,
+        replications=3,
+        population={
+            "groups": {f"g{g}": CASES for g in range(GROUPS)},
+            "model": "f ~~ 1*f\n" + "".join(f"f =~ 1*x{i}; x{i} ~~ 1*x{i}\n" for i in range(6)),
+        },
+        methods={"ml": {"model": MODEL, "equal": ["loadings"], "estimator": estimator}},
+    )
+    [condition] = design.conditions()
+    together, alone = (simulate(design, condition, span)["ml"] for span in (range(3), range(1, 2)))
+    assert len(alone.names) >= block_parts._FEWEST_TO_DEFER
+    assert np.isfinite(alone.se).all()
+    np.testing.assert_array_equal(together.se[1:2], alone.se)
