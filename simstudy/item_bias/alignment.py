@@ -17,6 +17,7 @@ from simstudy.item_bias.alignment_loss import Simplicity
 from simstudy.item_bias.configural import Configural, Scale, configural
 from simstudy.item_bias.strategy import Findings, Task
 from simstudy.item_bias.units import Unit, Units
+from simstudy.optimiser.block_solve import homes_of
 from simstudy.sem.block_parts import is_deferred
 from simstudy.sem.dense import inverse
 from simstudy.sem.slopes import free_parameters
@@ -324,9 +325,7 @@ def _solution(
     theta[:, free[free >= 0]] = _rescaled(table, point)[:, free >= 0]
     if not wanted:
         return theta, np.empty((reps, 1, 0, 0))
-    homes = np.empty((table.size, 2), int)
-    homes[free[free >= 0]] = np.argwhere(free >= 0)
-    group, place = homes[list(wanted)].T
+    group, place = homes_of(free, table.size).take(wanted, 1)
     is_zero = ~fits.selects.any(axis=1) & (fits.values[0, 0] == 0)
     local, matters = _local_slopes(table, point, is_zero, group, place)
     direct = local[:, :, :count] @ fits.selects

@@ -53,6 +53,13 @@ def blocks_of(
     return Blocks(indices([len(row) for row in own]), len(shared), parameters, places, envelope)
 
 
+def homes_of(parameters: np.ndarray, size: int) -> np.ndarray:
+    """(2, size): a group and a slot for each parameter, given each slot's parameter or -1."""
+    homes = np.zeros(size, int)
+    homes[parameters[parameters >= 0]] = np.flatnonzero(parameters >= 0)
+    return np.array(np.divmod(homes, parameters.shape[1]))
+
+
 class BlockSystem(NamedTuple):
     blocks: Lanes  # (groups, slots, slots) each group's part of the information, then its factor
     parts: Lanes  # (groups, slots) each group's part of a right-hand side

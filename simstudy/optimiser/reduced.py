@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from simstudy.kernels.compiling import kernel
+from simstudy.optimiser.block_solve import homes_of
 from simstudy.optimiser.quadratic import OWN, UNUSED, Factors, Partition, Program, factored
 
 TESTABLE = 1e-8
@@ -102,9 +103,7 @@ class Reduced:
     @cached_property
     def _homes(self) -> np.ndarray:
         """(2, parameters): a group and a slot for each."""
-        parameters, homes = self.partition.parameters, np.zeros(self.partition.size, int)
-        homes[parameters[parameters >= 0]] = np.flatnonzero(parameters >= 0)
-        return np.array(np.divmod(homes, parameters.shape[1]))
+        return homes_of(self.partition.parameters, self.partition.size)
 
     def inverse_parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """G, E and V: the inverse in the slots of groups g and h is [g = h] G_g + E_g V E_h'.

@@ -59,14 +59,11 @@ def index_model(table: ParameterTable, wanted: tuple[int, ...], is_sparse: bool)
 
 def _orthogonal(table: ParameterTable) -> Orthogonal:
     """The parameters that move only covariances, and those that move only means."""
-
-    def only_in(entries: np.ndarray) -> frozenset[int]:
-        own = np.setdiff1d(table.free[:, entries], table.free[:, ~entries])
-        return frozenset(own[own >= 0].tolist())
-
     is_path, _, column = table.positions.T
     is_intercept = (is_path == 1) & (column == table.layout.constant)
-    return Orthogonal(only_in(is_path == 0), only_in(is_intercept))
+    return Orthogonal(
+        frozenset(table.only_in(is_path == 0)), frozenset(table.only_in(is_intercept))
+    )
 
 
 def _as_read(pattern: Pattern, causes: np.ndarray, p: int) -> Pattern:

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from simstudy import optimiser
-from simstudy.optimiser.block_solve import blocks_of
+from simstudy.optimiser.block_solve import blocks_of, homes_of
 from simstudy.sem.table import ParameterTable
 
 
@@ -67,9 +67,7 @@ def slots(table: ParameterTable) -> np.ndarray:
 @lru_cache(maxsize=64)
 def places_of(table: ParameterTable, wanted: tuple[int, ...]) -> np.ndarray:
     """(2, wanted): a group and a slot for each of these free parameters."""
-    at, homes = slots(table), np.zeros(table.size, int)
-    homes[at[at >= 0]] = np.flatnonzero(at >= 0)
-    return np.array(np.divmod(homes[list(wanted)], at.shape[1]))
+    return homes_of(slots(table), table.size).take(list(wanted), 1)
 
 
 def in_slots(table: ParameterTable, total: np.ndarray) -> np.ndarray:

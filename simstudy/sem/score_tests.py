@@ -21,7 +21,7 @@ from simstudy.optimiser.constrained import Problem
 from simstudy.optimiser.quadratic import Partition
 from simstudy.optimiser.reduced import TESTABLE, Reduced, Releases
 from simstudy.sem.constrained import constraints_of
-from simstudy.sem.objective import Objective, slots
+from simstudy.sem.objective import Objective, places_of, slots
 from simstudy.sem.releases import Release, absent, extended, fixed_rows, freed, named, tied_rows
 from simstudy.sem.solved import Solved
 from simstudy.sem.table import ParameterTable
@@ -65,10 +65,8 @@ class Scorer(NamedTuple):
         point = larger.theta(theta)
         meat = objective.meat(larger.table, point)
         reduced = problem.reduced(theta, reps, problem.evaluate(point, reps), meat)
-        homes = np.zeros(larger.table.size, int)
-        homes[at[at >= 0]] = np.flatnonzero(at >= 0)
         numbers = [larger.table.parameters[row].free for row in release.rows]
-        g, slot = np.divmod(homes[numbers], at.shape[1])
+        g, slot = places_of(larger.table, tuple(numbers))
         pushed = None
         if np.isin(numbers, constraints_of(larger.table).read).any():
             pushed = larger.table.constraint_values(point)[1].mT.take(numbers, 1)

@@ -198,6 +198,11 @@ class ParameterTable:
         """(m, m): whether j is i itself, or a chain of paths may lead from j to i."""
         return reachable(self.pattern[0]) | np.eye(len(self.layout.names), dtype=bool)
 
+    def only_in(self, entries: np.ndarray) -> list[int]:
+        """The free parameters that stand in none but the `entries` that are true."""
+        own = np.setdiff1d(self.free[:, entries], self.free[:, ~entries])
+        return own[own >= 0].tolist()
+
     def values(self, theta: np.ndarray) -> np.ndarray:
         """(..., groups, entries): every entry's value, given free parameters (..., size)."""
         values = self.entries.values(theta)

@@ -210,9 +210,7 @@ def _chain_parts(table: ParameterTable, given_covariates: bool) -> tuple[np.ndar
 
 def given_slots(table: ParameterTable) -> np.ndarray:
     """(groups, slots): whether each is a moment of the covariates, and nothing else."""
-    is_given = of_covariates(table)
-    given = np.setdiff1d(table.free[:, is_given], table.free[:, ~is_given])
-    return np.isin(slots(table), given[given >= 0])
+    return np.isin(slots(table), table.only_in(of_covariates(table)))
 
 
 def of_covariates(table: ParameterTable) -> np.ndarray:
