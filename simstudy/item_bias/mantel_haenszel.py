@@ -14,7 +14,7 @@ from simstudy.item_bias import matching
 from simstudy.item_bias.matching import Tested
 from simstudy.item_bias.strategy import Findings, Task
 from simstudy.item_bias.units import Units
-from simstudy.sem.dense import inverse
+from simstudy.sem.dense import diagonal, inverse
 
 if TYPE_CHECKING:
     from simstudy.item_bias import Dif
@@ -67,7 +67,7 @@ def mean_score_statistic(counts: np.ndarray) -> np.ndarray:
     variance = (squares - total**2 / size) / np.maximum(size - 1, 1)
     d = (sums - n * (total / size)[:, None]).sum(axis=2)[:, 1:]
     shared = (n * (variance / size)[:, None]) @ n.mT * (1 - np.eye(n.shape[1]))
-    v = shared.sum(axis=2)[..., None] * np.eye(n.shape[1]) - shared
+    v = diagonal(shared.sum(axis=2)) - shared
     return np.vecdot(d, (inverse(v[:, 1:, 1:]) @ d[..., None])[..., 0])
 
 

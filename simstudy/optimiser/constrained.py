@@ -14,7 +14,8 @@ import numpy as np
 from simstudy.core.estimates import Status
 from simstudy.kernels.lanes import flat
 from simstudy.optimiser import SHORTEST_STEP, TOLERANCE, Slopes, advance, is_no_higher
-from simstudy.optimiser.quadratic import Answer, Partition, Program, solve
+from simstudy.optimiser.program import Answer, Partition, Program
+from simstudy.optimiser.quadratic import solve
 from simstudy.optimiser.reduced import Reduced
 
 _FEASIBLE = 1e-10  # in standard errors

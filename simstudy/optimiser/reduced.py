@@ -8,7 +8,8 @@ import numpy as np
 
 from simstudy.kernels.compiling import kernel
 from simstudy.optimiser.block_solve import homes_of
-from simstudy.optimiser.quadratic import OWN, UNUSED, Factors, Partition, Program, factored
+from simstudy.optimiser.program import OWN, UNUSED, Partition, Program
+from simstudy.optimiser.quadratic import Factors, factored
 
 TESTABLE = 1e-8
 """The share of its curvature that a release must keep when the free parameters adjust."""

@@ -12,7 +12,7 @@ import numpy as np
 from simstudy.kernels.compiling import kernel, subroutine
 from simstudy.kernels.linalg import SINGULAR
 from simstudy.sem import constrained
-from simstudy.sem.dense import add_multiple, add_product, semidefinite_roots
+from simstudy.sem.dense import add_multiple, add_product, diagonal, semidefinite_roots, traces
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 
@@ -20,21 +20,6 @@ from simstudy.sem.table import ParameterTable
 def over_groups(parts: np.ndarray) -> np.ndarray:
     """The sum along the second axis, in an order that does not depend on the first."""
     return sum(parts.swapaxes(0, 1)[1:], parts[:, 0])
-
-
-def traces(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """tr(a b) for stacks of square matrices."""
-    return np.vecdot(a, b.mT).sum(axis=-1)
-
-
-def symmetric(lower: np.ndarray) -> np.ndarray:
-    """Matrices, from their lower triangles."""
-    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.mT)
-
-
-def diagonal(values: np.ndarray) -> np.ndarray:
-    """Matrices with these diagonals."""
-    return values[..., None] * np.eye(values.shape[-1])
 
 
 class Bread(NamedTuple):
@@ -96,17 +81,6 @@ class Bread(NamedTuple):
         return Bread(blocks, np.concatenate([self.follow, carried], 3), shared)
 
 
-class Nesting(NamedTuple):
-    """N, which takes a change x in a smaller model to L x + E z in each group of a larger one.
-
-    The change z in the larger model's shared parameters is the sum over groups of P'x.
-    """
-
-    local: np.ndarray  # L (reps, groups, slots, the smaller model's slots)
-    follow: np.ndarray  # E (reps, groups, slots, shared)
-    pulls: np.ndarray  # P (reps, groups, the smaller model's slots, shared)
-
-
 def bread_of(table: ParameterTable, theta: np.ndarray, information: np.ndarray) -> Bread:
     """From the lower triangles of the groups' `information`. It is NaN where that is singular.
 
@@ -140,30 +114,6 @@ def own_and_shared(table: ParameterTable) -> tuple[np.ndarray, int]:
 def eliminated(table: ParameterTable, information: np.ndarray) -> tuple[np.ndarray, ...]:
     """G, E and K^-1."""
     return _eliminate(np.ascontiguousarray(information), *own_and_shared(table))
-
-
-def nested_bread(
-    table: ParameterTable, is_given: np.ndarray, information: np.ndarray, nesting: Nesting
-) -> Bread:
-    """N (N'I N)^-1 N', for a smaller model's `table` and the larger one's whole `information`.
-
-    z joins the shared parameters, as do the Lagrange multipliers of its definition. `is_given`
-    (groups, slots) marks the smaller model's parameters that change nothing.
-    """
-    (local, e, pulls), count = nesting, nesting.follow.shape[3]
-    pulled = local.mT @ information
-    own, follow, corner = eliminated(table, pulled @ local + diagonal(is_given))
-    joins = np.concatenate([pulled @ e, -pulls], axis=3)
-    further = np.zeros((len(e), 2 * count, 2 * count))
-    further[:, :count, :count] = over_groups(e.mT @ information @ e)
-    further += np.eye(2 * count, k=count) + np.eye(2 * count, k=-count)
-    moved, side = own @ joins, over_groups(follow.mT @ joins)
-    system = np.block([[corner, side], [side.mT, further - over_groups(joins.mT @ moved)]])
-    is_regular = np.isfinite(np.linalg.slogdet(system)[1])[:, None, None]
-    shared = np.linalg.inv(np.where(is_regular, system, np.eye(system.shape[1])))
-    follows = local @ follow, np.concatenate([e, 0 * e], axis=3) - local @ moved
-    shared = np.where(is_regular, shared, np.nan)
-    return Bread(local @ own @ local.mT, np.concatenate(follows, axis=3), shared)
 
 
 def assembled(

@@ -10,7 +10,7 @@ from simstudy.core.estimates import Status
 from simstudy.core.expressions import parse
 from simstudy.optimiser import Minimum, Slopes
 from simstudy.optimiser.constrained import Constraints, Problem, binds
-from simstudy.optimiser.quadratic import Partition
+from simstudy.optimiser.program import Partition
 from simstudy.optimiser.reduced import Reduced
 from simstudy.sem.objective import Objective, slots
 from simstudy.sem.quantities import Formula

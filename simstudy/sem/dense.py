@@ -44,6 +44,21 @@ def sweep(a: np.ndarray, pivots: int, floors: np.ndarray) -> bool:
     return True
 
 
+def traces(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """tr(a b) for stacks of square matrices."""
+    return np.vecdot(a, b.mT).sum(axis=-1)
+
+
+def symmetric(lower: np.ndarray) -> np.ndarray:
+    """Matrices, from their lower triangles."""
+    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.mT)
+
+
+def diagonal(values: np.ndarray) -> np.ndarray:
+    """Matrices with these diagonals."""
+    return values[..., None] * np.eye(values.shape[-1])
+
+
 def inverse(matrices: np.ndarray) -> np.ndarray:
     """Inverses, with NaN for a matrix that is not positive definite."""
     bad = np.isnan(log_determinants(matrices))[..., None, None]

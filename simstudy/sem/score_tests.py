@@ -18,7 +18,7 @@ from simstudy.core.estimates import Estimates, Status, Test
 from simstudy.core.inference import wald_statistic
 from simstudy.core.sample import Sample
 from simstudy.optimiser.constrained import Problem
-from simstudy.optimiser.quadratic import Partition
+from simstudy.optimiser.program import Partition
 from simstudy.optimiser.reduced import TESTABLE, Reduced, Releases
 from simstudy.sem.constrained import constraints_of
 from simstudy.sem.objective import Objective, places_of, slots

@@ -13,10 +13,12 @@ import numpy as np
 
 from simstudy.optimiser import TOLERANCE
 from simstudy.optimiser.constrained import Constraints, Optimum, Problem
-from simstudy.optimiser.quadratic import Partition, solve
+from simstudy.optimiser.program import Partition
+from simstudy.optimiser.quadratic import solve
 from simstudy.optimiser.reduced import Releases
-from simstudy.sem.bread import Bread, symmetric
+from simstudy.sem.bread import Bread
 from simstudy.sem.constrained import batches
+from simstudy.sem.dense import symmetric
 from simstudy.sem.objective import Objective, places_of, slots
 from simstudy.sem.releases import Freed, Release, freed
 from simstudy.sem.score_tests import Scorer

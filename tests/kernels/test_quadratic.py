@@ -5,7 +5,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.linalg import null_space
 
-from simstudy.optimiser.quadratic import Partition, Program, solve
+from simstudy.optimiser.program import Partition, Program
+from simstudy.optimiser.quadratic import solve
 from simstudy.optimiser.reduced import Reduced
 from support import assert_close
 

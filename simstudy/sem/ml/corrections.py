@@ -13,8 +13,8 @@ from typing import ClassVar
 import numpy as np
 
 from simstudy.core.sample import Rows
-from simstudy.sem.bread import Bread, bread_of, diagonal
-from simstudy.sem.dense import inverse, semidefinite_roots
+from simstudy.sem.bread import Bread, bread_of
+from simstudy.sem.dense import diagonal, inverse, semidefinite_roots
 from simstudy.sem.fit_indices import Misfit
 from simstudy.sem.ml.data import Data, complete_data
 from simstudy.sem.ml.likelihood import Cells

@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.core.sample import Moments, Sample
 from simstudy.kernels.linalg import log_determinants
 from simstudy.sem.defaults import parameter_table
+from simstudy.sem.dense import diagonal
 from simstudy.sem.ml.em import saturated_fit
 from simstudy.sem.ml.likelihood import Cells
 from simstudy.sem.ml.patterns import cells_by_pattern
@@ -83,4 +84,4 @@ def _available_moments(cells: Cells) -> Moments:
         mean = (weights * means).cumsum(axis=2)[:, :, -1]
         squares = cells.covariances.diagonal(0, 3, 4) + (means - mean[:, :, None]) ** 2
         variance = (weights * squares).cumsum(axis=2)[:, :, -1]
-    return Moments(cells.counts.sum(axis=2), mean, variance[..., None] * np.eye(mean.shape[-1]))
+    return Moments(cells.counts.sum(axis=2), mean, diagonal(variance))

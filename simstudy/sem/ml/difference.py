@@ -11,20 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.estimates import Test
-from simstudy.sem.bread import (
-    Nesting,
-    assembled,
-    bread_of,
-    diagonal,
-    nested_bread,
-    own_and_shared,
-    symmetric,
-)
+from simstudy.sem.bread import assembled, bread_of, own_and_shared
+from simstudy.sem.dense import diagonal, symmetric
 from simstudy.sem.fit_indices import Misfit, scaled_difference
 from simstudy.sem.ml.fit import SolvedML, added_misfit
 from simstudy.sem.ml.moment_space import jacobian
 from simstudy.sem.ml.optimum import information_at
 from simstudy.sem.ml.robust import chain_of, given_slots, satorra_bentler
+from simstudy.sem.nesting import Nesting, nested_bread
 from simstudy.sem.objective import places_of, slots
 from simstudy.sem.table import ParameterTable
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.optimiser.quadratic import Answer, Partition, Program, solve
+from simstudy.optimiser.program import Answer, Partition, Program
+from simstudy.optimiser.quadratic import solve
 from simstudy.optimiser.reduced import Reduced
 from simstudy.sem.mml.items import Items
 from simstudy.sem.mml.jet import Jet

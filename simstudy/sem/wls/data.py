@@ -7,8 +7,7 @@ import numpy as np
 from simstudy.core.estimates import Status
 from simstudy.core.sample import Moments
 from simstudy.kernels.linalg import SINGULAR
-from simstudy.sem.bread import symmetric
-from simstudy.sem.dense import inverse
+from simstudy.sem.dense import inverse, symmetric
 from simstudy.sem.wls.discrepancy import DIAGONAL, FULL, NORMAL
 from simstudy.sem.wls.shape import Shape
 from simstudy.sem.wls.statistics import Statistics

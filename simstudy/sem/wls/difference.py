@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core.estimates import Test
-from simstudy.sem.bread import Nesting, assembled, bread_of, diagonal, nested_bread, symmetric
-from simstudy.sem.dense import inverse
+from simstudy.sem.bread import assembled, bread_of
+from simstudy.sem.dense import diagonal, inverse, symmetric
 from simstudy.sem.fit_indices import Misfit, scaled_difference
+from simstudy.sem.nesting import Nesting, nested_bread
 from simstudy.sem.objective import slots
 from simstudy.sem.table import ParameterTable
 from simstudy.sem.wls.optimum import evaluate
